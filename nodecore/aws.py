@@ -1,0 +1,43 @@
+"""boto3 clients with explicit limits, and their failures as ours."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+from botocore.parsers import ResponseParserError
+
+from nodecore.errors import NodectlError
+
+if TYPE_CHECKING:
+    from mypy_boto3_sqs import SQSClient
+
+CONNECT_SECONDS = 3
+
+
+class AwsError(NodectlError):
+    """AWS did not answer, or answered with an error. It never means "nothing there"."""
+
+
+def limits(*, read_seconds: float, attempts: int) -> Config:
+    return Config(
+        connect_timeout=CONNECT_SECONDS,
+        read_timeout=read_seconds,
+        retries={"mode": "standard", "total_max_attempts": attempts},
+    )
+
+
+@contextmanager
+def aws_errors(attempt: str) -> Iterator[None]:
+    try:
+        yield
+    except (BotoCoreError, ClientError, ResponseParserError) as error:
+        raise AwsError(f"cannot {attempt}: {error}") from error
+
+
+def queue_url(sqs: "SQSClient", name_or_url: str) -> str:
+    if "://" in name_or_url:
+        return name_or_url
+    with aws_errors(f"find the SQS queue {name_or_url}"):
+        return sqs.get_queue_url(QueueName=name_or_url)["QueueUrl"]

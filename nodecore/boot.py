@@ -1,0 +1,10 @@
+"""Tells one boot of this machine from the next."""
+
+from pathlib import Path
+
+
+def boot_id() -> str:
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    except OSError:
+        return ""

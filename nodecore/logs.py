@@ -1,0 +1,42 @@
+"""Logging to stderr: changes, not ticks."""
+
+import logging
+import re
+
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def log_to_stderr() -> None:
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    for package in ("nodecore", "nodewatcher", "sqswatcher"):
+        logging.getLogger(package).setLevel(logging.INFO)
+    # It warns whenever a job is still busy at its next turn, which an outage makes routine.
+    logging.getLogger("apscheduler").setLevel(logging.ERROR)
+
+
+def printable(text: str) -> str:
+    """Outside text as one line that cannot control a terminal or forge a log entry."""
+    return _UNPRINTABLE.sub("?", " ".join(text.split()))
+
+
+class Outage:
+    """Logs a repeating failure once for each cause, and once more when it ends."""
+
+    def __init__(self, log: logging.Logger, activity: str) -> None:
+        self._log = log
+        self._activity = activity
+        self._causes: set[str] = set()
+
+    def failed(self, error: Exception, *, expected: bool = True) -> None:
+        message = printable(str(error))
+        # Request ids, ports and byte counts differ from one try to the next.
+        cause = re.sub(r"[0-9a-f-]*\d[0-9a-f-]*", "", message)
+        if cause not in self._causes:
+            self._causes.add(cause)
+            line = f"{self._activity} failed, and will be retried: {message}"
+            self._log.error("%s", line, exc_info=None if expected else error)
+
+    def ended(self) -> None:
+        if self._causes:
+            self._causes.clear()
+            self._log.info("%s works again", self._activity)

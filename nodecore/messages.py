@@ -1,0 +1,32 @@
+"""What a node tells the head.
+
+Messages carry durations, not clock times, since the two clocks may disagree. A head reads every
+older version: fields may be added, with defaults, but never changed or removed.
+"""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+InstanceId = Annotated[str, Field(pattern=r"^i-[0-9a-f]{8,32}$")]
+Count = Annotated[int, Field(ge=0, lt=2**63)]
+Span = Annotated[float, Field(ge=0, le=1e10)]
+
+
+class NodeMessage(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="ignore")
+
+    nodectl: Literal[1]
+    """The format's version, and the mark by which it is recognised."""
+    kind: Literal["ready", "status"]
+    cluster: str
+    instance_id: InstanceId
+    boot_id: Annotated[str, Field(max_length=64)]
+    sequence: Count
+    """Grows within one boot, even across restarts of the watcher."""
+    jobs: Count
+    logins: Count
+    hold: bool
+    quiet_seconds: Span
+    """How long the watcher has seen no job, login or hold file."""
+    heartbeat_seconds: Span
