@@ -1,0 +1,1 @@
+"""Batch schedulers behind one protocol. Nothing here knows of AWS or the ledger."""

@@ -1,0 +1,47 @@
+"""What every scheduler backend provides."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Protocol
+
+from schedulers.values import Eviction, Journal, NewHost, Outcome, Placement, Snapshot, Traits
+
+
+class Scheduler(Protocol):
+    """Every method takes any number of hosts at a fixed cost in commands, and is safe to repeat.
+
+    A host that cannot be changed is named in the Outcome, and does not hold up the others.
+    SchedulerError means that the result is unknown.
+    """
+
+    @property
+    def traits(self) -> Traits: ...
+
+    def snapshot(self) -> Snapshot:
+        """Every host, with its jobs. Whole, or an error."""
+
+    def add(self, hosts: Sequence[NewHost]) -> Outcome:
+        """Let the hosts take jobs once their daemons run."""
+
+    def fence(self, gates: Mapping[str, Collection[str]]) -> Outcome:
+        """Close these gates of each host. It fails for a host that still has one open."""
+
+    def unfence(self, gates: Mapping[str, Collection[str]]) -> Outcome:
+        """Open these gates of each host, and no others."""
+
+    def evict(self, evictions: Sequence[Eviction], journal: Journal, *, requeue: bool) -> Outcome:
+        """Requeue the jobs that allow it, if `requeue`, and end the rest.
+
+        Only the very runs named are touched, and only while their host is fenced.
+        """
+
+    def locate(self, hosts: Collection[str]) -> Mapping[str, Placement]:
+        """Read what `detach` would undo, for the caller to store first."""
+
+    def detach(self, hosts: Collection[str]) -> Outcome:
+        """Take fenced, empty hosts out of service, reversibly."""
+
+    def restore(self, placements: Mapping[str, Placement]) -> Outcome:
+        """Put hosts back as `locate` found them, fences included."""
+
+    def purge(self, hosts: Collection[str]) -> Outcome:
+        """Remove every trace of empty hosts."""

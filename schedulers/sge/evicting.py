@@ -1,0 +1,149 @@
+"""Clears jobs and reservations from fenced hosts."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from schedulers.commands import Commands, Reply, batches, complaint
+from schedulers.sge.parsing import Listing, parse_reserved_jobs
+from schedulers.sge.reading import read_listing, read_snapshot
+from schedulers.values import Departure, Eviction, Fate, Job, Journal, Outcome
+
+# No listing shows whether a job is rerunnable, so the only way to know is to try. A job is
+# deleted only if it both stayed and drew this answer: a failed try must not cost a job.
+_CANNOT_RERUN = re.compile(r"(\d+(?:\.\d+)?) is .*(not restartable|already in deleted state)")
+
+
+class Evictor:
+    """One eviction, from the first listing to the last."""
+
+    def __init__(self, commands: Commands, journal: Journal) -> None:
+        self._commands = commands
+        self._journal = journal
+        self._replies: list[Reply] = []
+        self._announced: list[Departure] = []
+        self._obstacles: dict[str, str] = {}
+
+    def evict(self, evictions: Sequence[Eviction], *, requeue: bool) -> Outcome:
+        # `qmod -rj` on a job that has restarted elsewhere kills its healthy run, so the ids are
+        # taken from a listing made this instant.
+        listing = read_listing(self._commands, "-r")
+        present = listing.runs()
+        unfenced = {queue.host for queue in listing.queues if not {"d", "o"} & set(queue.state)}
+        self._obstacles = dict.fromkeys(unfenced, "it is not fenced")
+        fenced = [eviction for eviction in evictions if eviction.host not in unfenced]
+        runs = [(e.host, job) for e in fenced for job in e.jobs if (e.host, job) in present]
+        if requeue and runs:
+            listing, doomed = self._requeue(runs)
+        else:
+            doomed = [Departure(*run, Fate.DELETED, "requeueing was declined") for run in runs]
+        deleted = self._announce_deletion(doomed, listing)
+        self._replies += self._commands.run_batched("qdel", ["-f"], _ids(deleted))
+        if reserved := [eviction for eviction in fenced if eviction.reservations]:
+            self._cancel_reservations(reserved)
+        return self._verify(evictions)
+
+    def _requeue(self, runs: list[tuple[str, Job]]) -> tuple[Listing, list[Departure]]:
+        """Returns a new listing, and the jobs that cannot be rerun."""
+        tried = [Departure(*run, Fate.REQUEUED) for run in runs]
+        self._announce(tried)
+        replies = self._commands.run_batched("qmod", ["-rj"], _ids(tried))
+        self._replies += replies
+        lines = [line for reply in replies for line in reply.lines]
+        refused = {match[1]: match[2] for line in lines if (match := _CANNOT_RERUN.search(line))}
+        listing = read_listing(self._commands, "-r")
+        stayed = {(host, job.id) for host, job in listing.runs()}
+        doomed = []
+        for run in tried:
+            # An interactive job's refusal names the job, not the task.
+            answer = refused.get(run.job.id) or refused.get(_number(run.job))
+            if answer and (run.host, run.job.id) in stayed:
+                note = "already being deleted" if "deleted" in answer else "not rerunnable"
+                doomed.append(replace(run, fate=Fate.DELETED, note=note))
+            elif answer or any(f'"{run.job.id}"' in line for line in lines):
+                self._announce([replace(run, fate=Fate.UNTOUCHED)])  # it ended by itself
+        return listing, doomed
+
+    def _announce_deletion(self, doomed: list[Departure], listing: Listing) -> list[Departure]:
+        """Hold the jobs' dependants, and return those of the jobs that may now be deleted.
+
+        A force-deleted job counts as finished, so its dependants would start on missing input.
+        """
+        numbers = {_number(departure.job) for departure in doomed}
+        dependants = [job for job in listing.waiting if job.predecessors & numbers]
+        held = self._hold({job.number for job in dependants})
+        cleared = []
+        for departure in doomed:
+            own = {job.number for job in dependants if _number(departure.job) in job.predecessors}
+            if unheld := own - held:
+                cause = complaint(self._replies[-1:], min(unheld))
+                self._obstacles[departure.host] = f"cannot hold job {min(unheld)} ({cause})"
+            elif own:
+                note = f"{departure.note}; held its dependants: {', '.join(sorted(own, key=int))}"
+                cleared.append(replace(departure, note=note))
+            else:
+                cleared.append(departure)
+        self._announce(cleared)
+        return cleared
+
+    def _hold(self, numbers: set[str]) -> set[str]:
+        """Returns the jobs that then have a user hold, which their owners can release."""
+        if not numbers:
+            return set()
+        self._replies += self._commands.run_batched("qhold", ["-h", "u"], sorted(numbers))
+        return {job.number for job in read_listing(self._commands, states="hu").waiting}
+
+    def _cancel_reservations(self, evictions: Sequence[Eviction]) -> None:
+        """`qrdel` also deletes every job of a reservation, so those running elsewhere go first."""
+        listing = read_listing(self._commands, "-r")
+        running = {_number(job) for _, job in listing.runs()}
+        members = {}
+        if running or listing.waiting:
+            members = parse_reserved_jobs(self._commands.read("qstat", "-j", "*", "-xml"))
+        cancel = []
+        for number, host in {n: e.host for e in evictions for n in e.reservations}.items():
+            jobs = members.get(number, [])
+            if busy := [job.id for job in jobs if job.id in running]:
+                self._obstacles[host] = f"reservation {number} still runs job {busy[0]} elsewhere"
+                continue
+            note = f"its reservation {number} was cancelled"
+            earlier = [run for run in self._announced if _number(run.job) in {j.id for j in jobs}]
+            doomed = [replace(r, fate=Fate.DELETED, note=note) for r in earlier]
+            known = {_number(run.job) for run in earlier}
+            doomed += [Departure(host, j, Fate.DELETED, note) for j in jobs if j.id not in known]
+            if len(self._announce_deletion(doomed, listing)) == len(doomed):
+                cancel.append(number)
+        for batch in batches(cancel):
+            self._replies.append(self._commands.run("qrdel", "-f", ",".join(batch)))
+
+    def _verify(self, evictions: Sequence[Eviction]) -> Outcome:
+        snapshot = read_snapshot(self._commands)
+        failures, stayed = {}, set()
+        for eviction in evictions:
+            if host := snapshot.hosts.get(eviction.host):
+                jobs = [job for job in eviction.jobs if job in host.jobs]
+                stayed |= {(host.name, job) for job in jobs}
+                left = [f"job {job.id}" for job in jobs]
+                left += [
+                    f"reservation {n}" for n in eviction.reservations if n in host.reservations
+                ]
+                if left:
+                    cause = complaint(self._replies, left[0].split()[1])
+                    failures[host.name] = self._obstacles.get(host.name, f"{left[0]}: {cause}")
+        withdrawn = [run for run in self._announced if (run.host, run.job) in stayed]
+        self._announce([replace(run, fate=Fate.UNTOUCHED) for run in withdrawn])
+        return Outcome(snapshot, failures)
+
+    def _announce(self, departures: list[Departure]) -> None:
+        if departures:
+            self._journal(departures)
+            self._announced += departures
+
+
+def _number(job: Job) -> str:
+    return job.id.partition(".")[0]
+
+
+def _ids(departures: Collection[Departure]) -> list[str]:
+    """Each id once: a parallel job may be on several of the hosts."""
+    return list(dict.fromkeys(departure.job.id for departure in departures))

@@ -1,0 +1,147 @@
+"""The values that cross the `Scheduler` protocol."""
+
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, StrEnum, auto
+from pathlib import Path
+
+_HOST_NAME = re.compile(r"\w[\w.-]{0,252}", re.ASCII)
+
+
+def is_host_name(text: str) -> bool:
+    """Whether a name is safe on a command line: no option, wildcard or list separator."""
+    return _HOST_NAME.fullmatch(text) is not None
+
+
+class SchedulerError(Exception):
+    """The scheduler could not be read or reached. A change in progress may have been applied."""
+
+
+@dataclass(frozen=True)
+class Location:
+    """Where the settings say that the scheduler is. What is None is searched for."""
+
+    bin: Path | None = None
+    sge_root: Path | None = None
+    sge_cell: str | None = None
+    slurm_conf: Path | None = None
+
+
+@dataclass(frozen=True)
+class Traits:
+    """The ways in which schedulers differ that a caller must allow for."""
+
+    daemon_port: int
+    """Where the scheduler's daemon listens on a compute host."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run of a job or array task. A rerun has the same id and a later start."""
+
+    id: str
+    owner: str
+    started_at: float | None
+    """Epoch seconds by the master's clock."""
+    delivered: bool = field(default=True, compare=False)
+    """False while the master is still trying to hand it to the host."""
+
+
+class Gate(Enum):
+    """One way by which jobs reach a host, such as a Grid Engine queue instance."""
+
+    OPEN = auto()
+    CLOSED = auto()
+    """The scheduler does not record by whom, so the caller must remember what it closed."""
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    reachable: bool
+    """The master's opinion. It lags a death by minutes, and is false after a master's restart."""
+    attached: bool
+    gates: Mapping[str, Gate] = field(default_factory=dict)
+    jobs: tuple[Job, ...] = ()
+    """Every job that holds a slot here, whatever its state."""
+    reservations: tuple[str, ...] = ()
+    problem: str | None = None
+    """Why this record cannot be trusted. Nothing may be concluded from a host that has one."""
+
+    @property
+    def open_gates(self) -> frozenset[str]:
+        return frozenset(name for name, gate in self.gates.items() if gate is Gate.OPEN)
+
+    @property
+    def fenced(self) -> bool:
+        return not self.problem and not self.open_gates
+
+    @property
+    def empty(self) -> bool:
+        return not (self.problem or self.jobs or self.reservations)
+
+    def our_fence(self, remembered: Collection[str]) -> frozenset[str]:
+        """The closed gates that are the caller's, given those that it remembers closing."""
+        return frozenset(
+            name for name, gate in self.gates.items() if gate is Gate.CLOSED and name in remembered
+        )
+
+    def foreign_fence(self, remembered: Collection[str]) -> frozenset[str]:
+        return frozenset(self.gates) - self.open_gates - self.our_fence(remembered)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    hosts: Mapping[str, Host]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The result of a change, judged by reading back and never by exit status."""
+
+    snapshot: Snapshot
+    """Taken after the change."""
+    failures: Mapping[str, str] = field(default_factory=dict)
+    """Hosts that are not as asked, each with the cause and, where known, the remedy."""
+
+
+@dataclass(frozen=True)
+class NewHost:
+    name: str
+    slots: int
+    hostgroup: str
+    queues: tuple[str, ...]
+    submit_host: bool = False
+
+
+Placement = Mapping[str, Sequence[str]]
+"""What `restore` needs to undo `detach` for one host. Opaque to the caller, and fit for JSON."""
+
+
+@dataclass(frozen=True)
+class Eviction:
+    """What to clear from one fenced host."""
+
+    host: str
+    jobs: tuple[Job, ...]
+    reservations: tuple[str, ...] = ()
+
+
+class Fate(StrEnum):
+    REQUEUED = auto()
+    DELETED = auto()
+    UNTOUCHED = auto()
+    """It stayed or ended by itself: this withdraws an earlier announcement."""
+
+
+@dataclass(frozen=True)
+class Departure:
+    host: str
+    job: Job
+    fate: Fate
+    note: str = ""
+
+
+Journal = Callable[[Sequence[Departure]], None]
+"""Told each job's fate before it is carried out. If it raises, nothing more is done."""
