@@ -1,0 +1,1 @@
+"""Thin, time-limited access to AWS and the network."""

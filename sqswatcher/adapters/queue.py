@@ -1,0 +1,78 @@
+"""The cluster's SQS queue."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import boto3
+
+from nodecore.aws import AwsError, aws_errors, limits, queue_url
+from nodecore.errors import SettingsError
+from nodecore.settings import ClusterSettings
+from sqswatcher.adapters.awstime import aws_now
+from sqswatcher.adapters.cloud import CLUSTER_TAG
+
+BATCH_SIZE = 10
+LONG_POLL_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Delivery:
+    message_id: str
+    body: str
+    age_seconds: float
+    receipt: str
+
+
+class Queue:
+    def __init__(self, cluster: ClusterSettings) -> None:
+        self._cluster = cluster
+        self._url = ""
+        config = limits(read_seconds=LONG_POLL_SECONDS + 10, attempts=2)
+        with aws_errors("set up an SQS client"):
+            self._sqs = boto3.Session(region_name=cluster.region).client("sqs", config=config)
+
+    def verified_url(self) -> str:
+        """Raises SettingsError if the queue is another cluster's."""
+        if self._url:
+            return self._url
+        url = queue_url(self._sqs, self._cluster.queue)
+        with aws_errors(f"read the tags of the SQS queue {self._cluster.queue}"):
+            owner = self._sqs.list_queue_tags(QueueUrl=url).get("Tags", {}).get(CLUSTER_TAG)
+        if owner not in (None, self._cluster.name):
+            raise SettingsError(
+                f"the queue {self._cluster.queue} belongs to cluster {owner},"
+                f" but the settings are for cluster {self._cluster.name}"
+            )
+        self._url = url
+        return url
+
+    def receive(self, wait_seconds: int) -> list[Delivery]:
+        with aws_errors(f"receive from the SQS queue {self._cluster.queue}"):
+            response = self._sqs.receive_message(
+                QueueUrl=self.verified_url(),
+                MaxNumberOfMessages=BATCH_SIZE,
+                WaitTimeSeconds=wait_seconds,
+                MessageSystemAttributeNames=["SentTimestamp"],
+            )
+        now = aws_now(response)
+        deliveries = []
+        for message in response.get("Messages", []):
+            sent_at = float(message.get("Attributes", {}).get("SentTimestamp", now * 1000)) / 1000
+            age = max(0, now - sent_at)
+            deliveries.append(
+                Delivery(message["MessageId"], message["Body"], age, message["ReceiptHandle"])
+            )
+        return deliveries
+
+    def acknowledge(self, deliveries: Sequence[Delivery]) -> None:
+        if not deliveries:
+            return
+        with aws_errors(f"delete from the SQS queue {self._cluster.queue}"):
+            response = self._sqs.delete_message_batch(
+                QueueUrl=self.verified_url(),
+                Entries=[
+                    {"Id": str(n), "ReceiptHandle": d.receipt} for n, d in enumerate(deliveries)
+                ],
+            )
+        if failed := response.get("Failed"):
+            raise AwsError(f"SQS kept {len(failed)} handled messages: {failed[0]['Code']}")

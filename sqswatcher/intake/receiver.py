@@ -1,0 +1,60 @@
+"""The intake loop: receive, commit, and only then acknowledge."""
+
+import contextlib
+import logging
+from collections.abc import Callable
+
+from nodecore.logs import printable
+from nodecore.settings import Settings
+from sqswatcher.adapters.queue import BATCH_SIZE, LONG_POLL_SECONDS, Queue
+from sqswatcher.intake.filing import Letter, Urgency, file_letters
+from sqswatcher.ledger.database import Database, LedgerError
+from sqswatcher.ledger.inbox import open_inbox
+
+log = logging.getLogger(__name__)
+
+# A message that waited longer than this shows a backlog, in which a login may be waiting too.
+FRESH_SECONDS = 10
+
+
+class Receiver:
+    def __init__(
+        self, queue: Queue, database: Database, settings: Settings, wake: Callable[[Urgency], None]
+    ) -> None:
+        self._queue = queue
+        self._database = database
+        self._settings = settings
+        self._wake = wake
+        self._current = False
+
+    def receive(self) -> None:
+        try:
+            self._receive()
+        except Exception:
+            self.fall_behind()
+            raise
+
+    def fall_behind(self) -> None:
+        self._current = False
+        # If this cannot be written, nor can a pass's intents; and the claim expires by itself.
+        with contextlib.suppress(LedgerError), open_inbox(self._database) as inbox:
+            inbox.mark_behind()
+
+    def _receive(self) -> None:
+        # Until the queue has been seen empty, a long wait would only put off knowing that it is.
+        deliveries = self._queue.receive(LONG_POLL_SECONDS if self._current else 1)
+        now = self._database.now()
+        letters = [Letter(d.message_id, d.body, now - d.age_seconds) for d in deliveries]
+        with open_inbox(self._database) as inbox:
+            filed = file_letters(letters, inbox, self._settings)
+            if any(delivery.age_seconds > FRESH_SECONDS for delivery in deliveries):
+                self._current = False
+                inbox.mark_behind()
+            elif len(deliveries) < BATCH_SIZE:
+                self._current = True
+                if inbox.mark_current(LONG_POLL_SECONDS + FRESH_SECONDS):
+                    filed.urgency = Urgency.NOW
+        self._wake(filed.urgency)
+        for message_id, cause in filed.set_aside.items():
+            log.warning("set aside message %s: %s", message_id, printable(cause))
+        self._queue.acknowledge(deliveries)

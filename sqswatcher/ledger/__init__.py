@@ -1,0 +1,1 @@
+"""The SQLite ledger: what the head has seen, intends and has done."""

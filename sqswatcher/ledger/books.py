@@ -1,0 +1,92 @@
+"""Loads and saves the nodes. Whoever saves must hold the pass lock from before loading."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from sqlalchemy import bindparam, select
+
+from sqswatcher.ledger import history
+from sqswatcher.ledger.database import Database
+from sqswatcher.ledger.history import Event
+from sqswatcher.ledger.schema import cluster, nodes, reports
+from sqswatcher.rules.node import Ending, Node, Reason, State, Tone
+from sqswatcher.rules.world import Books, Report
+
+# EC2 lists a terminated instance for about an hour, and its reads lag by far less.
+REMEMBER_TERMINATED_SECONDS = 3 * 3600
+_CURRENT = [state for state in State if state is not State.GONE]
+
+
+class Bookkeeper:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def load(self) -> Books:
+        lately = self._database.now() - REMEMBER_TERMINATED_SECONDS
+        terminated = select(nodes.c.instance_id).where(
+            nodes.c.since > lately, nodes.c.ending == Ending.TERMINATED
+        )
+        with self._database.transaction() as connection:
+            row = connection.execute(cluster.select()).one()
+            current = connection.execute(nodes.select().where(nodes.c.state.in_(_CURRENT)))
+            heard = connection.execute(reports.select())
+            return Books(
+                nodes={values["id"]: Node(**values) for values in current.mappings()},
+                next_id=row.next_node_id,
+                created_at=row.created_at,
+                terminated=frozenset(connection.scalars(terminated)),
+                reports={values["instance_id"]: Report(**values) for values in heard.mappings()},
+                observed_at=row.observed_at,
+                intake_since=row.intake_since,
+                intake_until=row.intake_until,
+                paused=row.paused,
+            )
+
+    def gone(self) -> list[Node]:
+        query = nodes.select().where(nodes.c.state == State.GONE).order_by(nodes.c.since)
+        with self._database.transaction() as connection:
+            return [Node(**values) for values in connection.execute(query).mappings()]
+
+    def save(self, before: Books, after: Books) -> list[Event]:
+        """Write the difference, with an event for each change worth one, in one transaction."""
+        changed = [node for node in after.nodes.values() if _changed(node, before.nodes)]
+        dropped = [{"dropped": node_id} for node_id in before.nodes.keys() - after.nodes.keys()]
+        events = [Event.about(node) for node in changed if _eventful(node, before.nodes)]
+        if not changed and not dropped and before.observed_at == after.observed_at:
+            return []
+        with self._database.transaction() as connection:
+            if changed:
+                upsert = nodes.insert().prefix_with("OR REPLACE")
+                connection.execute(upsert, [vars(node) for node in changed])
+            if dropped:
+                connection.execute(
+                    nodes.delete().where(nodes.c.id == bindparam("dropped")), dropped
+                )
+            progress = {"observed_at": after.observed_at, "next_node_id": after.next_id}
+            connection.execute(cluster.update(), progress)
+            history.append(connection, events)
+        return events
+
+    def set_paused(self, paused: str | None, reason: Reason) -> None:
+        with self._database.transaction() as connection:
+            connection.execute(cluster.update(), {"paused": paused})
+            history.append(connection, [Event(reason)])
+
+
+def _changed(node: Node, before: Mapping[int, Node]) -> bool:
+    """A new wording of the same reason, such as a countdown, is not worth a write."""
+    old = before.get(node.id)
+    if old is node:
+        return False
+    if old is None or old.reason.code != node.reason.code:
+        return True
+    return replace(node, reason=old.reason) != old
+
+
+def _eventful(node: Node, before: Mapping[int, Node]) -> bool:
+    old = before.get(node.id)
+    if old is None:
+        return node.state is not State.UNMANAGED
+    if old.state is not node.state or old.hold != node.hold or old.order != node.order:
+        return True
+    return old.reason.code != node.reason.code and node.reason.tone is not Tone.ROUTINE

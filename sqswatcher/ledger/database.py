@@ -1,0 +1,120 @@
+"""Opens the ledger's file: transactions, migrations, the cluster's stamp and the steady clock."""
+
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sqlalchemy import Connection, create_engine, event, inspect, text
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.pool import StaticPool
+
+from nodecore.boot import boot_id
+from nodecore.errors import NodectlError, SettingsError
+from nodecore.settings import ClusterSettings
+from sqswatcher.ledger import schema
+
+BUSY_SECONDS = 15
+
+
+class LedgerError(NodectlError):
+    """The ledger cannot be read or written. What cannot be recorded is not done."""
+
+
+class Database:
+    def __init__(self, cluster: ClusterSettings, *, create: bool) -> None:
+        """Without `create`, a missing ledger is stood in for by an empty one in memory."""
+        self.path = cluster.ledger
+        self._turn = threading.Lock()
+        self._inode = self._prepare_file(create)
+        self._engine = create_engine("sqlite://", creator=self._connect, poolclass=StaticPool)
+        # With a plain BEGIN, two processes that read and then write lose an update, or fail.
+        event.listen(self._engine, "begin", lambda link: link.exec_driver_sql("BEGIN IMMEDIATE"))
+        with self.transaction() as connection:
+            self._upgrade(connection)
+            self._clock_offset = self._stamp(connection, cluster)
+
+    def now(self) -> float:
+        """Steady seconds, the same in every process and unmoved by steps of the wall clock."""
+        return time.monotonic() + self._clock_offset
+
+    @contextmanager
+    def transaction(self) -> Iterator[Connection]:
+        try:
+            with self._turn, self._engine.begin() as connection:
+                yield connection
+        except DBAPIError as error:
+            raise LedgerError(f"cannot use the ledger {self.path}: {error.orig}") from error
+
+    def require_same_file(self) -> None:
+        """A daemon writing to a deleted file would look healthy, and share nothing with nodectl."""
+        if self._prepare_file(create=False) != self._inode:
+            raise SettingsError(f"the ledger {self.path} was deleted or replaced; start again")
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def _prepare_file(self, create: bool) -> int | None:
+        try:
+            if create and not self.path.exists():
+                self.path.parent.mkdir(mode=0o750, parents=True, exist_ok=True)
+                self.path.touch(mode=0o600)
+            return self.path.stat().st_ino if self.path.exists() else None
+        except OSError as error:
+            raise LedgerError(f"cannot open the ledger {self.path}: {error.strerror}") from None
+
+    def _connect(self) -> sqlite3.Connection:
+        target = ":memory:" if self._inode is None else self.path
+        link = sqlite3.connect(target, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        link.execute("PRAGMA journal_mode = WAL")
+        link.execute("PRAGMA synchronous = FULL")
+        return link
+
+    def _upgrade(self, connection: Connection) -> None:
+        tables = inspect(connection).get_table_names()
+        if self._inode is None:
+            schema.metadata.create_all(connection)
+        elif tables and "alembic_version" not in tables:
+            raise SettingsError(f"{self.path} is a database, but not a nodectl ledger")
+        elif not tables or _revision(connection) < schema.REVISION:
+            migrate(connection)
+        elif _revision(connection) > schema.REVISION:
+            raise SettingsError(f"the ledger {self.path} is from a newer nodectl; upgrade this one")
+
+    def _stamp(self, connection: Connection, cluster: ClusterSettings) -> float:
+        """Claim the ledger or check its claim. Returns the steady clock's offset."""
+        row = connection.execute(schema.cluster.select()).first()
+        if row and (row.name, row.region) != (cluster.name, cluster.region):
+            raise SettingsError(
+                f"the ledger {self.path} belongs to cluster {row.name} in {row.region},"
+                f" but the settings are for cluster {cluster.name} in {cluster.region}"
+            )
+        latest = (row and row.observed_at) or 0
+        if row and row.boot_id == boot_id() and time.monotonic() + row.clock_offset >= latest:
+            return float(row.clock_offset)
+        # The monotonic clock starts again with the machine: tie it to the wall clock once a boot.
+        offset = max(time.time(), latest) - time.monotonic()
+        anchor = {"boot_id": boot_id(), "clock_offset": offset}
+        if row:
+            connection.execute(schema.cluster.update(), anchor)
+        else:
+            claim = {"name": cluster.name, "region": cluster.region, "created_at": time.time()}
+            connection.execute(schema.cluster.insert(), {**claim, **anchor, "next_node_id": 1})
+        return offset
+
+
+def migrate(connection: Connection) -> None:
+    # Imported here because it is slow to load, and seldom needed.
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    location = str(Path(__file__).with_name("migrations"))
+    config.set_main_option("script_location", location.replace("%", "%%"))
+    command.upgrade(config, "head")
+
+
+def _revision(connection: Connection) -> str:
+    return str(connection.scalar(text("SELECT version_num FROM alembic_version")))

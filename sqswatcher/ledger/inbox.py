@@ -1,0 +1,97 @@
+"""The ledger's record of messages: watchers' reports, counts, and those set aside."""
+
+import time
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, func, select
+from sqlalchemy.dialects.sqlite import insert
+
+from sqswatcher.ledger.database import Database
+from sqswatcher.ledger.schema import cluster, counters, nodes, reports, set_aside
+from sqswatcher.rules.node import LIVE, State
+from sqswatcher.rules.world import Report
+
+# A watcher may report before EC2 lists its instance.
+UNCLAIMED_REPORT_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class SetAside:
+    id: int
+    message_id: str
+    at: float
+    sent_at: float
+    cause: str
+    body: str
+
+
+class Inbox:
+    """Valid within one transaction."""
+
+    def __init__(self, connection: Connection, now: float) -> None:
+        self._connection = connection
+        self._now = now
+
+    def state_of(self, instance_id: str) -> State | None:
+        query = select(nodes.c.state).where(nodes.c.instance_id == instance_id)
+        state: State | None = self._connection.scalar(query.order_by(nodes.c.id.desc()).limit(1))
+        return state
+
+    def report(self, instance_id: str) -> Report | None:
+        query = reports.select().where(reports.c.instance_id == instance_id)
+        row = self._connection.execute(query).mappings().first()
+        return Report(**row) if row else None
+
+    def store(self, report: Report) -> None:
+        self._connection.execute(reports.insert().prefix_with("OR REPLACE"), vars(report))
+
+    def forget_dead_watchers(self) -> None:
+        live = select(nodes.c.instance_id).where(nodes.c.state.in_(LIVE))
+        old = reports.c.sent_at < self._now - UNCLAIMED_REPORT_SECONDS
+        self._connection.execute(reports.delete().where(old, reports.c.instance_id.not_in(live)))
+
+    def count(self, tally: Counter[str]) -> None:
+        for name, value in tally.items():
+            add = insert(counters).values(name=name, value=value)
+            total = {"value": counters.c.value + value}
+            self._connection.execute(add.on_conflict_do_update(["name"], set_=total))
+
+    def counts(self) -> dict[str, int]:
+        return dict(self._connection.execute(counters.select()).tuples().all())
+
+    def put_aside(self, message_id: str, sent_at: float, body: str, cause: str) -> None:
+        row = {"message_id": message_id, "at": time.time(), "sent_at": sent_at, "cause": cause}
+        add = insert(set_aside).values(**row, body=body.encode(errors="replace").decode())
+        self._connection.execute(add.on_conflict_do_update(["message_id"], set_={"cause": cause}))
+
+    def aside(self) -> list[SetAside]:
+        rows = self._connection.execute(set_aside.select().order_by(set_aside.c.id))
+        return [SetAside(**row) for row in rows.mappings()]
+
+    def aside_count(self) -> int:
+        return self._connection.scalar(select(func.count()).select_from(set_aside)) or 0
+
+    def drop(self, ids: Collection[int]) -> None:
+        for one in ids:
+            self._connection.execute(set_aside.delete().where(set_aside.c.id == one))
+
+    def mark_current(self, seconds: float) -> bool:
+        """Vouch that the queue is being kept empty. Returns whether that is news."""
+        row = self._connection.execute(cluster.select()).one()
+        news = row.intake_until is None or row.intake_until < self._now
+        since = self._now if news else row.intake_since
+        span = {"intake_since": since, "intake_until": self._now + seconds}
+        self._connection.execute(cluster.update(), span)
+        return news
+
+    def mark_behind(self) -> None:
+        self._connection.execute(cluster.update(), {"intake_since": None, "intake_until": None})
+
+
+@contextmanager
+def open_inbox(database: Database) -> Iterator[Inbox]:
+    with database.transaction() as connection:
+        yield Inbox(connection, database.now())

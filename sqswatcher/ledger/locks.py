@@ -1,0 +1,70 @@
+"""File locks beside the ledger. The kernel drops them when their holder dies."""
+
+import contextlib
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from nodecore.errors import NodectlError
+from sqswatcher.ledger.database import LedgerError
+
+PASS_WAIT_SECONDS = 120
+POLL_SECONDS = 0.02
+
+
+class Locks:
+    def __init__(self, ledger: Path) -> None:
+        # Resolved, so that two paths to one ledger share their locks.
+        self._pass = Path(f"{ledger.resolve()}.pass-lock")
+        self._daemon = Path(f"{ledger.resolve()}.daemon-lock")
+
+    def for_pass(self) -> contextlib.AbstractContextManager[None]:
+        """Held by whoever reads nodes in order to change them."""
+        busy = f"another pass has held {self._pass} for {PASS_WAIT_SECONDS} s"
+        return _locked(self._pass, PASS_WAIT_SECONDS, busy)
+
+    def for_daemon(self) -> contextlib.AbstractContextManager[None]:
+        # The short wait outlasts a look by `daemon_running`.
+        return _locked(self._daemon, 0.5, f"another sqswatcher is running: it holds {self._daemon}")
+
+    def daemon_running(self) -> bool:
+        try:
+            with self._daemon.open() as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    def nudge_daemon(self) -> None:
+        """Ask a running daemon for a pass. It is only a hint, so failure does not matter."""
+        with contextlib.suppress(OSError):
+            os.utime(self._daemon)
+
+    def last_nudge(self) -> int:
+        try:
+            return self._daemon.stat().st_mtime_ns
+        except OSError:
+            return 0
+
+
+@contextlib.contextmanager
+def _locked(path: Path, wait_seconds: float, busy: str) -> Iterator[None]:
+    try:
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    except OSError as error:
+        raise LedgerError(f"cannot open the lock {path}: {error.strerror}") from None
+    try:
+        deadline = time.monotonic() + wait_seconds
+        while True:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    raise NodectlError(busy) from None
+                time.sleep(POLL_SECONDS)
+        yield
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,166 @@
+"""The ledger's tables. Any change here needs a migration, and a new REVISION."""
+
+from functools import cache
+from typing import Any
+
+from pydantic import TypeAdapter
+from sqlalchemy import (
+    Boolean,
+    Column,
+    Dialect,
+    Float,
+    Integer,
+    MetaData,
+    PrimaryKeyConstraint,
+    Table,
+    Text,
+    TypeDecorator,
+)
+
+from schedulers.values import Placement
+from sqswatcher.rules.node import Ending, Hold, Order, Reason, State, Termination, Trouble
+
+REVISION = "0001"
+
+_adapter = cache(TypeAdapter[Any])
+
+
+class Json(TypeDecorator[Any]):
+    """A small value of the given type, stored as JSON text."""
+
+    impl = Text
+    cache_ok = True
+
+    def __init__(self, kind: Any) -> None:
+        super().__init__()
+        self.kind = kind
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
+        return None if value is None else _adapter(self.kind).dump_json(value).decode()
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
+        return None if value is None else _adapter(self.kind).validate_json(value)
+
+
+class Word(Json):
+    """A member of a StrEnum, stored as its bare value."""
+
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
+        return None if value is None else str(value)
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
+        return None if value is None else self.kind(value)
+
+
+metadata = MetaData()
+
+# One row.
+cluster = Table(
+    "cluster",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("region", Text, nullable=False),
+    Column("created_at", Float, nullable=False),
+    Column("boot_id", Text, nullable=False),
+    Column("clock_offset", Float, nullable=False),
+    Column("next_node_id", Integer, nullable=False),
+    Column("observed_at", Float),
+    Column("intake_since", Float),
+    Column("intake_until", Float),
+    Column("paused", Text),
+)
+
+# The columns are the fields of rules.node.Node.
+nodes = Table(
+    "nodes",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("state", Word(State), nullable=False, index=True),
+    Column("since", Float, nullable=False, index=True),
+    Column("reason", Json(Reason), nullable=False),
+    Column("instance_id", Text, index=True),
+    Column("pool", Text),
+    Column("host", Text),
+    Column("address", Text),
+    Column("launched_at", Float),
+    Column("joined", Boolean, nullable=False),
+    Column("idle_since", Float),
+    Column("last_seen", Float),
+    Column("fence", Json(tuple[str, ...]), nullable=False),
+    Column("admin_fence", Json(tuple[str, ...]), nullable=False),
+    Column("placement", Json(Placement)),
+    Column("detached", Boolean, nullable=False),
+    Column("order", Json(Order)),
+    Column("hold", Json(Hold)),
+    Column("trouble", Json(Trouble)),
+    Column("refusal", Json(Trouble)),
+    Column("termination", Json(Termination)),
+    Column("ending", Word(Ending)),
+)
+
+# The columns are the fields of rules.world.Report.
+reports = Table(
+    "reports",
+    metadata,
+    Column("instance_id", Text, primary_key=True),
+    Column("boot_id", Text, nullable=False),
+    Column("sequence", Integer, nullable=False),
+    Column("sent_at", Float, nullable=False),
+    Column("active_at", Float, nullable=False),
+    Column("heartbeat_seconds", Float, nullable=False),
+    Column("jobs", Integer, nullable=False),
+    Column("logins", Integer, nullable=False),
+    Column("hold", Boolean, nullable=False),
+)
+
+# Names are copied in, so that history outlives the nodes. `at` is epoch seconds.
+events = Table(
+    "events",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("at", Float, nullable=False),
+    Column("node_id", Integer, index=True),
+    Column("host", Text),
+    Column("instance_id", Text),
+    Column("state", Word(State)),
+    Column("reason", Json(Reason), nullable=False),
+)
+
+# Jobs that we took off a host. A row is written before the deed, and confirmed by a later read.
+departures = Table(
+    "departures",
+    metadata,
+    Column("node_id", Integer, nullable=False),
+    Column("job", Text, nullable=False),
+    Column("started_at", Float, nullable=False),
+    Column("at", Float, nullable=False),
+    Column("host", Text, nullable=False),
+    Column("instance_id", Text),
+    Column("owner", Text, nullable=False),
+    Column("fate", Text, nullable=False),
+    Column("cause", Text, nullable=False),
+    Column("note", Text, nullable=False),
+    Column("confirmed", Boolean, nullable=False, index=True),
+    PrimaryKeyConstraint("node_id", "job", "started_at"),
+)
+
+set_aside = Table(
+    "set_aside",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("message_id", Text, nullable=False, unique=True),
+    Column("at", Float, nullable=False),
+    Column("sent_at", Float, nullable=False),
+    Column("cause", Text, nullable=False),
+    Column("body", Text, nullable=False),
+    sqlite_autoincrement=True,  # operators type these ids, so none may be used twice
+)
+
+counters = Table(
+    "counters",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("value", Integer, nullable=False),
+)

@@ -1,0 +1,26 @@
+"""The `sqswatcher` program."""
+
+from pathlib import Path
+
+import click
+
+from nodecore.logs import log_to_stderr
+from nodecore.program import config_option, exit_on_sigterm, reporting_errors, version_option
+
+
+@click.command()
+@config_option
+@click.option("--observe", is_flag=True, help="Log what would be done, and change nothing.")
+@version_option
+def main(config: Path, observe: bool) -> None:
+    """Keep the scheduler and the Auto Scaling groups in agreement. Runs on the head node."""
+    exit_on_sigterm()
+    # These take a second to load, which neither --help nor an early SIGTERM should wait for.
+    from nodecore.settings import load_settings
+    from sqswatcher.rehearsal import Rehearsal
+    from sqswatcher.service import Service
+
+    log_to_stderr()
+    with reporting_errors():
+        settings = load_settings(config, head=True)
+        (Rehearsal if observe else Service)(settings).run()

@@ -1,0 +1,83 @@
+"""Reads the world, and works out what a pass would do, changing nothing."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from nodecore.errors import NodectlError, SettingsError
+from nodecore.logs import Outage
+from schedulers.values import SchedulerError
+from sqswatcher.adapters.surroundings import Surroundings
+from sqswatcher.rules.decide import Plan, decide
+from sqswatcher.rules.node import LIVE, STRANGERS, Step
+from sqswatcher.rules.verdict import Mandate, Verdict
+from sqswatcher.rules.world import Books, Cloud, World
+
+log = logging.getLogger(__name__)
+
+# More than any node needs to take every step; it only guards against a fault in the rules.
+MAX_ROUNDS = 40
+
+
+@contextmanager
+def scheduler_errors() -> Iterator[None]:
+    try:
+        yield
+    except SchedulerError as error:
+        raise NodectlError(str(error)) from error
+
+
+class Observer:
+    def __init__(self, outside: Surroundings, clock: Callable[[], float]) -> None:
+        self._outside = outside
+        self._clock = clock
+        self._groups_verified = False
+        self._group_outage = Outage(log, "managing a pool")
+
+    def observe(self, books: Books) -> World:
+        live = [node for node in books.nodes.values() if node.state in LIVE]
+        cloud = self._outside.cloud.read([node.instance_id for node in live if node.instance_id])
+        self._check_groups(cloud)
+        with scheduler_errors():
+            snapshot = self._outside.scheduler.snapshot()
+        claimed = {n.host for n in books.nodes.values() if n.state not in STRANGERS}
+        named = {node.instance_id for node in live if node.host}
+        nameless = (cloud.members.keys() & cloud.instances.keys()) - named
+        network = self._outside.network
+        # A dead node's name may have passed to a new instance, and be matched by address only.
+        unmatched = snapshot.hosts.keys() - ({node.host for node in live} if nameless else claimed)
+        addresses = network.addresses(unmatched)
+        names = network.names({key: cloud.instances[key] for key in nameless})
+        traits = self._outside.scheduler.traits
+        return World(self._clock(), snapshot, traits, cloud, network.head(), addresses, names)
+
+    def probe(self, world: World, verdicts: Sequence[Verdict]) -> World:
+        targets = {verdict.node.label: verdict.node.address for verdict in verdicts}
+        answers = self._outside.network.probe(targets, world.traits.daemon_port)
+        return replace(world, answers={**world.answers, **answers})
+
+    def foresee(self, world: World, books: Books, mandate: Mandate) -> Plan:
+        """The books as the world now shows them, and each node's next effect or reason to wait."""
+        plan = decide(world, books, self._outside.settings, mandate)
+        present = plan.books
+        verdicts: dict[int, Verdict] = {}
+        for _ in range(MAX_ROUNDS):
+            verdicts |= {verdict.node.id: verdict for verdict in plan.verdicts}
+            if probes := plan.taking(Step.PROBE):
+                world = self.probe(world, probes)
+            elif not plan.moves:
+                break
+            books = plan.books.with_nodes(verdict.node for verdict in plan.taking(None))
+            plan = decide(world, books, self._outside.settings, mandate)
+        return Plan(present, tuple(verdicts.values()))
+
+    def _check_groups(self, cloud: Cloud) -> None:
+        """Wrong at the start is a mistake in the settings. Later, the other pools must go on."""
+        if not cloud.disowned:
+            self._groups_verified = True
+            self._group_outage.ended()
+        elif self._groups_verified:
+            self._group_outage.failed(NodectlError("; ".join(cloud.disowned)))
+        else:
+            raise SettingsError(f"{self._outside.settings.path}: {'; '.join(cloud.disowned)}")

@@ -1,0 +1,168 @@
+"""One pass, under the lock: decide, record the intent, act, read back, and decide again.
+
+Each round takes the most urgent kind of step for all the nodes that need it. So commands are
+batched, and every step is chosen from a read made after the one before.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from nodecore.logs import printable
+from schedulers.values import Outcome
+from sqswatcher.adapters.surroundings import Surroundings
+from sqswatcher.ledger.history import Event
+from sqswatcher.ledger.ledger import Ledger
+from sqswatcher.passes.observing import MAX_ROUNDS, Observer, scheduler_errors
+from sqswatcher.rules import results
+from sqswatcher.rules.decide import Plan, decide
+from sqswatcher.rules.node import Node, Step
+from sqswatcher.rules.verdict import Mandate, Verdict
+from sqswatcher.rules.world import Books, World
+
+# The scheduler is read again after every step, but AWS only once; so a slow pass ends early.
+CLOUD_FRESH_SECONDS = 60
+
+Listener = Callable[[Event], None]
+
+
+@dataclass
+class Result:
+    books: Books
+    world: World
+    verdicts: Sequence[Verdict] = ()
+    """The last round's: why each node stays as it is."""
+    terminations: list[Node] = field(default_factory=list)
+    """Recorded, and now to be sent by a Courier, outside the lock."""
+    look_again: float | None = None
+
+
+class Reconciler:
+    def __init__(self, outside: Surroundings, ledger: Ledger, listener: Listener) -> None:
+        self.observer = Observer(outside, ledger.now)
+        self.outside = outside
+        self.ledger = ledger
+        self.listener = listener
+
+    def run(self, mandate: Mandate) -> Result:
+        self.ledger.database.require_same_file()
+        with self.ledger.locks.for_pass(), scheduler_errors():
+            world = self.observer.observe(self.ledger.books.load())
+            # Loaded again, for the reports that came in while the world was being read.
+            return _Pass(self, mandate, world, self.ledger.books.load()).run()
+
+
+class _Pass:
+    def __init__(self, reconciler: Reconciler, mandate: Mandate, world: World, books: Books):
+        self._observer = reconciler.observer
+        self._outside = reconciler.outside
+        self._ledger = reconciler.ledger
+        self._listener = reconciler.listener
+        self._mandate = mandate
+        self._world = world
+        self._books = books
+        self._tried: set[tuple[int, Step]] = set()
+        self._terminations: list[Node] = []
+
+    def run(self) -> Result:
+        deadline = self._world.now + CLOUD_FRESH_SECONDS
+        self._confirm_departures()
+        for _ in range(MAX_ROUNDS):
+            plan = decide(self._world, self._books, self._outside.settings, self._mandate)
+            self._save(plan.books)
+            self._record(verdict.node for verdict in plan.taking(None))
+            if plan.moves:
+                continue
+            step, batch = self._most_urgent(plan)
+            if step is None or self._ledger.now() > deadline:
+                break
+            self._tried |= {(verdict.node.id, step) for verdict in batch}
+            self._record(verdict.node for verdict in batch)
+            self._take(step, batch)
+            self._world = replace(self._world, now=self._ledger.now())
+        waits = [v.look_again for v in plan.verdicts if v.look_again and v.look_again > 0]
+        waits += [1 for v in plan.verdicts if v.step not in (None, Step.PROTECT)]
+        look_again = min(waits, default=None)
+        return Result(self._books, self._world, plan.verdicts, self._terminations, look_again)
+
+    def _most_urgent(self, plan: Plan) -> tuple[Step | None, list[Verdict]]:
+        for step in Step:
+            if batch := [v for v in plan.taking(step) if (v.node.id, step) not in self._tried]:
+                return step, batch
+        return None, []
+
+    def _take(self, step: Step, batch: list[Verdict]) -> None:
+        nodes = [verdict.node for verdict in batch]
+        if step is Step.PROBE:
+            self._world = self._observer.probe(self._world, batch)
+        elif step is Step.TERMINATE:
+            self._terminations += nodes
+        elif step is Step.PROTECT:
+            self._settle(step, nodes, self._protect(nodes))
+        else:
+            outcome = self._change_scheduler(step, batch)
+            self._world = replace(self._world, scheduler=outcome.snapshot)
+            self._confirm_departures()
+            self._settle(step, nodes, outcome.failures)
+
+    def _change_scheduler(self, step: Step, batch: list[Verdict]) -> Outcome:
+        scheduler, hosts = self._outside.scheduler, self._world.scheduler.hosts
+        nodes = {verdict.node.label: verdict.node for verdict in batch}
+        match step:
+            case Step.FENCE:
+                return scheduler.fence({name: hosts[name].open_gates for name in nodes})
+            case Step.UNFENCE:
+                gates = {name: hosts[name].our_fence(node.fence) for name, node in nodes.items()}
+                return scheduler.unfence(gates)
+            case Step.EVICT:
+                return scheduler.evict(
+                    [verdict.eviction for verdict in batch if verdict.eviction],
+                    lambda departures: self._ledger.history.announce(departures, nodes),
+                    requeue=self._mandate.requeue,
+                )
+            case Step.ADD:
+                return scheduler.add([verdict.addition for verdict in batch if verdict.addition])
+            case Step.DETACH:
+                # A placement on record is from before an interrupted detach, so it is the truer.
+                if unplaced := [name for name, node in nodes.items() if node.placement is None]:
+                    found = scheduler.locate(unplaced)
+                    self._record(replace(nodes[name], placement=found[name]) for name in unplaced)
+                return scheduler.detach(nodes.keys())
+            case Step.RESTORE:
+                return scheduler.restore({name: n.placement or {} for name, n in nodes.items()})
+            case Step.PURGE:
+                return scheduler.purge(nodes.keys())
+        raise ValueError(f"{step} is not a change to the scheduler")
+
+    def _protect(self, nodes: list[Node]) -> dict[str, str]:
+        labels: dict[str, dict[str, str]] = defaultdict(dict)
+        for node in nodes:
+            group = self._outside.settings.pools[node.pool or ""].group
+            labels[group][node.instance_id or ""] = node.label
+        return {
+            of_group[instance_id]: cause
+            for group, of_group in labels.items()
+            for instance_id, cause in self._outside.scaling.protect(group, of_group).items()
+        }
+
+    def _settle(self, step: Step, nodes: list[Node], failures: Mapping[str, str]) -> None:
+        now = self._ledger.now()
+        self._record(
+            results.failed(node, step, printable(failures[node.label]), now)
+            if node.label in failures
+            else results.succeeded(node, step, now)
+            for node in (self._books.nodes[each.id] for each in nodes)
+        )
+
+    def _confirm_departures(self) -> None:
+        for job in self._ledger.history.confirm(self._world.scheduler):
+            self._listener(job.event)
+
+    def _record(self, nodes: Iterable[Node]) -> None:
+        self._save(self._books.with_nodes(nodes))
+
+    def _save(self, books: Books) -> None:
+        events = self._ledger.books.save(self._books, books)
+        self._books = books
+        for event in events:
+            self._listener(event)

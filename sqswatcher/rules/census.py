@@ -1,0 +1,196 @@
+"""Brings the books up to date with what the world shows. It chooses nothing."""
+
+from dataclasses import replace
+from functools import cached_property
+
+from nodecore.settings import Settings
+from sqswatcher.rules.matching import Directory, candidates, matches, short_name
+from sqswatcher.rules.node import LIVE, STRANGERS, Ending, Node, Reason, State, Tone
+from sqswatcher.rules.world import Books, Instance, World
+
+# How late a pass may be before we count ourselves as not having watched.
+LATE_PASS_SECONDS = 10
+
+
+class Census:
+    def __init__(self, world: World, books: Books, settings: Settings) -> None:
+        self._world = world
+        self._books = books
+        self._cluster = settings.cluster
+        self._nodes = dict(books.nodes)
+        self._next_id = books.next_id
+        self.ambiguous: dict[int, list[str]] = {}
+        """Nodes that could be any of several hosts."""
+
+    def take(self) -> Books:
+        for node in self._in(LIVE):
+            self._nodes[node.id] = self._check_alive(node)
+        self._enrol_members()
+        self._match_hosts()
+        for node in self._in(LIVE | {State.REAPING}):
+            self._nodes[node.id] = self._read_host(node)
+        self._list_strangers()
+        return replace(
+            self._books, nodes=self._nodes, next_id=self._next_id, observed_at=self._world.now
+        )
+
+    @cached_property
+    def directory(self) -> Directory:
+        """Instances that hold a name and address, stopped ones included."""
+        instances = self._world.cloud.instances.values()
+        over = self._books.terminated
+        return Directory(i for i in instances if i.state != "terminated" and i.id not in over)
+
+    def off_limits(self, host: str | None, address: str | None) -> str | None:
+        if address in self._world.head or (host and short_name(host) in self._world.head):
+            return "it is the head node"
+        if host and matches(host, self._cluster.static_hosts):
+            return "it is in static_hosts"
+        return None
+
+    def _in(self, states: frozenset[State]) -> list[Node]:
+        return [node for node in self._nodes.values() if node.state in states]
+
+    def _new(self, state: State, reason: Reason) -> Node:
+        self._next_id += 1
+        return Node(self._next_id - 1, state, self._world.now, reason)
+
+    def _check_alive(self, node: Node) -> Node:
+        cloud, now = self._world.cloud, self._world.now
+        instance = cloud.instances.get(node.instance_id or "")
+        launched_at = node.launched_at or 0
+        if instance is None:
+            heirs = [i for i in self.directory.resembling(None, node.address) if not i.dead]
+            if heirs and heirs[0].launched_at > launched_at:
+                reason = Reason("instance_replaced", f"{heirs[0].id} now has its address")
+                return node.found_dead(Ending.REPLACED, reason, now)
+        elif instance.dead:
+            reason = Reason(f"instance_{instance.state}", f"EC2 says it is {instance.state}")
+            return node.found_dead(Ending(instance.state), reason, now)
+        elif instance.launched_at > launched_at:
+            reason = Reason("instance_restarted", "it was stopped and started again")
+            return node.found_dead(Ending.REPLACED, reason, now)
+        member = cloud.members.get(node.instance_id or "")
+        if instance and member:
+            address = instance.address or node.address
+            if (node.last_seen, node.address, node.pool) == (None, address, member.pool):
+                return node
+            return replace(node, last_seen=None, address=address, pool=member.pool)
+        return replace(node, last_seen=node.last_seen or self._books.observed_at or now)
+
+    def _enrol_members(self) -> None:
+        known = {node.instance_id for node in self._in(LIVE)} | self._books.terminated
+        known |= {n.instance_id for n in self._nodes.values() if n.ending is Ending.TERMINATED}
+        for instance_id, member in self._world.cloud.members.items():
+            instance = self._world.cloud.instances.get(instance_id)
+            if instance_id in known or not instance or instance.dead or instance.dying:
+                continue
+            if member.lifecycle.startswith("Warmed") or self.off_limits(
+                instance.name, instance.address
+            ):
+                continue
+            node = self._new(State.BOOTING, Reason("launched", f"it is in pool {member.pool}"))
+            self._nodes[node.id] = replace(
+                node,
+                instance_id=instance_id,
+                pool=member.pool,
+                address=instance.address,
+                launched_at=instance.launched_at,
+            )
+
+    def _match_hosts(self) -> None:
+        hosts = self._world.scheduler.hosts
+        live = self._in(LIVE)
+        seeking = [node for node in live if node.host not in hosts and node.last_seen is None]
+        if not seeking:
+            return
+        unclaimed = hosts.keys() - {node.host for node in live}
+        found = candidates(unclaimed, self._world.addresses, self.directory)
+        inherited = {node.host for node in self._nodes.values() if node.state is State.REAPING}
+        for node in seeking:
+            names = found.get(node.instance_id or "", [])
+            if len(names) > 1:
+                self.ambiguous[node.id] = sorted(set(names))
+            elif names and names[0] in inherited:
+                self._nodes[node.id] = replace(node, host=names[0], joined=False)
+            elif names:
+                self._nodes[node.id] = self._adopt(replace(node, host=names[0]))
+
+    def _adopt(self, node: Node) -> Node:
+        if node.state is not State.BOOTING or not self._world.scheduler.hosts[node.label].attached:
+            return node
+        reason = Reason("adopted", "the scheduler already has it")
+        return replace(node.moved(State.ACTIVE, reason, self._world.now), joined=True)
+
+    def _read_host(self, node: Node) -> Node:
+        now = self._world.now
+        host = self._world.scheduler.hosts.get(node.host or "")
+        if node.hold and node.hold.until is not None and now >= node.hold.until:
+            node = replace(node, hold=None, reason=Reason("hold_expired", "its hold has run out"))
+        if node.state is State.BOOTING and self._blind_seconds:
+            node = replace(node, since=min(now, node.since + self._blind_seconds))
+        if host is None or host.problem:
+            return replace(node, idle_since=None)
+        if node.state is State.BOOTING and node.joined and (host.reachable or host.jobs):
+            node = node.moved(State.ACTIVE, Reason("joined", "the scheduler hears from it"), now)
+        idle_since = None
+        if node.state is State.ACTIVE and host.empty:
+            idle_since = now if node.idle_since is None or self._blind_seconds else node.idle_since
+        fence, admin_fence = node.fence, node.admin_fence
+        if node.placement is None:  # a detached host has no gates, but will again if restored
+            fence = tuple(sorted(host.our_fence(node.fence)))
+            admin_fence = tuple(sorted(host.foreign_fence(node.fence)))
+        if (idle_since, fence, admin_fence) == (node.idle_since, node.fence, node.admin_fence):
+            return node
+        return replace(node, idle_since=idle_since, fence=fence, admin_fence=admin_fence)
+
+    @cached_property
+    def _blind_seconds(self) -> float:
+        """How long nobody watched. Such time counts neither as idle nor towards a boot deadline."""
+        gap = self._world.now - (self._books.observed_at or self._world.now)
+        return gap if gap > 2 * self._cluster.reconcile_interval + LATE_PASS_SECONDS else 0
+
+    def _list_strangers(self) -> None:
+        claimed = {node.host for node in self._in(LIVE | {State.REAPING})}
+        listed = {node.host: self._nodes.pop(node.id) for node in self._in(STRANGERS)}
+        for name in sorted(self._world.scheduler.hosts.keys() - claimed):
+            state, reason, instance = self._classify(name)
+            node = listed.get(name) or self._new(state, reason)
+            if state is not node.state or state is State.UNMANAGED:
+                node = node.moved(state, reason, self._world.now)
+            self._nodes[node.id] = replace(
+                node,
+                host=name,
+                address=self._world.addresses.get(name),
+                instance_id=instance.id if instance else None,
+            )
+
+    def _classify(self, name: str) -> tuple[State, Reason, Instance | None]:
+        """What a host is, given that it is no live node of ours."""
+        host, address = self._world.scheduler.hosts[name], self._world.addresses.get(name)
+        holders = self.directory.resembling(name, address)
+        if why := self.off_limits(name, address):
+            return State.UNMANAGED, Reason("static", why, Tone.ROUTINE), None
+        former = self._former_members.being(name, address)
+        if former and all(holder in former for holder in holders):
+            text = f"it was {former[0].id}, which EC2 says is {former[0].state}"
+            return State.SUSPECT, Reason("former_member", text), former[0]
+        if holders:
+            text = f"{holders[0].id} ({holders[0].state}) has this name, and is not a node of ours"
+            return State.UNMANAGED, Reason("not_ours", text, Tone.ROUTINE), None
+        if host.reachable or host.problem:
+            reason = Reason("not_ours", "it is no instance of ours", Tone.ROUTINE)
+            return State.UNMANAGED, reason, None
+        text = "the scheduler cannot reach it, and no instance has its name"
+        return State.SUSPECT, Reason("suspect", text), None
+
+    @cached_property
+    def _former_members(self) -> Directory:
+        """Our groups' dead instances, which EC2 can vouch for even if we never saw them."""
+        cloud = self._world.cloud
+        return Directory(
+            instance
+            for instance in cloud.instances.values()
+            if (instance.state == "stopped" and instance.id in cloud.members)
+            or (instance.state == "terminated" and instance.pool is not None)
+        )

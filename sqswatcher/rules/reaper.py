@@ -1,0 +1,152 @@
+"""The rules for hosts that are dead, dying or might be. Dead needs evidence."""
+
+from dataclasses import replace
+
+from nodecore.durations import format_duration
+from schedulers.values import Eviction, Host, Job
+from sqswatcher.rules.matching import matches
+from sqswatcher.rules.node import Cause, Ending, Node, Order, Reason, State, Step, Tone
+from sqswatcher.rules.verdict import Case, Verdict, describe_work, fence, poll, undo, wait
+from sqswatcher.rules.world import Answer, Instance
+
+
+def dying(node: Node, case: Case) -> Verdict:
+    """AWS is ending it. Fence now, but its jobs may run until EC2 says that it is over."""
+    if node.state is not State.TERMINATING:
+        order = node.order if node.order and node.order.cause is Cause.OPERATOR else None
+        node = node.moved(State.DRAINING, Reason("ending", "AWS is ending the instance"), case.now)
+        node = replace(node, order=order or Order(Cause.AWS, terminate=False))
+    elif node.termination:
+        node = replace(node, termination=replace(node.termination, accepted=True))
+    host = case.host(node)
+    if host and host.open_gates:
+        return fence(node, host)
+    return poll(node, Reason("awaiting_end", "waiting for EC2 to say that it has ended"), case.now)
+
+
+def missing(node: Node, case: Case) -> Verdict:
+    """AWS does not list it as our member. That may be a stale read, so nothing happens at first."""
+    host = case.host(node)
+    left = (node.last_seen or case.now) + case.settings.cluster.dead_after - case.now
+    if node.instance_id in case.world.cloud.instances:
+        if left > 0 or case.mandate.reap_only:
+            return wait(node, Reason("not_member", "it is in none of our groups; left alone"), left)
+        reason = Reason("released", "it runs on outside our groups, so it is no longer ours")
+        return undo(node, host) or Verdict(node.moved(State.GONE, reason, case.now))
+    if left > 0 or (host and host.reachable):
+        return wait(node, Reason("unlisted", "EC2 does not list it; left alone for now"), left)
+    if host and (verdict := _unless_silent(node, case)):
+        return verdict
+    reason = Reason("instance_vanished", "EC2 has forgotten it, and nothing answers there")
+    return Verdict(node.found_dead(Ending.PRESUMED, reason, case.now))
+
+
+def suspect(node: Node, case: Case) -> Verdict:
+    """A host that we never knew. It may be a static host that is switched off."""
+    cluster = case.settings.cluster
+    instance = case.world.cloud.instances.get(node.instance_id or "")
+    if instance:
+        ending, why = Ending(instance.state), f"EC2 says that {instance.id} is {instance.state}"
+    elif case.mandate.only:
+        ending, why = Ending.PRESUMED, "the operator named it"
+    elif matches(node.label, cluster.managed_hosts):
+        left = node.since + cluster.dead_after - case.now
+        if left > 0:
+            text = f"unreachable, and no instance has its name; reaped in {format_duration(left)}"
+            return wait(node, Reason("suspect", text), left)
+        ending, why = Ending.PRESUMED, "it matches managed_hosts"
+    else:
+        text = "unreachable, and no instance has its name; if it is dead, run: nodectl reap-dead"
+        return wait(node, Reason("suspect", f"{text} {node.host}"))
+    if verdict := _unless_silent(node, case):
+        return verdict
+    reason = Reason("presumed_dead", f"nothing answers there, and {why}")
+    return Verdict(node.found_dead(ending, reason, case.now))
+
+
+def reaping(node: Node, case: Case) -> Verdict:
+    host = case.host(node)
+    if node.host is None:
+        reason = Reason("never_joined", "it ended without joining the scheduler")
+        return Verdict(node.moved(State.GONE, reason, case.now))
+    if heir := _heir(node, case):
+        return _make_way(node, host, heir, case)
+    if host is None:
+        return Verdict(node, Step.PURGE)
+    eviction = None if host.empty else Eviction(host.name, host.jobs, host.reservations)
+    if node.ending is Ending.PRESUMED:
+        if case.world.answers.get(host.name) is Answer.ANSWERS:
+            reason = Reason("alive", "it answers after all")
+            return undo(node, host) or Verdict(node.moved(State.GONE, reason, case.now))
+        if verdict := _unless_silent(node, case):
+            return verdict
+    if host.open_gates:
+        return replace(fence(node, host), eviction=eviction)
+    if eviction is None:
+        return Verdict(node, Step.PURGE)
+    # A new instance that EC2 does not list yet may already have the name, and be running these.
+    if host.reachable and (verdict := _unless_silent(node, case)):
+        return replace(verdict, eviction=eviction)
+    return Verdict(node, Step.EVICT, eviction)
+
+
+def _unless_silent(node: Node, case: Case) -> Verdict | None:
+    """A verdict that destroys nothing, unless the port of the scheduler's daemon is silent."""
+    match case.world.answers.get(node.label):
+        case None:
+            return Verdict(node, Step.PROBE)
+        case Answer.ANSWERS:
+            text = "the scheduler's daemon answers there, so it is left alone"
+            return poll(node, Reason("answers", text), case.now)
+        case Answer.UNKNOWN:
+            text = "its name cannot be looked up just now, so it is left alone"
+            return wait(node, Reason("probe_unknown", text, Tone.ALERT))
+        case Answer.SILENT:
+            return None
+
+
+def _heir(node: Node, case: Case) -> Instance | None:
+    """The live instance that now holds a dead node's name, if any."""
+    holders = [
+        instance
+        for instance in case.census.directory.resembling(node.host, node.address)
+        if not instance.dead
+        and not (instance.id == node.instance_id and node.ending is Ending.TERMINATED)
+    ]
+    return min(holders, key=lambda instance: instance.launched_at, default=None)
+
+
+def _make_way(node: Node, host: Host | None, heir: Instance, case: Case) -> Verdict:
+    """Clear only the dead node's own jobs, and never purge the host from under its heir."""
+    successor = case.live_hosts.get(node.host)
+    ours = successor is not None and successor.instance_id == heir.id
+    if host:
+        # With no earlier instance on record, old-looking jobs are not proof enough.
+        known = node.ending is not Ending.PRESUMED or node.launched_at is not None
+        phantoms = tuple(job for job in host.jobs if known and _predates(job, heir, host, case))
+        if phantoms:
+            eviction = Eviction(host.name, phantoms)
+            if host.open_gates:
+                return replace(fence(node, host), eviction=eviction)
+            text = f"{heir.id} has its name now; clearing {describe_work(eviction)}"
+            return Verdict(replace(node, reason=Reason("phantoms", text)), Step.EVICT, eviction)
+        if not ours and (answer := case.world.answers.get(host.name)) is not Answer.ANSWERS:
+            if answer is None:
+                return Verdict(node, Step.PROBE)
+            if answer is Answer.SILENT and host.open_gates:
+                return fence(node, host)
+        elif verdict := undo(node, host):
+            return verdict
+    if ours or (host is None and heir.id in case.world.cloud.members):
+        reason = Reason("succeeded", f"its name has passed to {heir.id}")
+        return Verdict(node.moved(State.GONE, reason, case.now))
+    text = f"{heir.id}, which is not our node, has its name; the host is removed when that ends"
+    return wait(node, Reason("name_taken", text))
+
+
+def _predates(job: Job, heir: Instance, host: Host, case: Case) -> bool:
+    if not job.delivered and not host.reachable and heir.id not in case.world.cloud.members:
+        return True  # it never arrived, and this heir will never fetch it
+    # Both times are in whole seconds. If our clock is slow, the heir's own jobs look older.
+    launched_at = heir.launched_at - case.world.cloud.clock_lag
+    return job.started_at is not None and job.started_at + 1 <= launched_at

@@ -1,0 +1,54 @@
+"""What the result of a step means for a node's record."""
+
+from dataclasses import replace
+
+from sqswatcher.rules.node import Node, Reason, State, Step, Tone, Trouble
+
+RETRY_SECONDS = (2, 120)
+# A refusal is a missing right or a protection, which only a person will change.
+REFUSAL_RETRY_SECONDS = (600, 6 * 3600)
+
+
+def succeeded(node: Node, step: Step, now: float) -> Node:
+    if node.trouble and node.trouble.step is step:
+        node = replace(node, trouble=None, reason=Reason("recovered", f"the {step} has now worked"))
+    match step:
+        case Step.FENCE:
+            return replace(node, reason=Reason("fenced", "fenced: it takes no new jobs"))
+        case Step.UNFENCE:
+            return replace(node, fence=(), reason=Reason("unfenced", "our fence is lifted"))
+        case Step.ADD:
+            return replace(node, joined=True)
+        case Step.DETACH:
+            return replace(node, detached=True, reason=Reason("detached", "out of every queue"))
+        case Step.RESTORE:
+            reason = Reason("restored", "back in its former queues")
+            return replace(node, placement=None, detached=False, reason=reason)
+        case Step.PURGE:
+            return node.moved(State.GONE, Reason("purged", "removed from the scheduler"), now)
+        case Step.TERMINATE if node.termination:
+            return replace(node, termination=replace(node.termination, accepted=True))
+    return node
+
+
+def failed(node: Node, step: Step, cause: str, now: float) -> Node:
+    """The step is known not to have worked. It is tried again for ever, less and less often."""
+    earlier = node.trouble if node.trouble and node.trouble.step is step else None
+    trouble = _again(earlier, step, cause, now, RETRY_SECONDS)
+    termination = None if step is Step.TERMINATE else node.termination
+    return replace(node, trouble=trouble, reason=trouble.reason, termination=termination)
+
+
+def refused(node: Node, cause: str, now: float) -> Node:
+    """AWS will not terminate it, so it may as well work."""
+    refusal = _again(node.refusal, Step.TERMINATE, cause, now, REFUSAL_RETRY_SECONDS)
+    reason = Reason("terminate_refused", f"AWS refused to terminate it: {cause}", Tone.ALERT)
+    return replace(node.back_in_service(reason, now), refusal=refusal)
+
+
+def _again(
+    earlier: Trouble | None, step: Step, cause: str, now: float, limits: tuple[int, int]
+) -> Trouble:
+    failures = earlier.failures + 1 if earlier else 1
+    first, longest = limits
+    return Trouble(step, cause, failures, now + min(longest, first << min(failures - 1, 16)))

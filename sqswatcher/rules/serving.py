@@ -1,0 +1,107 @@
+"""The rules for a node that is booting or active."""
+
+from dataclasses import replace
+
+from nodecore.durations import format_duration
+from schedulers.values import Host, NewHost
+from sqswatcher.rules import idleness
+from sqswatcher.rules.node import Cause, Node, Order, Reason, State, Step, Tone
+from sqswatcher.rules.verdict import Case, Verdict, fence, poll, undo, wait
+
+
+def booting(node: Node, case: Case) -> Verdict:
+    host = case.host(node)
+    if verdict := undo(node, host):
+        return verdict
+    if not node.joined or host is None:
+        return _join(node, case)
+    left = node.since + case.pool(node).boot_timeout - case.now
+    if left > 0:
+        reason = Reason(
+            "awaiting_daemon", "waiting for the scheduler to hear from it", Tone.ROUTINE
+        )
+        return poll(node, reason, case.now)
+    text = f"the scheduler has not heard from it in {format_duration(case.pool(node).boot_timeout)}"
+    report = idleness.current_report(node, case)
+    older_than_ledger = (node.launched_at or 0) < case.books.created_at
+    if older_than_ledger or node.hold or node.admin_fence or (report and any(report.activity)):
+        return wait(
+            node, Reason("boot_overdue", f"{text}; it may be in use, so it stays", Tone.ALERT)
+        )
+    if postponed := _postponed(node, case):
+        return postponed
+    return _retire(node, host, Cause.BOOT_TIMEOUT, Reason("boot_timeout", text, Tone.ALERT), case)
+
+
+def active(node: Node, case: Case) -> Verdict:
+    host = case.host(node)
+    if verdict := undo(node, host):
+        return verdict
+    if host is None:
+        return _join(node, case)
+    verdict = _retire_if_idle(node, host, case)
+    member = case.world.cloud.members[node.instance_id or ""]
+    if verdict.step is None and member.lifecycle == "InService" and not member.protected:
+        return replace(verdict, step=Step.PROTECT)
+    return verdict
+
+
+def _join(node: Node, case: Case) -> Verdict:
+    instance = case.world.cloud.instances[node.instance_id or ""]
+    pool = case.pool(node)
+    name = node.host or case.world.names.get(instance.id)
+    slots = {"vcpus": instance.vcpus, "cores": instance.cores}.get(str(pool.slots), pool.slots)
+    if hosts := case.census.ambiguous.get(node.id):
+        text = f"cannot tell whether it is {' or '.join(hosts)}; remove the wrong host or name"
+        return wait(node, Reason("ambiguous", text, Tone.ALERT))
+    if name is None:
+        text = f"{instance.name or instance.address} does not resolve on the head"
+        if not instance.address and not instance.name:
+            text = "EC2 lists no address for it"
+        if case.now > node.since + pool.boot_timeout:
+            return wait(node, Reason("boot_overdue", text, Tone.ALERT))
+        return poll(node, Reason("awaiting_name", text), case.now)
+    if why := case.census.off_limits(name, None):
+        return wait(node, Reason("static", f"it is not added as {name}: {why}", Tone.ALERT))
+    holder = case.dead_hosts.get(name) or case.live_hosts.get(name, node)
+    if holder.id != node.id:
+        text = f"its name is not yet clear of {holder.instance_id or 'an earlier host'}"
+        return poll(node, Reason("awaiting_predecessor", text), case.now)
+    if not isinstance(slots, int):
+        text = f"EC2 does not give its {pool.slots}; set slots to a number in [pool:{node.pool}]"
+        return wait(node, Reason("slots_unknown", text, Tone.ALERT))
+    reason = Reason("adding", f"adding it to the scheduler with {slots} slots")
+    addition = NewHost(name, slots, pool.hostgroup, pool.queues, pool.submit_host)
+    return Verdict(replace(node, host=name, reason=reason), Step.ADD, addition=addition)
+
+
+def _retire_if_idle(node: Node, host: Host, case: Case) -> Verdict:
+    if reason := idleness.obstacle(node, host, case):
+        until = node.hold and node.hold.until
+        return wait(node, reason, until - case.now if until else None)
+    if postponed := _postponed(node, case):
+        return postponed
+    idle, limit = idleness.idle_seconds(node, case), case.pool(node).idle_time
+    text = f"idle for {format_duration(idle)}"
+    if limit is None:
+        return wait(node, Reason("idle", f"{text}; its pool never retires nodes", Tone.ROUTINE))
+    if idle < limit:
+        text += f"; may be retired in {format_duration(limit - idle)}"
+        return wait(node, Reason("idle", text, Tone.ROUTINE), limit - idle)
+    if not case.capacity.spare(node):
+        text += f"; kept for the group's MinSize of {case.capacity.minimum(node)}"
+        return wait(node, Reason("min_size", text, Tone.ROUTINE))
+    return _retire(node, host, Cause.IDLE, Reason("idle_limit", text), case)
+
+
+def _postponed(node: Node, case: Case) -> Verdict | None:
+    if node.refusal is None or case.now >= node.refusal.retry_at:
+        return None
+    left = node.refusal.retry_at - case.now
+    text = f"AWS refused to terminate it: {node.refusal.cause}; next try in {format_duration(left)}"
+    return wait(node, Reason("terminate_refused", text, Tone.ALERT), left)
+
+
+def _retire(node: Node, host: Host, cause: Cause, reason: Reason, case: Case) -> Verdict:
+    node = node.moved(State.DRAINING, reason, case.now)
+    return fence(replace(node, order=Order(cause, terminate=True)), host)

@@ -1,0 +1,116 @@
+"""What the rules are asked, and what they answer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from nodecore.settings import PoolSettings, Settings
+from schedulers.values import Eviction, Host, NewHost
+from sqswatcher.rules.capacity import Capacity
+from sqswatcher.rules.census import Census
+from sqswatcher.rules.node import LIVE, Node, Reason, State, Step
+from sqswatcher.rules.world import Books, World
+
+
+@dataclass(frozen=True)
+class Mandate:
+    """What a pass may act on. The default is the daemon's: everything, unattended."""
+
+    only: Callable[[Node], bool] | None = None
+    """The nodes that an operator named. Naming a suspect is permission to reap it."""
+    reap_only: bool = False
+    requeue: bool = True
+    attended: bool = False
+    """An operator is waiting, so neither `pause` nor a back-off applies."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    node: Node
+    """With its reason, and whatever must be on record before the step is taken."""
+    step: Step | None = None
+    eviction: Eviction | None = None
+    """What will be cleared from the host, at this step or a later one."""
+    addition: NewHost | None = None
+    look_again: float | None = None
+    """Seconds until the answer could change with no word from outside."""
+
+    @property
+    def course(self) -> str | None:
+        """The step, and those that will follow it unless something changes."""
+        node = self.node
+        if self.step is None:
+            return None
+        if self.step in (Step.FENCE, Step.EVICT, Step.PURGE) and node.state is State.REAPING:
+            work = self.eviction and describe_work(self.eviction)
+            return f"reap it, clearing {work}" if work else "reap it"
+        if self.step is Step.FENCE and node.order and node.order.terminate:
+            return "fence it, and terminate it once it is empty"
+        return {
+            Step.EVICT: "evict its jobs",
+            Step.PROTECT: "protect it from scale-in",
+        }.get(self.step, f"{self.step} it")
+
+
+@dataclass(frozen=True)
+class Case:
+    """Everything that a rule may consult."""
+
+    world: World
+    books: Books
+    settings: Settings
+    mandate: Mandate
+    census: Census
+
+    @property
+    def now(self) -> float:
+        return self.world.now
+
+    def host(self, node: Node) -> Host | None:
+        return self.world.scheduler.hosts.get(node.host or "")
+
+    def pool(self, node: Node) -> PoolSettings:
+        return self.settings.pools[node.pool or ""]
+
+    @cached_property
+    def capacity(self) -> Capacity:
+        return Capacity(self.world, self.books)
+
+    @cached_property
+    def live_hosts(self) -> dict[str | None, Node]:
+        return {node.host: node for node in self.books.nodes.values() if node.state in LIVE}
+
+    @cached_property
+    def dead_hosts(self) -> dict[str | None, Node]:
+        return {n.host: n for n in self.books.nodes.values() if n.state is State.REAPING and n.host}
+
+
+def wait(node: Node, reason: Reason, look_again: float | None = None) -> Verdict:
+    return Verdict(replace(node, reason=reason), look_again=look_again)
+
+
+def poll(node: Node, reason: Reason, now: float) -> Verdict:
+    """Wait for something that sends no message: look often at first, then less and less."""
+    return wait(node, reason, max(1, (now - node.since) / 10))
+
+
+def fence(node: Node, host: Host) -> Verdict:
+    gates = tuple(sorted({*node.fence, *host.open_gates}))
+    return Verdict(replace(node, fence=gates), Step.FENCE)
+
+
+def undo(node: Node, host: Host | None) -> Verdict | None:
+    """The next step in putting a host back as it was, or None once it is."""
+    if node.placement is not None:
+        return Verdict(node, Step.RESTORE)
+    if host and host.our_fence(node.fence):
+        return Verdict(node, Step.UNFENCE)
+    return None
+
+
+def describe_work(host: Host | Eviction) -> str:
+    """Such as "jobs 7, 9.3 and 4 more" or "reservation 2"."""
+    kind = "job" if host.jobs else "reservation"
+    ids = [job.id for job in host.jobs] or host.reservations
+    more = f" and {len(ids) - 3} more" if len(ids) > 3 else ""
+    return f"{kind}{'s' if len(ids) > 1 else ''} {', '.join(ids[:3])}{more}"

@@ -1,0 +1,132 @@
+"""What the rules are given: observations of the world, and the contents of the ledger."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+
+from schedulers.values import Snapshot, Traits
+from sqswatcher.rules.node import Node
+
+
+@dataclass(frozen=True)
+class Instance:
+    id: str
+    state: str
+    """EC2's word for it."""
+    launched_at: float
+    """Epoch seconds by AWS's clock. Starting a stopped instance renews it."""
+    name: str | None = None
+    address: str | None = None
+    vcpus: int | None = None
+    cores: int | None = None
+    pool: str | None = None
+    """From its Auto Scaling tag, which outlasts its membership."""
+
+    @property
+    def dead(self) -> bool:
+        return self.state in ("terminated", "stopped")
+
+    @property
+    def dying(self) -> bool:
+        return self.state in ("shutting-down", "stopping")
+
+
+@dataclass(frozen=True)
+class Member:
+    pool: str
+    lifecycle: str = "InService"
+    protected: bool = True
+    weight: int = 1
+
+    @property
+    def leaving(self) -> bool:
+        return self.lifecycle.startswith("Terminat")
+
+    @property
+    def counted(self) -> bool:
+        """Whether it is part of the group's desired capacity."""
+        return self.lifecycle.startswith(("InService", "Pending"))
+
+
+@dataclass(frozen=True)
+class Group:
+    minimum: int
+    desired: int
+
+
+@dataclass(frozen=True)
+class Cloud:
+    groups: Mapping[str, Group]
+    """By pool; only those that carry our tag."""
+    members: Mapping[str, Member]
+    instances: Mapping[str, Instance]
+    """Our VPC's instances and every one that we know of. Absent means too new or long gone."""
+    disowned: tuple[str, ...] = ()
+    """Why each of the other configured groups is not ours."""
+    clock_lag: float = 0
+    """How far the head's clock is behind AWS's."""
+
+
+class Answer(Enum):
+    """The result of connecting to the scheduler's daemon on a host."""
+
+    ANSWERS = auto()
+    SILENT = auto()
+    UNKNOWN = auto()
+
+
+@dataclass(frozen=True)
+class World:
+    now: float
+    scheduler: Snapshot
+    traits: Traits
+    cloud: Cloud
+    head: frozenset[str] = frozenset()
+    """The head node's own short name and addresses."""
+    addresses: Mapping[str, str] = field(default_factory=dict)
+    """Of hosts that are not yet matched to an instance."""
+    names: Mapping[str, str] = field(default_factory=dict)
+    """For instances that have no host yet, a name that resolves."""
+    answers: Mapping[str, Answer] = field(default_factory=dict)
+    """By host; only those that this pass has asked for."""
+
+
+@dataclass(frozen=True)
+class Report:
+    """The latest word of a node's watcher."""
+
+    instance_id: str
+    boot_id: str
+    sequence: int
+    sent_at: float
+    active_at: float
+    heartbeat_seconds: float
+    jobs: int = 0
+    logins: int = 0
+    hold: bool = False
+
+    @property
+    def activity(self) -> tuple[bool, bool, bool]:
+        return self.jobs > 0, self.logins > 0, self.hold
+
+
+@dataclass(frozen=True)
+class Books:
+    nodes: Mapping[int, Node]
+    """All but those that were gone before this pass."""
+    next_id: int
+    created_at: float
+    """Epoch seconds."""
+    terminated: frozenset[str] = frozenset()
+    """Instances lately seen terminated. A stale read cannot bring one back."""
+    reports: Mapping[str, Report] = field(default_factory=dict)
+    observed_at: float | None = None
+    """When both the scheduler and AWS were last read."""
+    intake_since: float | None = None
+    intake_until: float | None = None
+    """The span for which the queue is known to have been kept empty."""
+    paused: str | None = None
+    """By whom and why."""
+
+    def with_nodes(self, changed: Iterable[Node]) -> "Books":
+        return replace(self, nodes={**self.nodes, **{node.id: node for node in changed}})

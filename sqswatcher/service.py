@@ -1,0 +1,104 @@
+"""The running daemon: one thread receives, one runs passes, one sends terminate calls."""
+
+import contextlib
+import logging
+import queue
+import threading
+
+from nodecore.aws import AwsError
+from nodecore.daemon import Daemon
+from nodecore.logs import printable
+from nodecore.settings import Settings
+from sqswatcher.adapters.queue import Queue
+from sqswatcher.adapters.surroundings import Surroundings
+from sqswatcher.alarm import Alarm
+from sqswatcher.intake.filing import Urgency
+from sqswatcher.intake.receiver import Receiver
+from sqswatcher.ledger.history import Event
+from sqswatcher.ledger.ledger import Ledger
+from sqswatcher.passes.courier import send_terminations
+from sqswatcher.passes.reconciler import Reconciler
+from sqswatcher.rules.node import Node, Tone
+from sqswatcher.rules.verdict import Mandate
+
+log = logging.getLogger(__name__)
+
+# For news that can wait, and for a second look: EC2's reads can lag behind its own events.
+SOON_SECONDS = 1.5
+HOUSEKEEPING_SECONDS = 3600
+
+
+def log_event(event: Event) -> None:
+    subject = " ".join(filter(None, [event.host, event.instance_id, event.state]))
+    level = logging.WARNING if event.reason.tone is Tone.ALERT else logging.INFO
+    log.log(
+        level, "%s: %s [%s]", printable(subject), printable(event.reason.text), event.reason.code
+    )
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._ledger = Ledger(settings.cluster, create=True)
+        self._reconciler = Reconciler(Surroundings(settings), self._ledger, log_event)
+        self._alarm = Alarm(self._ledger.locks.last_nudge)
+        self._queue = Queue(settings.cluster)
+        self._receiver = Receiver(self._queue, self._ledger.database, settings, self._wake)
+        self._terminations = queue.SimpleQueue[list[Node]]()
+        self._second_look = threading.Event()
+        self._in_pass = threading.Lock()
+        self._paused: str | None = None
+
+    def run(self) -> None:
+        cluster = self._settings.cluster
+        with self._ledger.locks.for_daemon():
+            self._receiver.fall_behind()
+            self._refuse_another_clusters_queue()
+            log.info("managing cluster %s: pools %s", cluster.name, ", ".join(self._settings.pools))
+            daemon = Daemon()
+            daemon.every(cluster.reconcile_interval, "timing passes", self._alarm.set)
+            daemon.every(HOUSEKEEPING_SECONDS, "tidying the ledger", self._tidy)
+            daemon.forever("reading the queue", self._receiver.receive)
+            daemon.forever("the pass", self._pass)
+            daemon.forever("terminating", self._send_terminations)
+            daemon.run(finish=self._in_pass)
+            self._receiver.fall_behind()
+
+    def _refuse_another_clusters_queue(self) -> None:
+        """Before any pass acts. If SQS is merely down, the receiver checks once it is back."""
+        with contextlib.suppress(AwsError):
+            self._queue.verified_url()
+
+    def _wake(self, urgency: Urgency) -> None:
+        if urgency is Urgency.NOW:
+            self._second_look.set()
+            self._alarm.set()
+        elif urgency is Urgency.SOON:
+            self._alarm.set(SOON_SECONDS)
+
+    def _pass(self) -> None:
+        self._alarm.wait()
+        if self._second_look.is_set():
+            self._second_look.clear()
+            self._alarm.set(SOON_SECONDS)
+        try:
+            with self._in_pass:
+                result = self._reconciler.run(Mandate())
+        except Exception:
+            self._alarm.set(min(self._settings.cluster.reconcile_interval, 5))
+            raise
+        if result.terminations:
+            self._terminations.put(result.terminations)
+        if result.look_again is not None:
+            self._alarm.set(result.look_again)
+        if result.books.paused != self._paused:
+            self._paused = result.books.paused
+            log.warning("%s", printable(f"paused {self._paused}") if self._paused else "resumed")
+
+    def _send_terminations(self) -> None:
+        send_terminations(self._reconciler, self._terminations.get())
+        self._alarm.set()
+
+    def _tidy(self) -> None:
+        with self._ledger.inbox() as inbox:
+            inbox.forget_dead_watchers()
