@@ -1,0 +1,159 @@
+"""`nodectl reap-dead`."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+
+from nodecore.durations import format_duration
+from nodecore.errors import NodectlError
+from nodectl import selection
+from nodectl.selection import Word
+from nodectl.session import Session
+from sqswatcher.rules.node import Node, State
+from sqswatcher.rules.verdict import Mandate
+
+# How long to keep at hosts that the scheduler has yet to let go of.
+PATIENCE_SECONDS = 45
+# Reasons for which a dead node stays on the books though there is nothing more to do now.
+_SETTLED = {"name_taken", "static"}
+
+
+@dataclass(frozen=True)
+class JobLine:
+    id: str
+    owner: str
+    age_seconds: int | None
+    fate: str
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class HostLine:
+    host: str | None
+    instance_id: str | None
+    reason: str
+    jobs: Sequence[JobLine] = ()
+
+
+@dataclass
+class Findings:
+    nodes: list[Node]
+    reaped: list[HostLine] = field(default_factory=list)
+    unfinished: list[HostLine] = field(default_factory=list)
+    """Dead, and still in the scheduler."""
+    left: list[HostLine] = field(default_factory=list)
+    """Dying, doubtful or suspect."""
+
+
+def reap_dead(session: Session, hosts: Sequence[str], *, requeue: bool, quiet: bool) -> None:
+    words = [selection.parse(host) for host in hosts]
+
+    def named(node: Node) -> bool:
+        return any(word.covers(node.host, node.instance_id) for word in words)
+
+    mandate = Mandate(named if words else None, reap_only=True, requeue=requeue, attended=not quiet)
+    findings = _foresee(session, mandate) if session.dry_run else _reap(session, mandate)
+    suspects = [n for n in findings.nodes if n.state is State.SUSPECT and (not words or named(n))]
+    findings.left += [
+        _line(node)
+        for node in findings.nodes
+        if node.state is not State.SUSPECT and node.reason.code in ("awaiting_end", "unlisted")
+    ]
+    session.out.data(
+        {
+            "dry_run": session.dry_run,
+            "reaped": list(map(asdict, findings.reaped)),
+            "unfinished": list(map(asdict, findings.unfinished)),
+            "left": list(map(asdict, findings.left)),
+            "suspects": [asdict(_line(node)) for node in suspects],
+        }
+    )
+    _print(session, findings, [] if quiet else suspects, quiet=quiet)
+    problems = [f"{line.host} is not cleared: {line.reason}" for line in findings.unfinished]
+    if not (quiet and session.ledger.books.load().paused):
+        problems += [p for word in words if word.exact for p in _not_dead(session, word, findings)]
+    if problems:
+        more = f" (and {len(problems) - 3} more)" if len(problems) > 3 else ""
+        raise NodectlError("; ".join(problems[:3]) + more)
+
+
+def _reap(session: Session, mandate: Mandate) -> Findings:
+    began, deadline = time.time(), time.monotonic() + PATIENCE_SECONDS
+    seen: dict[int, Node] = {}
+    while True:
+        result = session.reconciler.run(mandate)
+        seen |= result.books.nodes
+        waiting = [v.node for v in result.verdicts if v.node.state is State.REAPING]
+        hopeful = [n for n in waiting if not n.trouble and n.reason.code not in _SETTLED]
+        if not hopeful or time.monotonic() > deadline:
+            break
+        time.sleep(0.5)
+    session.ledger.locks.nudge_daemon()
+    findings = Findings(list(result.books.nodes.values()))
+    done = [
+        n for n in seen.values() if n.state is State.GONE and n.ending and n.reason.code != "alive"
+    ]
+    jobs: dict[int, list[JobLine]] = {node.id: [] for node in (*done, *waiting)}
+    for job in session.ledger.history.departed(jobs):
+        if job.at >= began:
+            age = _age(job.started_at, job.at)
+            jobs[job.node_id].append(JobLine(job.job, job.owner, age, job.fate, job.note))
+    findings.reaped = [_line(n, jobs[n.id], f"{n.eviction_cause}; {n.reason.text}") for n in done]
+    for node in waiting:
+        group = findings.left if node.reason.code in _SETTLED else findings.unfinished
+        group.append(_line(node, jobs[node.id]))
+    return findings
+
+
+def _foresee(session: Session, mandate: Mandate) -> Findings:
+    _, plan = session.foresee(mandate)
+    if plan.books.paused and not mandate.attended:
+        return Findings([])
+    findings = Findings(list(plan.books.with_nodes(v.node for v in plan.verdicts).nodes.values()))
+    fate = "requeued if rerunnable, else deleted" if mandate.requeue else "deleted"
+    for verdict in plan.verdicts:
+        if verdict.node.state is State.REAPING:
+            jobs = verdict.eviction.jobs if verdict.eviction else ()
+            lines = [JobLine(j.id, j.owner, _age(j.started_at, time.time()), fate) for j in jobs]
+            (findings.reaped if verdict.step else findings.left).append(_line(verdict.node, lines))
+    return findings
+
+
+def _not_dead(session: Session, word: Word, findings: Findings) -> list[str]:
+    """Why a host that was named outright has not been reaped. One reaped earlier is no failure."""
+    accounted = [*findings.reaped, *findings.unfinished]
+    if any(word.covers(line.host, line.instance_id) for line in accounted):
+        return []
+    if nodes := word.among(findings.nodes):
+        return [
+            f"{n.label} is not known to be dead: it is {n.state}; {n.reason.text}" for n in nodes
+        ]
+    return [] if word.among(session.ledger.books.gone()) else [str(word.unknown(findings.nodes))]
+
+
+def _line(node: Node, jobs: Sequence[JobLine] = (), reason: str | None = None) -> HostLine:
+    return HostLine(node.host, node.instance_id, reason or node.reason.text, jobs)
+
+
+def _age(started_at: float | None, at: float) -> int | None:
+    return max(0, round(at - started_at)) if started_at else None
+
+
+def _print(session: Session, findings: Findings, suspects: list[Node], *, quiet: bool) -> None:
+    out = session.out
+    others = [line for line in (*findings.unfinished, *findings.left) if line.jobs or not quiet]
+    if quiet and not findings.reaped and not others:
+        return
+    count = len(findings.reaped)
+    verb = "would reap" if session.dry_run else "reaped"
+    out.headline(f"{verb} {count} dead host{'s' * (count != 1)}" if count else "nothing to reap")
+    for prefix, lines in (("", findings.reaped), ("Left ", others)):
+        for line in lines:
+            name = " ".join(filter(None, [line.host, line.instance_id and f"({line.instance_id})"]))
+            out.line(f"{prefix}{name}: {line.reason}")
+            for job in line.jobs:
+                age = "" if job.age_seconds is None else f", {format_duration(job.age_seconds)} old"
+                note = f" ({job.note})" if job.note else ""
+                out.line(f"job {job.id} of {job.owner}{age}: {job.fate}{note}", indent=2)
+    for node in suspects:
+        out.line(f"Left suspect {node.host}: {node.reason.text}")

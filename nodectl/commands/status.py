@@ -1,0 +1,61 @@
+"""`nodectl status`."""
+
+import re
+from collections import Counter
+from typing import Any
+
+from nodecore.durations import format_duration
+from nodectl.output import Cell, brief
+from nodectl.session import Session
+from nodectl.survey import Survey
+from sqswatcher.rules.node import Node
+
+
+def show(session: Session, *, with_gone: bool) -> None:
+    survey, out = Survey.take(session), session.out
+    nodes = [*survey.books.nodes.values(), *(session.ledger.books.gone() if with_gone else [])]
+    rows = [survey.describe(node) for node in sorted(nodes, key=_natural_order)]
+    with session.ledger.inbox() as inbox:
+        set_aside = inbox.aside_count()
+    last_pass = survey.last_pass_seconds
+    reading = survey.daemon_running and (survey.books.intake_until or 0) >= survey.now
+    out.data(
+        {
+            "nodes": rows,
+            "daemon_running": survey.daemon_running,
+            "last_pass_seconds": None if last_pass is None else round(last_pass, 1),
+            "intake_current": reading,
+            "paused": survey.books.paused,
+            "messages_set_aside": set_aside,
+            "error": str(survey.failure) if survey.failure else None,
+        }
+    )
+    states = ", ".join(f"{n} {state}" for state, n in Counter(r["state"] for r in rows).items())
+    passes = "no pass yet" if last_pass is None else f"last pass {format_duration(last_pass)} ago"
+    out.headline(f"{states or 'no hosts'}; {passes}")
+    if survey.books.paused:
+        out.line(f"! Paused {survey.books.paused}; `nodectl resume` ends it")
+    if not survey.daemon_running:
+        out.line("! sqswatcher is not running")
+    elif not reading:
+        out.line("! sqswatcher has not caught up with its queue, so no idle node is retired")
+    if set_aside:
+        out.line(f"! Messages set aside: {set_aside}; see `nodectl messages`")
+    if rows:
+        names = Counter(brief(host) for host in {row["host"] for row in rows})
+        table = [_cells(row, full_name=names[brief(row["host"])] > 1) for row in rows]
+        out.table(["HOST", "INSTANCE", "STATE", "JOBS", "REASON"], table, spare="INSTANCE")
+    if survey.failure:
+        out.line("! This is only what the ledger last knew")
+        raise survey.failure
+
+
+def _cells(row: dict[str, Any], *, full_name: bool) -> list[Cell]:
+    name = row["host"] if full_name else brief(row["host"])
+    jobs = "?" if row["jobs"] is None else str(len(row["jobs"]))
+    reason = f"{'! ' if row['alert'] else ''}{row['reason']}"
+    return [name or row["instance_id"], row["instance_id"], row["state"], jobs, reason]
+
+
+def _natural_order(node: Node) -> tuple[str, int]:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(8), node.label), node.id

@@ -1,0 +1,75 @@
+"""Prints either JSON or text, never a mixture. Outside text is never taken for markup."""
+
+import json
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+
+import click
+
+from nodecore.logs import printable
+
+STYLES = {
+    "active": "green",
+    "booting": "cyan",
+    "draining": "yellow",
+    "drained": "yellow",
+    "terminating": "magenta",
+    "reaping": "red",
+    "suspect": "red",
+    "gone": "dim",
+    "unmanaged": "dim",
+}
+NARROW_COLUMNS = 100
+
+Cell = str | None
+
+
+def timestamp(epoch_seconds: float) -> str:
+    return datetime.fromtimestamp(epoch_seconds).astimezone().isoformat(timespec="seconds")
+
+
+def brief(host: str | None) -> str | None:
+    return host and host.partition(".")[0]
+
+
+class Output:
+    def __init__(self, cluster: str, *, as_json: bool) -> None:
+        self.cluster = cluster
+        self._as_json = as_json
+
+    def data(self, document: Mapping[str, object]) -> None:
+        if self._as_json:
+            click.echo(json.dumps({"cluster": self.cluster, **document}, indent=2))
+
+    def line(self, text: str, indent: int = 0) -> None:
+        if not self._as_json:
+            click.echo(" " * indent + printable(text))
+
+    def headline(self, text: str) -> None:
+        self.line(f"Cluster {self.cluster}: {text}")
+
+    def warn(self, text: str) -> None:
+        click.echo(printable(text), err=True)
+
+    def table(
+        self, headings: Sequence[str], rows: Iterable[Sequence[Cell]], spare: str | None = None
+    ) -> None:
+        """The last column wraps on a terminal, and a narrow one drops the column named `spare`."""
+        if self._as_json:
+            return
+        from rich.console import Console
+        from rich.table import Table
+        from rich.text import Text
+
+        console = Console(highlight=False, width=None if sys.stdout.isatty() else 10_000)
+        shown = [h != spare or console.width >= NARROW_COLUMNS for h in headings]
+        table = Table(box=None, pad_edge=False, header_style="bold")
+        for heading in (h for h, show in zip(headings, shown, strict=True) if show):
+            table.add_column(heading, no_wrap=heading != headings[-1], overflow="fold")
+        for row in rows:
+            cells = (cell or "-" for cell, show in zip(row, shown, strict=True) if show)
+            table.add_row(*(Text(printable(cell), STYLES.get(cell, "")) for cell in cells))
+        with console.capture() as captured:
+            console.print(table)
+        click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()), color=True)

@@ -1,0 +1,77 @@
+"""The hosts that an operator names: by name, instance id, range or pattern."""
+
+import difflib
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from nodecore.errors import NodectlError, SettingsError
+from sqswatcher.rules.matching import matches, short_name
+from sqswatcher.rules.node import LIVE, Node
+
+MAX_RANGE = 100_000
+_RANGE = re.compile(r"\[[\d,/-]+\]")
+
+
+@dataclass(frozen=True)
+class Word:
+    text: str
+    names: frozenset[str] | None
+    """In lower case. None for a pattern."""
+
+    @property
+    def exact(self) -> bool:
+        return self.names == frozenset({self.text.lower()})
+
+    def covers(self, host: str | None, instance_id: str | None) -> bool:
+        if self.names is None:
+            return matches(host or "", [self.text]) if host else False
+        return not self.names.isdisjoint(
+            {(host or "").lower(), short_name(host or ""), instance_id}
+        )
+
+    def among(self, nodes: Iterable[Node]) -> list[Node]:
+        return [node for node in nodes if self.covers(node.host, node.instance_id)]
+
+    def unknown(self, nodes: Iterable[Node]) -> NodectlError:
+        known = {short_name(node.host) for node in nodes if node.host}
+        close = difflib.get_close_matches(short_name(self.text), known, n=1) if self.exact else []
+        hint = f"; did you mean {close[0]}?" if close else ""
+        return NodectlError(f"no host or instance matches {self.text}{hint}")
+
+
+def parse(text: str) -> Word:
+    if not re.fullmatch(r"[\w.*?!,/\[\]-]+", text, re.ASCII):
+        raise SettingsError(f"{text!r} is not a host name, instance id, range or pattern")
+    if set("*?!") & set(text) or "[" in _RANGE.sub("", text):
+        return Word(text, None)
+    if not set("[],") & set(text):
+        return Word(text, frozenset({text.lower()}))
+    from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+
+    try:
+        if re.search(r"\d{6,}-|-\d{6,}", "".join(_RANGE.findall(text))):
+            raise SettingsError(f"the range {text} is too large")
+        names = NodeSet(text.lower(), resolver=RESOLVER_NOGROUP)
+    except NodeSetException as error:
+        raise SettingsError(f"cannot read the range {text}: {error}") from None
+    if len(names) > MAX_RANGE:
+        raise SettingsError(f"the range {text} is too large")
+    return Word(text, frozenset(names))
+
+
+def choose(words: Sequence[Word], nodes: Iterable[Node]) -> list[Node]:
+    """The nodes to act on. One word that means nothing, or two things, stops the command."""
+    nodes = list(nodes)
+    chosen: dict[int, Node] = {}
+    for word in words:
+        found = word.among(nodes)
+        if not found:
+            raise word.unknown(nodes)
+        # A name may be shared with a dead predecessor, and a pattern may take in the head.
+        found = [node for node in found if node.state in LIVE] or found
+        if word.exact and len(found) > 1:
+            options = " or ".join(node.instance_id or node.label for node in found)
+            raise SettingsError(f"{word.text} could be {options}; name one of those")
+        chosen |= {node.id: node for node in found}
+    return list(chosen.values())

@@ -1,0 +1,23 @@
+"""The `nodewatcher` program."""
+
+from pathlib import Path
+
+import click
+
+from nodecore.logs import log_to_stderr
+from nodecore.program import config_option, exit_on_sigterm, reporting_errors, version_option
+
+
+@click.command()
+@config_option
+@version_option
+def main(config: Path) -> None:
+    """Report this node's jobs, logins and hold file to the head. Runs on each compute node."""
+    exit_on_sigterm()
+    # These are slow to load, which neither --help nor an early SIGTERM should wait for.
+    from nodecore.settings import load_settings
+    from nodewatcher.service import watch
+
+    log_to_stderr()
+    with reporting_errors():
+        watch(load_settings(config, head=False))

@@ -1,0 +1,73 @@
+"""Tells the head: `ready` first, then `status` on every change and as a heartbeat."""
+
+import logging
+import threading
+import time
+
+import boto3
+
+from nodecore.aws import aws_errors, limits, queue_url
+from nodecore.boot import boot_id
+from nodecore.messages import NodeMessage
+from nodecore.settings import Settings
+from nodewatcher.metadata import Metadata
+from nodewatcher.sampling import Sample
+
+log = logging.getLogger(__name__)
+
+
+class Reporter:
+    """`note` and `report` run in different threads, so a slow queue never stops the sampling."""
+
+    def __init__(self, settings: Settings, metadata: Metadata) -> None:
+        self._settings = settings
+        self._metadata = metadata
+        with aws_errors("set up an SQS client"):
+            session = boto3.Session(region_name=settings.cluster.region)
+            self._sqs = session.client("sqs", config=limits(read_seconds=10, attempts=2))
+        self._instance_id = self._url = ""
+        self._changed = threading.Condition()
+        self._sample: Sample | None = None
+        self._active_at = time.monotonic()  # what came before the watcher is unknown
+        self._sent: Sample | None = None
+
+    def note(self, sample: Sample) -> None:
+        with self._changed:
+            # Activity lasted until some time after the last sample that showed it.
+            if any(sample.activity) or (self._sample and any(self._sample.activity)):
+                self._active_at = time.monotonic()
+            self._sample = sample
+            self._changed.notify()
+
+    def report(self) -> None:
+        """Wait until there is news or a heartbeat is due, and send the latest sample."""
+        self._instance_id = self._instance_id or self._metadata.instance_id()
+        self._url = self._url or queue_url(self._sqs, self._settings.cluster.queue)
+        with self._changed:
+            self._changed.wait_for(self._has_news, self._settings.node.heartbeat)
+            sample, active_at = self._sample, self._active_at
+        if sample is None:
+            return
+        message = NodeMessage(
+            nodectl=1,
+            kind="status" if self._sent else "ready",
+            cluster=self._settings.cluster.name,
+            instance_id=self._instance_id,
+            boot_id=boot_id(),
+            sequence=time.monotonic_ns() // 1000,  # uptime, so a restart does not reset it
+            jobs=sample.jobs,
+            logins=sample.logins,
+            hold=sample.hold,
+            quiet_seconds=round(time.monotonic() - active_at, 1),
+            heartbeat_seconds=self._settings.node.heartbeat,
+        )
+        with aws_errors(f"send to the SQS queue {self._settings.cluster.queue}"):
+            self._sqs.send_message(QueueUrl=self._url, MessageBody=message.model_dump_json())
+        if not self._sent:
+            log.info("told cluster %s that %s is ready", message.cluster, message.instance_id)
+        self._sent = sample
+
+    def _has_news(self) -> bool:
+        if self._sample is None:
+            return False
+        return self._sent is None or self._sent.activity != self._sample.activity

@@ -1,0 +1,65 @@
+"""What is going on here, from local files alone: the scheduler's master is never asked."""
+
+import os
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from schedulers.processes import ProcessNames
+
+# As in "sshd: alice@notty". Editors and file copies log in with no terminal, and so no utmp entry.
+_SSH_SESSION = re.compile(rb"sshd(-session)?: \S+@")
+
+
+@dataclass(frozen=True)
+class Sample:
+    jobs: int
+    logins: int
+    hold: bool
+
+    @property
+    def activity(self) -> tuple[bool, bool, bool]:
+        return self.jobs > 0, self.logins > 0, self.hold
+
+
+def processes_by_name() -> dict[str, list[str]]:
+    """Live processes' ids. psutil would do, at five times the cost of this, every sample."""
+    found = defaultdict(list)
+    for pid in filter(str.isdecimal, os.listdir("/proc")):  # noqa: PTH208
+        name, _, rest = _read(f"/proc/{pid}/stat").partition(b"(")[2].rpartition(b") ")
+        if name and not rest.startswith(b"Z"):
+            found[name.decode(errors="replace")].append(pid)
+    return found
+
+
+def take_sample(processes: dict[str, list[str]], names: ProcessNames, hold_file: Path) -> Sample:
+    terminals = sum(1 for user in psutil.users() if not user.pid or psutil.pid_exists(user.pid))
+    servers = processes.get("sshd", []) + processes.get("sshd-session", [])
+    sessions = sum(1 for pid in servers if _SSH_SESSION.match(_read(f"/proc/{pid}/cmdline")))
+    return Sample(
+        len(processes.get(names.shepherd, [])), max(terminals, sessions), _held(hold_file)
+    )
+
+
+def _held(hold_file: Path) -> bool:
+    try:
+        hold_file.lstat()
+    except OSError as error:
+        # A file that we are not allowed to look for may well be there.
+        return not isinstance(error, FileNotFoundError | NotADirectoryError)
+    return True
+
+
+def _read(path: str) -> bytes:
+    """The start of a file in /proc, or nothing if its process has just ended."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            return os.read(descriptor, 256)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return b""

@@ -1,0 +1,48 @@
+"""Runs `start_command` whenever the scheduler's daemon is not running.
+
+Once is not enough: an sge_execd that starts before the head has added its host exits 0, silently.
+"""
+
+import logging
+import subprocess
+
+log = logging.getLogger(__name__)
+
+# Quick tries at first, since the head adds a host within moments of hearing from it.
+QUICK_TRIES = 3
+LONGEST_WAIT_SECONDS = 30
+# A daemon that has lasted this long was started well, and the back-off begins afresh.
+STABLE_SECONDS = 60
+
+
+class Starter:
+    def __init__(self, command: str, daemon: str) -> None:
+        self._command = command
+        self._daemon = daemon
+        self._child: subprocess.Popen[bytes] | None = None
+        self._tries = 0
+        self._started_at = 0.0
+
+    def tend(self, *, running: bool, now: float) -> None:
+        if self._child is not None:
+            if self._child.poll() is None:
+                return  # still setting up, or it runs the daemon in the foreground
+            if self._child.returncode:
+                log.warning("start_command exited %d", self._child.returncode)
+            self._child = None
+        if running:
+            if now - self._started_at > STABLE_SECONDS:
+                self._tries = 0
+        elif self._command and now >= self._started_at + self._wait_seconds():
+            self._tries += 1
+            self._started_at = now
+            log.info("%s is not running; running start_command (try %d)", self._daemon, self._tries)
+            # The administrator's own command line. A new session lets the daemon outlive us.
+            self._child = subprocess.Popen(
+                self._command, shell=True, stdin=subprocess.DEVNULL, start_new_session=True
+            )
+
+    def _wait_seconds(self) -> float:
+        if self._tries <= QUICK_TRIES:
+            return 0
+        return min(LONGEST_WAIT_SECONDS, 1 << min(self._tries - QUICK_TRIES, 8))
