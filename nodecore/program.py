@@ -1,5 +1,6 @@
 """What the three programs have in common on the command line."""
 
+import gc
 import signal
 import sys
 from collections.abc import Iterator
@@ -20,6 +21,11 @@ config_option = click.option(
     help="The settings file. Default: $NODECTL_CONFIG, else /etc/nodectl/nodectl.cfg.",
 )
 version_option = click.version_option(package_name="nodectl")
+
+
+def collect_garbage_less_often() -> None:
+    """Loading boto3's models and SQLAlchemy makes very many objects, few of them garbage."""
+    gc.set_threshold(50_000)
 
 
 def exit_on_sigterm() -> None:

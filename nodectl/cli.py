@@ -10,7 +10,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from nodecore.durations import parse_duration
-from nodecore.program import config_option, reporting_errors, version_option
+from nodecore.program import (
+    collect_garbage_less_often,
+    config_option,
+    reporting_errors,
+    version_option,
+)
 
 if TYPE_CHECKING:
     from nodectl.session import Session
@@ -52,6 +57,7 @@ def main(context: click.Context, config: Path) -> None:
     A HOST is a short name, a full name, an instance id, a range such as 'ip-10-0-1-[10-20]' or a
     pattern such as 'ip-10-0-*'.
     """
+    collect_garbage_less_often()
     context.obj = config
 
 

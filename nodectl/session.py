@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 from nodecore.logs import printable
 from nodecore.settings import load_settings
 from nodectl.output import Output
-from sqswatcher.ledger.history import Event
 from sqswatcher.ledger.ledger import Ledger
 from sqswatcher.rules.decide import Plan
 from sqswatcher.rules.verdict import Mandate
@@ -27,8 +26,6 @@ class Session:
         self.dry_run = dry_run
         self.ledger = Ledger(self.settings.cluster, create=not dry_run)
         self.out = Output(self.settings.cluster.name, as_json=as_json)
-        self.events: list[Event] = []
-        """What this run's passes have done."""
 
     @cached_property
     def reconciler(self) -> "Reconciler":
@@ -36,7 +33,7 @@ class Session:
         from sqswatcher.adapters.surroundings import Surroundings
         from sqswatcher.passes.reconciler import Reconciler
 
-        return Reconciler(Surroundings(self.settings), self.ledger, self.events.append)
+        return Reconciler(Surroundings(self.settings), self.ledger, listener=lambda _: None)
 
     @property
     def operator(self) -> str:

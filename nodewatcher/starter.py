@@ -23,10 +23,15 @@ class Starter:
         self._tries = 0
         self._started_at = 0.0
 
+    @property
+    def starting(self) -> bool:
+        """The command is still setting up, or runs the daemon in the foreground."""
+        return self._child is not None and self._child.poll() is None
+
     def tend(self, *, running: bool, now: float) -> None:
+        if self.starting:
+            return
         if self._child is not None:
-            if self._child.poll() is None:
-                return  # still setting up, or it runs the daemon in the foreground
             if self._child.returncode:
                 log.warning("start_command exited %d", self._child.returncode)
             self._child = None

@@ -24,8 +24,10 @@ class Alarm:
             self._changed.notify()
 
     def wait(self) -> None:
-        time.sleep(REST_SECONDS)
+        rested = time.monotonic() + REST_SECONDS
         with self._changed:
-            while (left := self._due - time.monotonic()) > 0 and self._last_nudge() == self._nudge:
+            while (left := max(rested, self._due) - time.monotonic()) > 0:
                 self._changed.wait(min(left, NUDGE_POLL_SECONDS))
-            self._due, self._nudge = math.inf, self._last_nudge()
+                if (nudge := self._last_nudge()) != self._nudge:
+                    self._due, self._nudge = 0, nudge
+            self._due = math.inf

@@ -5,7 +5,13 @@ from pathlib import Path
 import click
 
 from nodecore.logs import log_to_stderr
-from nodecore.program import config_option, exit_on_sigterm, reporting_errors, version_option
+from nodecore.program import (
+    collect_garbage_less_often,
+    config_option,
+    exit_on_sigterm,
+    reporting_errors,
+    version_option,
+)
 
 
 @click.command()
@@ -15,6 +21,7 @@ from nodecore.program import config_option, exit_on_sigterm, reporting_errors, v
 def main(config: Path, observe: bool) -> None:
     """Keep the scheduler and the Auto Scaling groups in agreement. Runs on the head node."""
     exit_on_sigterm()
+    collect_garbage_less_often()
     # These take a second to load, which neither --help nor an early SIGTERM should wait for.
     from nodecore.settings import load_settings
     from sqswatcher.rehearsal import Rehearsal

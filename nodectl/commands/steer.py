@@ -125,7 +125,14 @@ def _conclude(session: Session, nodes: Sequence[Node], failed: Sequence[Node]) -
     for node in nodes:
         session.out.line(f"{node.label} is {node.state}: {node.reason.text}")
     if failed:
-        raise NodectlError("; ".join(f"{node.label}: {node.reason.text}" for node in failed[:3]))
+        raise NodectlError("; ".join(f"{node.label}: {_cause(node)}" for node in failed[:3]))
+
+
+def _cause(node: Node) -> str:
+    # By now a refused node is back in service, with an everyday reason.
+    if node.order is None and node.refusal and not node.trouble:
+        return f"AWS refused to terminate it: {node.refusal.cause}"
+    return node.reason.text
 
 
 def _as_data(node: Node) -> dict[str, str | None]:

@@ -73,7 +73,7 @@ class History:
         names = func.max(events.c.host), func.max(events.c.instance_id)
         query = select(events.c.node_id, *names).where(events.c.node_id.is_not(None))
         with self._database.transaction() as connection:
-            return list(connection.execute(query.group_by(events.c.node_id)).tuples())
+            return [(n, host, i) for n, host, i in connection.execute(query.group_by("node_id"))]
 
     def announce(self, planned: Sequence[Departure], nodes: Mapping[str, Node]) -> None:
         """Record what is about to be done to jobs, so that a crash cannot lose the fact."""

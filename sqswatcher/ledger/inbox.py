@@ -60,7 +60,7 @@ class Inbox:
             self._connection.execute(add.on_conflict_do_update(["name"], set_=total))
 
     def counts(self) -> dict[str, int]:
-        return dict(self._connection.execute(counters.select()).tuples().all())
+        return {row.name: row.value for row in self._connection.execute(counters.select())}
 
     def put_aside(self, message_id: str, sent_at: float, body: str, cause: str) -> None:
         row = {"message_id": message_id, "at": time.time(), "sent_at": sent_at, "cause": cause}

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -64,7 +65,7 @@ def _locked(path: Path, wait_seconds: float, busy: str) -> Iterator[None]:
             except BlockingIOError:
                 if time.monotonic() > deadline:
                     raise NodectlError(busy) from None
-                time.sleep(POLL_SECONDS)
+                threading.Event().wait(POLL_SECONDS)
         yield
     finally:
         os.close(descriptor)

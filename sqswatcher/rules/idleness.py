@@ -23,6 +23,10 @@ def obstacle(node: Node, host: Host, case: Case) -> Reason | None:
     if node.hold:
         left = f" for {format_duration(node.hold.until - case.now)} more" if node.hold.until else ""
         return Reason("held", f"held{left} {node.hold.reason}")
+    instance = case.world.cloud.instances[node.instance_id or ""]
+    if old := [job.id for job in host.jobs if case.world.cloud.predates(job, instance)]:
+        text = f"job {old[0]} began before this instance did; if it is dead, requeue or delete it"
+        return Reason("jobs_predate_instance", text, Tone.ALERT)
     if not host.empty:
         return Reason("busy", f"it has {describe_work(host)}", Tone.ROUTINE)
     if case.world.cloud.members[node.instance_id or ""].lifecycle != "InService":

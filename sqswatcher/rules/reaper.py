@@ -147,6 +147,4 @@ def _make_way(node: Node, host: Host | None, heir: Instance, case: Case) -> Verd
 def _predates(job: Job, heir: Instance, host: Host, case: Case) -> bool:
     if not job.delivered and not host.reachable and heir.id not in case.world.cloud.members:
         return True  # it never arrived, and this heir will never fetch it
-    # Both times are in whole seconds. If our clock is slow, the heir's own jobs look older.
-    launched_at = heir.launched_at - case.world.cloud.clock_lag
-    return job.started_at is not None and job.started_at + 1 <= launched_at
+    return case.world.cloud.predates(job, heir)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
-from schedulers.values import Snapshot, Traits
+from schedulers.values import Job, Snapshot, Traits
 from sqswatcher.rules.node import Node
 
 
@@ -65,6 +65,12 @@ class Cloud:
     """Why each of the other configured groups is not ours."""
     clock_lag: float = 0
     """How far the head's clock is behind AWS's."""
+
+    def predates(self, job: Job, instance: Instance) -> bool:
+        """Whether a job clearly began before an instance was launched, and so cannot be on it."""
+        # Both times are in whole seconds. If our clock is slow, the instance's own jobs look older.
+        launched_at = instance.launched_at - self.clock_lag
+        return job.started_at is not None and job.started_at + 1 <= launched_at
 
 
 class Answer(Enum):

@@ -1,0 +1,123 @@
+"""Measures the speed goals. Each figure is taken from outside the product, in a lab of its own."""
+
+import os
+import platform
+import statistics
+import time
+
+import click
+
+from tests.lab import network
+from tests.lab.aws import state_change
+from tests.lab.aws_layer import TERMINATE
+from tests.lab.cluster import SCHEDULERS, Lab
+from tests.lab.waiting import until
+
+POLL = 0.02
+IDLE_SECONDS = 3
+
+
+def start_daemon(lab):
+    """With an interval so long that only messages and deadlines can explain what follows."""
+    lab.configure("cluster", reconcile_interval="10m")
+    lab.start_daemon()
+    lab.wait_passes(0)
+
+
+def event_to_clean(lab, runs):
+    """From sending a busy node's termination event until the scheduler has no trace of it."""
+    lab.events = False
+    nodes = lab.running_nodes(runs)
+    for node in nodes:
+        for rerun in (True, False):
+            lab.scheduler.submit(on=node.name, rerun=rerun)
+    start_daemon(lab)
+    lab.wait_logged("[adopted]", times=runs)
+    for node in nodes:
+        lab.kill(node)
+        began = time.monotonic()
+        lab.aws.send(state_change(node.id, "terminated"))
+        until(lambda node=node: lab.scheduler.forgot(node.name), "the clean-up", poll=POLL)
+        yield time.monotonic() - began
+
+
+def idle_to_terminate(lab, runs):
+    """From the idle limit, counted from the job's last instruction, until AWS is called."""
+    lab.configure("pool:compute", idle_time=f"{IDLE_SECONDS}s")
+    start_daemon(lab)
+    for run in range(runs):
+        script = f"sleep 2; touch end{run}"
+        lab.scheduler.submit(script)
+        lab.launch()
+        until(lab.head.path(f"/opt/lab/home/end{run}").exists, "the job to end", poll=POLL)
+        limit = time.monotonic() + IDLE_SECONDS
+        until(lambda run=run: len(lab.aws.made(TERMINATE)) > run, "the call", poll=POLL)
+        yield lab.aws.made(TERMINATE)[run].at - limit
+        lab.wait_logged("gone:", times=run + 1)
+
+
+def watcher_to_schedulable(lab, runs):
+    """From starting nodewatcher, with no word from AWS, until the host can take a job."""
+    lab.events = False
+    start_daemon(lab)
+    for _ in range(runs):
+        node = lab.launch("bare")
+        began = time.monotonic()
+        lab.start_watcher(node.address)
+        until(lambda node=node: lab.scheduler.serving(node.name), "service", poll=POLL)
+        yield time.monotonic() - began
+        lab.wait_logged("active:", node)
+
+
+def mass_death(lab, hosts, busy):
+    """Commands and seconds for one `reap-dead`. Half of the jobs are rerunnable."""
+    lab.events = False
+    lab.configure("cluster", scheduler_bin=lab.shims.folder)
+    working = lab.running_nodes(busy)
+    for number, node in enumerate(working):
+        lab.scheduler.submit(on=node.name, rerun=number % 2 == 0)
+    others = lab.registered_nodes(hosts - busy)
+    lab.nodectl("reap-dead")
+    lab.kill(*working, *others)
+    lab.shims.forget_calls()
+    began = time.monotonic()
+    lab.nodectl("reap-dead")
+    seconds = time.monotonic() - began
+    if lab.scheduler.hosts() or len(lab.scheduler.jobs()) != busy // 2:
+        raise click.ClickException("the dead hosts were not cleared as they should be")
+    return len(lab.shims.calls()), seconds
+
+
+def report(name, figure, goal, met):
+    click.echo(f"{name:<44} {figure:<34} goal {goal:<8} {'met' if met else 'MISSED'}")
+    return met
+
+
+@click.command()
+@click.option("--scheduler", type=click.Choice(list(SCHEDULERS)), default="sge", show_default=True)
+@click.option("--runs", type=click.IntRange(1, 20), default=5, show_default=True)
+def main(scheduler, runs):
+    """Measure nodectl on a real scheduler. Exits 1 if the worst run misses a goal."""
+    if obstacle := network.obstacle():
+        raise click.ClickException(obstacle)
+    machine = f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
+    click.echo(f"{scheduler}; {machine}; {runs} runs")
+    met = []
+    for name, measure, goal in [
+        ("Termination event to clean", event_to_clean, 3),
+        ("Idle limit to terminate call", idle_to_terminate, 3),
+        ("Watcher start to schedulable", watcher_to_schedulable, 4),
+    ]:
+        with Lab(scheduler, unheard_seconds=300) as lab:
+            seconds = list(measure(lab, runs))
+        figure = f"median {statistics.median(seconds):.2f} s, worst {max(seconds):.2f} s"
+        met.append(report(name, figure, f"{goal} s", max(seconds) <= goal))
+    with Lab(scheduler, unheard_seconds=300) as lab:
+        commands, seconds = mass_death(lab, hosts=200, busy=20)
+    figure = f"{commands} commands, {seconds:.1f} s"
+    met.append(report("200 dead hosts, 20 with jobs", figure, "25", commands <= 25))
+    raise SystemExit(0 if all(met) else 1)
+
+
+if __name__ == "__main__":
+    main(prog_name="scripts/bench")

@@ -1,0 +1,143 @@
+"""The scheduler, AWS, the disk or the clock fails: nothing is destroyed, and work resumes."""
+
+import signal
+import time
+
+import pytest
+
+from tests.lab.aws_layer import TERMINATE, error
+from tests.lab.network import PACKAGES
+from tests.lab.waiting import until
+
+
+class Situation:
+    """One node that is due to retire, one that is due to be reaped, and one at work."""
+
+    def __init__(self, lab):
+        self.lab = lab
+        lab.configure("pool:compute", idle_time="1s")
+        lab.configure("cluster", scheduler_bin=lab.shims.folder, scheduler_timeout="4s")
+        self.idle, self.dead, self.busy = lab.running_nodes(3)
+        self.stranded = lab.scheduler.submit(on=self.dead.name)
+        self.working = lab.scheduler.submit(on=self.busy.name)
+        lab.nodectl("reap-dead")
+        lab.kill(self.dead)
+
+    def assert_untouched(self):
+        assert not self.lab.aws.made(TERMINATE)
+        assert "[job_" not in self.lab.daemon.output
+        assert "gone:" not in self.lab.daemon.output
+
+    def wait_resolved(self):
+        lab = self.lab
+        lab.wait_forgotten(self.dead)
+        until(lambda: set(lab.scheduler.running()) == {self.stranded, self.working}, "both jobs")
+        lab.scheduler.cancel(self.stranded)
+        lab.wait_forgotten(self.idle)
+        assert lab.scheduler.running()[self.working] == {self.busy.name}
+
+
+@pytest.mark.parametrize("failure", ["stopped", "frozen", "cut short"])
+def test_while_the_master_fails_nothing_is_terminated_or_requeued(lab, failure):
+    situation, scheduler = Situation(lab), lab.scheduler
+    begin, end = {
+        "stopped": (scheduler.stop_master, scheduler.start_master),
+        "frozen": (
+            lambda: scheduler.signal_master(signal.SIGSTOP),
+            lambda: scheduler.signal_master(signal.SIGCONT),
+        ),
+        "cut short": (
+            lambda: lab.shims.on(scheduler.steps["list"], '"$real" "$@" | head -c -20; exit 0'),
+            lab.shims.heal,
+        ),
+    }[failure]
+    begin()
+    lab.start_daemon()
+    lab.wait_logged("the pass failed")
+    lab.wait_passes(1)
+    situation.assert_untouched()
+    assert lab.daemon.output.count("ERROR") == 1
+    assert {row["jobs"] for row in lab.json("status", expect=1)["nodes"]} == {None}
+
+    end()
+
+    situation.wait_resolved()
+    assert "the pass works again" in lab.daemon.output
+
+
+def test_while_aws_fails_nothing_is_destroyed(lab):
+    situation = Situation(lab)
+    lab.aws.faults["DescribeInstances"] = lambda *_: error("UnauthorizedOperation", "no", 403)
+    lab.start_daemon()
+    lab.wait_passes(2)
+    situation.assert_untouched()
+    assert lab.daemon.output.count("ERROR") == 1
+    assert "cannot read the EC2 instances" in lab.nodectl("reap-dead", expect=1).stderr
+
+    lab.aws.faults.clear()
+
+    situation.wait_resolved()
+
+
+def test_while_the_queue_is_unreadable_the_dead_are_reaped_but_the_idle_stay(lab):
+    situation = Situation(lab)
+    lab.aws.faults["sqs"] = lambda *_: error("AccessDenied", "no", 403)
+    lab.start_daemon()
+    lab.wait_forgotten(situation.dead)
+    lab.wait_passes()
+    assert not lab.aws.made(TERMINATE)
+    assert "has not caught up with its queue" in lab.nodectl("status").stdout
+
+    lab.aws.faults.clear()
+
+    situation.wait_resolved()
+
+
+def test_with_the_ledgers_disk_full_nothing_is_acknowledged_or_destroyed(lab):
+    lab.head.shell("mkdir /opt/lab/ledger; mount -t tmpfs -o size=8m ledger /opt/lab/ledger")
+    (node,) = lab.running_nodes(1)
+    job = lab.scheduler.submit(on=node.name, rerun=False)
+    lab.start_daemon()
+    lab.wait_logged("[adopted]")
+    until(lambda: lab.aws.backlog() == 0, "the launch events to be taken")
+    lab.head.run("dd", "if=/dev/zero", "of=/opt/lab/ledger/filler", "bs=4k", check=False)
+    lab.wait_logged("the pass failed")
+
+    lab.kill(node)
+    lab.wait_logged("reading the queue failed")
+    lab.wait_passes(2)
+
+    assert "disk is full" in lab.daemon.output
+    assert lab.aws.backlog() == 1
+    assert lab.scheduler.jobs_on(node.name) == {job}
+
+    lab.head.path("/opt/lab/ledger/filler").unlink()
+    lab.wait_logged("[job_deleted]")
+    lab.wait_forgotten(node)
+    until(lambda: lab.aws.backlog() == 0, "the event to be taken")
+
+
+@pytest.mark.parametrize("step", ["+3600", "-3600"])
+def test_a_clock_step_in_a_far_time_zone_changes_neither_idle_times_nor_polling(lab, step):
+    lab.configure("pool:compute", idle_time="12s")
+    (node,) = lab.running_nodes(1)
+    library = next(PACKAGES.glob("usr/lib/*/faketime/libfaketimeMT.so.1"))
+    lab.head.write("/run/faketime", "+0")
+    faked = {
+        "TZ": "KIRI-14",
+        "LD_PRELOAD": str(library),
+        "FAKETIME_TIMESTAMP_FILE": "/run/faketime",
+        "FAKETIME_NO_CACHE": "1",
+        "FAKETIME_DONT_FAKE_MONOTONIC": "1",
+    }
+    began = time.monotonic()
+    lab.start_daemon(env=faked)
+    lab.wait_logged("[adopted]")
+
+    lab.head.write("/run/faketime.new", step)
+    lab.head.path("/run/faketime.new").replace(lab.head.path("/run/faketime"))
+
+    lab.wait_logged("the system clock stepped")
+    lab.wait_forgotten(node)
+    assert lab.aws.made(TERMINATE)[0].at - began >= 12
+    lab.wait_passes(5)  # with no node left, only the periodic timer can cause these

@@ -1,0 +1,62 @@
+import os
+
+import pytest
+
+from tests.lab import network
+from tests.lab.aws import DUMMY_ENVIRONMENT
+from tests.lab.cluster import SCHEDULERS, Lab
+
+OBSTACLE = network.obstacle()
+
+
+@pytest.fixture(autouse=True)
+def no_real_aws(monkeypatch):
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name, value in DUMMY_ENVIRONMENT.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:9")
+
+
+@pytest.fixture
+def needs_lab():
+    if OBSTACLE and os.environ.get("CI") == "true":
+        pytest.fail(f"CI must run the real-cluster tests, but {OBSTACLE}")
+    if OBSTACLE:
+        pytest.skip(OBSTACLE)
+
+
+@pytest.fixture(params=SCHEDULERS)
+def lab(request, needs_lab):
+    """A cluster on each real scheduler in turn."""
+    with Lab(request.param) as lab:
+        yield lab
+
+
+@pytest.fixture(params=SCHEDULERS)
+def lab_with_stock_timers(request, needs_lab):
+    """Here a dead host looks healthy for five minutes."""
+    with Lab(request.param, unheard_seconds=300) as lab:
+        yield lab
+
+
+@pytest.fixture
+def sge(needs_lab):
+    with Lab("sge") as lab:
+        yield lab
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """Attach the lab's logs to a failure, since they vanish with it."""
+    report = yield
+    if report.failed and call.when == "call":
+        for lab in [value for value in item.funcargs.values() if isinstance(value, Lab)]:
+            for name, text in lab.logs().items():
+                report.sections.append((name, text[-6000:]))
+    return report
+
+
+def pytest_terminal_summary(terminalreporter):
+    if OBSTACLE:
+        terminalreporter.write_line(f"Left out: every test on a real cluster, since {OBSTACLE}.")

@@ -1,0 +1,201 @@
+"""What the `Scheduler` protocol promises, shown on each real scheduler."""
+
+from dataclasses import replace
+
+import pytest
+
+from schedulers.backends import connect
+from schedulers.values import Eviction, Fate, NewHost, SchedulerError
+from tests.lab.waiting import until
+
+
+@pytest.fixture
+def backend(lab, tmp_path):
+    """The backend in this process, with its programs run on the lab's head."""
+    for program in lab.scheduler.programs:
+        wrapper = tmp_path / program
+        entrance = " ".join(lab.head.entrance)
+        wrapper.write_text(f'#!/bin/sh\nexec {entrance} {lab.shims.folder}/{program} "$@"\n')
+        wrapper.chmod(0o755)
+    return connect(lab.scheduler.name, lab.scheduler.location(tmp_path), 5)
+
+
+def fence(backend, *nodes):
+    hosts = backend.snapshot().hosts
+    gates = {node.name: hosts[node.name].open_gates for node in nodes}
+    outcome = backend.fence(gates)
+    assert not outcome.failures
+    return gates, outcome.snapshot
+
+
+def everything_on(snapshot, node):
+    host = snapshot.hosts[node.name]
+    return [Eviction(host.name, host.jobs, host.reservations)]
+
+
+def fates(journal):
+    return {departure.job.id: departure.fate for departure in journal}
+
+
+def test_a_snapshot_shows_hosts_with_their_jobs(lab, backend):
+    busy, idle = lab.running_nodes(2)
+    job = lab.scheduler.submit(on=busy.name)
+
+    hosts = backend.snapshot().hosts
+
+    assert set(hosts) == {busy.name, idle.name}
+    assert [(j.id, j.owner) for j in hosts[busy.name].jobs] == [(job, "labuser")]
+    assert hosts[idle.name].empty
+    assert all(host.reachable and host.attached and not host.fenced for host in hosts.values())
+
+
+def test_adding_is_safe_to_repeat_and_lets_the_host_serve(lab, backend):
+    node = lab.launch("watcher")
+    new = NewHost(node.name, 3, "@allhosts", ("all.q",))
+
+    until(lambda: not backend.add([new]).failures and lab.scheduler.serving(node.name), "service")
+
+    assert not backend.add([new]).failures
+    assert lab.scheduler.submit(on=node.name)
+
+
+def test_a_fence_keeps_jobs_off_until_it_is_lifted(lab, backend):
+    closed, opened = lab.running_nodes(2)
+    gates, snapshot = fence(backend, closed)
+    assert snapshot.hosts[closed.name].fenced
+    assert snapshot.hosts[closed.name].our_fence(gates[closed.name]) == gates[closed.name]
+    assert not backend.fence(gates).failures
+
+    assert lab.scheduler.wait_running(lab.scheduler.submit()) == {opened.name}
+
+    for _ in range(2):
+        assert not backend.unfence(gates).failures
+    lab.wait_serving(closed)
+
+
+def test_an_administrators_fence_is_told_from_ours(lab, backend):
+    (node,) = lab.running_nodes(1)
+    lab.scheduler.disable(node.name)
+
+    host = backend.snapshot().hosts[node.name]
+
+    assert host.fenced
+    assert host.foreign_fence(())
+    assert not host.our_fence(())
+
+
+def test_a_change_that_claims_success_but_did_nothing_is_a_failure(lab, backend):
+    (node,) = lab.running_nodes(1)
+    gates = {node.name: backend.snapshot().hosts[node.name].open_gates}
+    lab.shims.on(lab.scheduler.steps["fence"], "exit 0")
+
+    assert set(backend.fence(gates).failures) == {node.name}
+
+
+def test_eviction_requeues_what_it_may_and_ends_the_rest(lab, backend):
+    dead, spare = lab.running_nodes(2)
+    rerunnable = lab.scheduler.submit(on=dead.name)
+    once_only = lab.scheduler.submit(on=dead.name, rerun=False)
+    lab.kill(dead)
+    plan, journal = everything_on(fence(backend, dead)[1], dead), []
+
+    outcome = backend.evict(plan, journal.extend, requeue=True)
+
+    assert not outcome.failures
+    assert outcome.snapshot.hosts[dead.name].empty
+    assert fates(journal) == {rerunnable: Fate.REQUEUED, once_only: Fate.DELETED}
+    until(lambda: not backend.purge([dead.name]).failures, "the purge")
+    assert lab.scheduler.wait_running(rerunnable) == {spare.name}
+    assert once_only not in lab.scheduler.jobs()
+
+
+def test_a_stale_plan_does_not_disturb_the_jobs_new_run(lab, backend):
+    dead, spare = lab.running_nodes(2)
+    job = lab.scheduler.submit(on=dead.name)
+    lab.kill(dead)
+    plan, journal = everything_on(fence(backend, dead)[1], dead), []
+    backend.evict(plan, journal.extend, requeue=True)
+    until(lambda: not backend.purge([dead.name]).failures, "the purge")
+    lab.scheduler.wait_running(job)
+    run, journal = backend.snapshot().hosts[spare.name].jobs, []
+
+    outcome = backend.evict(plan, journal.extend, requeue=True)
+
+    assert not journal
+    assert outcome.snapshot.hosts[spare.name].jobs == run
+
+
+def test_nothing_is_evicted_from_an_unfenced_host_or_without_a_record(lab, backend):
+    (node,) = lab.running_nodes(1)
+    job = lab.scheduler.submit(on=node.name)
+    plan = everything_on(backend.snapshot(), node)
+    assert node.name in backend.evict(plan, [].extend, requeue=True).failures
+
+    def full_disk(_):
+        raise OSError("no space")
+
+    fence(backend, node)
+    with pytest.raises(OSError, match="no space"):
+        backend.evict(plan, full_disk, requeue=True)
+    assert lab.scheduler.running() == {job: {node.name}}
+
+
+def test_only_the_runs_named_are_evicted(lab, backend):
+    (node,) = lab.running_nodes(1)
+    going, staying = (lab.scheduler.submit(on=node.name) for _ in range(2))
+    (eviction,) = everything_on(fence(backend, node)[1], node)
+    plan = replace(eviction, jobs=tuple(job for job in eviction.jobs if job.id == going))
+
+    backend.evict([plan], [].extend, requeue=False)
+
+    until(lambda: going not in lab.scheduler.jobs(), "the job to end")
+    assert lab.scheduler.running() == {staying: {node.name}}
+
+
+def test_restore_undoes_detach(lab, backend):
+    (node,) = lab.running_nodes(1)
+    before = lab.scheduler.configuration()
+    gates, _ = fence(backend, node)
+    placements = backend.locate([node.name])
+
+    for _ in range(2):
+        outcome = backend.detach([node.name])
+        assert not outcome.failures
+    assert lab.scheduler.detached(node.name)
+    assert outcome.snapshot.hosts[node.name].fenced
+    assert not outcome.snapshot.hosts[node.name].attached
+
+    for _ in range(2):
+        outcome = backend.restore(placements)
+        assert not outcome.failures
+    assert outcome.snapshot.hosts[node.name].fenced
+    backend.unfence(gates)
+    lab.wait_serving(node)
+    assert lab.scheduler.configuration() == before
+
+
+def test_purge_takes_the_empty_hosts_and_names_the_others(lab, backend):
+    empty, busy = lab.running_nodes(2)
+    job = lab.scheduler.submit(on=busy.name)
+    lab.kill(empty)
+    fence(backend, empty, busy)
+
+    for _ in range(2):
+        assert set(backend.purge([empty.name, busy.name]).failures) == {busy.name}
+
+    assert lab.scheduler.forgot(empty.name)
+    assert lab.scheduler.running() == {job: {busy.name}}
+
+
+def test_a_master_that_is_down_is_an_error_not_an_empty_cluster(lab, backend):
+    lab.scheduler.stop_master()
+
+    with pytest.raises(SchedulerError):
+        backend.snapshot()
+
+
+@pytest.mark.parametrize("name", ["*", "-f", "a,b", "a b", "a[1-9]"])
+def test_a_name_that_could_mean_more_than_one_host_reaches_no_command(lab, backend, name):
+    with pytest.raises(SchedulerError, match="host name"):
+        backend.purge([name])
+    assert not lab.shims.calls()

@@ -1,0 +1,1 @@
+"""A real cluster on one machine: Debian's schedulers in namespaces, with AWS emulated."""

@@ -1,0 +1,215 @@
+"""The whole lab: a scheduler, emulated AWS, and the installed programs as processes."""
+
+import contextlib
+import itertools
+import json
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.lab.aws import Aws, group_event, state_change
+from tests.lab.gridengine import GridEngine
+from tests.lab.metadata import metadata_service
+from tests.lab.network import HEAD_ADDRESS, Network, ec2_name
+from tests.lab.server import Server
+from tests.lab.shims import Shims
+from tests.lab.waiting import until
+
+SCHEDULERS = {"sge": GridEngine}
+PROGRAMS = Path(sys.executable).parent
+CONFIG = "/opt/lab/nodectl.cfg"
+LEDGER = "/opt/lab/ledger/ledger.db"
+
+
+@dataclass(frozen=True)
+class Node:
+    id: str
+    address: str
+    name: str
+
+    @property
+    def short(self):
+        return self.name.split(".")[0]
+
+    @property
+    def anonymous(self):
+        """As nodectl sees a host whose instance it never knew."""
+        return Node(None, self.address, self.name)
+
+
+class Lab(contextlib.ExitStack):
+    """Hosts are powered on and off with their instances.
+
+    `boot` says what a new host runs: "watcher" (nodewatcher, which starts the scheduler's
+    daemon), "bare" (nothing) or None (the host is not even powered on).
+    """
+
+    def __init__(self, scheduler="sge", **options):
+        super().__init__()
+        self._scheduler_kind = SCHEDULERS[scheduler]
+        self._options = options
+        self._addresses = (f"10.77.{n // 240}.{n % 240 + 11}" for n in itertools.count())
+        self._states, self._boots, self._settings = {}, {}, {}
+        self.boot = "watcher"
+        self.events = True
+        self.daemon = None
+        self.watchers = {}
+
+    def __enter__(self):
+        with contextlib.ExitStack() as undo_on_failure:
+            undo_on_failure.push(self)
+            self.network = Network()
+            self.callback(self.network.close)
+            self.head = self.network.head
+            self.scheduler = self._scheduler_kind(self.network, **self._options)
+            self.shims = Shims(self.head, self.scheduler)
+            self.aws = Aws()
+            self.callback(self.aws.close)
+            self.head.env |= self.aws.serve(self.head.listen(HEAD_ADDRESS, 5000))
+            self.head.env["NODECTL_CONFIG"] = CONFIG
+            self.aws.after_change = self._follow_instances
+            self.callback(setattr, self.aws, "after_change", lambda: None)
+            self._configure_defaults()
+            undo_on_failure.pop_all()
+        return self
+
+    def _configure_defaults(self):
+        where = {"name": "demo", "region": "us-west-2", "queue": "demo-events", "ledger": LEDGER}
+        self.configure("cluster", **where, scheduler=self.scheduler.name, reconcile_interval="1s")
+        self.configure("pool:compute", group="demo-compute", idle_time="1h")
+        self.configure("node", heartbeat="5s", start_command=self.scheduler.start_command)
+
+    def configure(self, section, **values):
+        self._settings.setdefault(section, {}).update(values)
+        lines = []
+        for name, keys in self._settings.items():
+            lines += [f"[{name}]", *(f"{key} = {value}" for key, value in keys.items())]
+        self.head.write(CONFIG, "\n".join(lines) + "\n")
+
+    # Instances and hosts
+
+    def launch(self, boot="watcher", address=None, name=None, **options):
+        with self.aws.lock:
+            taken = {instance.private_ip for instance in self.aws.ec2.all_instances()}
+            address = address or next(a for a in self._addresses if a not in taken)
+            self.network.register(address, name or ec2_name(address), ec2_name(address))
+            self._boots[address] = boot
+            instance_id = self.aws.launch(address, **options)
+        return Node(instance_id, address, self.scheduler.host_name(self.network.name_of(address)))
+
+    def running_nodes(self, count, **options):
+        """Nodes that serve the scheduler, set up by an administrator rather than by nodectl."""
+        nodes = [self.launch("bare", **options) for _ in range(count)]
+        self.enlist(*nodes)
+        return nodes
+
+    def registered_nodes(self, count):
+        """Instances that the scheduler lists but that have no machine, and so cost little."""
+        nodes = [self.launch(None) for _ in range(count)]
+        self.scheduler.register([node.name for node in nodes])
+        return nodes
+
+    def static_host(self, address, name):
+        self.network.register(address, name)
+        self.network.power_on(address)
+        node = Node(None, address, self.scheduler.host_name(name))
+        self.enlist(node)
+        return node
+
+    def enlist(self, *nodes):
+        self.scheduler.enlist({node.name: self.machine(node) for node in nodes})
+        self.wait_serving(*nodes)
+
+    def machine(self, node):
+        return self.network.machines[node.address]
+
+    def kill(self, *nodes):
+        self.aws.end(*(node.id for node in nodes))
+
+    def _follow_instances(self):
+        here = [i for i in self.aws.ec2.all_instances() if i.subnet_id == self.aws.subnet]
+        changed = [instance for instance in here if self._states.get(instance.id) != instance.state]
+        for instance in sorted(changed, key=lambda instance: instance.state == "running"):
+            self._states[instance.id] = instance.state
+            if instance.state == "running":
+                self._power_on(instance.id, instance.private_ip)
+            elif self._boots.pop(instance.private_ip, "bare"):
+                self.network.power_off(instance.private_ip)
+            if instance.state == "terminated":
+                self.aws.ec2.get_subnet(instance.subnet_id).del_subnet_ip(instance.private_ip)
+            if self.events:
+                self.aws.send(state_change(instance.id, instance.state))
+                if instance.state == "running" and (group := self.aws.group_of(instance.id)):
+                    self.aws.send(group_event(instance.id, "LAUNCH", group.name))
+
+    def _power_on(self, instance_id, address):
+        if boot := self._boots.setdefault(address, self.boot):
+            machine = self.network.power_on(address)
+            server = Server(machine.listen("127.0.0.1", 8169), metadata_service(instance_id))
+            self.callback(server.close)
+            machine.env["AWS_EC2_METADATA_SERVICE_ENDPOINT"] = server.url
+            self.scheduler.prepare(machine)
+            if boot == "watcher":
+                self.start_watcher(address)
+
+    # The product
+
+    def start_watcher(self, address):
+        log = f"/opt/lab/logs/nodewatcher-{address}"
+        self.watchers[address] = self.network.machines[address].spawn(
+            PROGRAMS / "nodewatcher", log=log
+        )
+
+    def start_daemon(self, *arguments, env=None):
+        self.daemon = self.head.spawn(
+            PROGRAMS / "sqswatcher", *arguments, log="/opt/lab/logs/sqswatcher", env=env
+        )
+        return self.daemon
+
+    def nodectl(self, *arguments, expect=0, env=None):
+        result = self.head.run(PROGRAMS / "nodectl", *arguments, check=False, env=env)
+        assert result.returncode == expect, (
+            f"exit {result.returncode}: {result.stdout}{result.stderr}"
+        )
+        assert "Traceback" not in result.stderr, result.stderr
+        return result
+
+    def json(self, *arguments, expect=0):
+        return json.loads(self.nodectl(*arguments, "--json", expect=expect).stdout)
+
+    def status(self):
+        return {row["host"]: row for row in self.json("status")["nodes"]}
+
+    def codes(self, node):
+        events = self.json("history", node.id or node.name)["events"]
+        return [event["reason_code"] for event in events]
+
+    # Waiting
+
+    def wait_serving(self, *nodes):
+        for node in nodes:
+            until(lambda node=node: self.scheduler.serving(node.name), f"{node.name} to serve")
+
+    def wait_forgotten(self, *nodes):
+        for node in nodes:
+            until(lambda node=node: self.scheduler.forgot(node.name), f"{node.name} to be removed")
+
+    def wait_logged(self, text, node=None, times=1):
+        def found():
+            lines = self.daemon.output.splitlines()
+            about = [line for line in lines if node is None or (node.id or node.name) in line]
+            return sum(text in line for line in about) >= times
+
+        until(found, f"sqswatcher to log {text!r}")
+
+    def wait_passes(self, count=3):
+        """For showing that something does not happen: let the daemon have its chances."""
+        target = self.passes() + count + 1
+        until(lambda: self.passes() >= target, f"{count} passes")
+
+    def passes(self):
+        return len(self.aws.made("DescribeAutoScalingGroups"))
+
+    def logs(self):
+        files = sorted(self.head.path("/opt/lab/logs").iterdir())
+        return {file.name: file.read_text(errors="replace") for file in files}

@@ -1,0 +1,300 @@
+"""A private Grid Engine cell, and what an administrator or a user would do with it.
+
+Nothing here reads through nodectl's own code: this is the independent witness that tests consult.
+"""
+
+import contextlib
+import re
+import signal
+from pathlib import Path
+from types import MappingProxyType
+from xml.etree import ElementTree
+
+from schedulers.values import Location
+from tests.lab.network import USER
+from tests.lab.waiting import until
+
+ROOT = "/opt/sge"
+BIN = f"{ROOT}/bin/lx-amd64"
+SHARE = "/opt/lab/packages/usr/share/gridengine"
+
+CREATE_CELL = f"""
+cd {ROOT}
+mkdir -p bin lib utilbin spool/qmaster/job_scripts
+for folder in bin lib utilbin; do
+    for arch in lx-amd64 lx-arm64; do
+        ln -s /usr/lib/gridengine $folder/$arch
+    done
+done
+spoolinit classic libspoolc "{ROOT}/default/common;{ROOT}/spool/qmaster" init
+spooldefaults configuration {ROOT}/global
+spooldefaults complexes {SHARE}/util/resources/centry
+spooldefaults usersets {SHARE}/util/resources/usersets
+spooldefaults managers root
+"""
+
+PARALLEL_ENVIRONMENT = """\
+pe_name mpi
+slots 999
+user_lists NONE
+xuser_lists NONE
+start_proc_args NONE
+stop_proc_args NONE
+allocation_rule 1
+control_slaves FALSE
+job_is_first_task TRUE
+urgency_slots min
+accounting_summary FALSE
+qsort_args NONE
+"""
+
+
+def edited(text, **values):
+    """A Grid Engine object's text with some attributes replaced."""
+    for key, value in values.items():
+        text, found = re.subn(rf"(?m)^{key}\s.*$", f"{key} {value}", text)
+        assert found, key
+    return text
+
+
+class GridEngine:
+    name = "sge"
+    bin = BIN
+    programs = ("qconf", "qdel", "qhold", "qhost", "qmod", "qrdel", "qrstat", "qstat")
+    start_command = f"{BIN}/sge_execd"
+    settings_for_cron = MappingProxyType({})  # /opt/sge is found unaided
+    denial = "no permission"
+    # Shell patterns for the command that takes each step.
+    steps = MappingProxyType(
+        {
+            "list": "qstat*",
+            "fence": "'qmod -d'*",
+            "requeue": "'qmod -rj'*",
+            "delete": "qdel*",
+            "detach": "'qconf -dattr'*",
+            "purge": "'qconf -dconf'*",
+        }
+    )
+
+    def __init__(self, network, unheard_seconds=4):
+        self.head = network.head
+        self.head.env |= {
+            "PATH": f"{BIN}:{self.head.env['PATH']}",
+            "SGE_ROOT": ROOT,
+            "SGE_CELL": "default",
+            "SGE_QMASTER_PORT": "6444",
+            "SGE_EXECD_PORT": "6445",
+        }
+        self._create_cell(unheard_seconds)
+        self.start_master()
+        self.qconf("-as", self.head.name)
+        timers = {"schedule_interval": "0:0:1", "flush_submit_sec": 1, "flush_finish_sec": 1}
+        self.load("-Msconf", edited(self.qconf("-ssconf"), **timers))
+        self.load("-Ap", PARALLEL_ENVIRONMENT)
+        self.create_group("@allhosts")
+        self.create_queue("all.q", "@allhosts")
+
+    def _create_cell(self, max_unheard):
+        bootstrap = edited(
+            self.head.path(f"{SHARE}/default-bootstrap").read_text(),
+            admin_user="none",
+            ignore_fqdn="true",
+            spooling_method="classic",
+            spooling_lib="libspoolc",
+            spooling_params=f"{ROOT}/default/common;{ROOT}/spool/qmaster",
+            binary_path=f"{ROOT}/bin",
+            qmaster_spool_dir=f"{ROOT}/spool/qmaster",
+        )
+        configuration = edited(
+            self.head.path(f"{SHARE}/default-configuration").read_text(),
+            execd_spool_dir="/run/execd",  # a local disk: it dies with the host
+            mailer="/bin/true",
+            login_shells="none",
+            min_uid=0,
+            min_gid=0,
+            load_report_time="00:00:01",
+            max_unheard=max_unheard,
+        )
+        common = f"{ROOT}/default/common"
+        self.head.write(f"{common}/bootstrap", bootstrap)
+        self.head.write(f"{common}/act_qmaster", f"{self.head.name}\n")
+        self.head.write(f"{common}/settings.sh", "SGE_QMASTER_PORT=6444; export SGE_QMASTER_PORT\n")
+        self.head.write(f"{ROOT}/global", configuration)
+        self.head.shell(CREATE_CELL)
+
+    # The daemons
+
+    def start_master(self):
+        self._master = self.head.spawn("sge_qmaster", log="/run/qmaster.out", env={"SGE_ND": "1"})
+        until(lambda: self.master_alive(), "qmaster to answer")
+
+    def master_alive(self):
+        return self.head.run("qconf", "-sh", check=False).returncode == 0
+
+    def stop_master(self):
+        self._master.stop(signal.SIGKILL)
+
+    def signal_master(self, number):
+        self._master.process.send_signal(number)
+
+    @contextlib.contextmanager
+    def restarted_master(self, machines):
+        """Stretch out the moments after a restart, when no host has yet been heard from."""
+        daemons = [process for machine in machines for process in machine.processes("sge_execd")]
+        for process in daemons:
+            process.suspend()
+        self.stop_master()
+        self.start_master()
+        yield
+        for process in daemons:
+            process.resume()
+
+    def location(self, programs):
+        return Location(bin=programs, sge_root=Path(ROOT))
+
+    def prepare(self, machine):
+        """What a compute node's image would provide."""
+        machine.path("/run/execd").mkdir(exist_ok=True)
+
+    def host_name(self, full_name):
+        return full_name
+
+    def enlist(self, machines):
+        """Add hosts and start their daemons, as an administrator would."""
+        self.register(machines)
+        for machine in machines.values():
+            self.prepare(machine)
+            machine.spawn(self.start_command, log="/opt/lab/logs/execd")
+
+    # The administrator
+
+    def qconf(self, *arguments, check=True):
+        return self.head.run("qconf", *arguments, check=check, env={"SGE_SINGLE_LINE": "1"}).stdout
+
+    def load(self, option, text):
+        self.head.write("/run/object", text)
+        self.qconf(option, "/run/object")
+
+    def create_group(self, name, *members):
+        self.load("-Ahgrp", f"group_name {name}\nhostlist {' '.join(members) or 'NONE'}\n")
+
+    def create_queue(self, name, *members, **values):
+        values = {"load_thresholds": "NONE", "pe_list": "mpi", "shell": "/bin/sh"} | values
+        values |= {"qname": name, "hostlist": " ".join(members), "tmpdir": "/opt/lab/home"}
+        self.load("-Aq", edited(self.qconf("-sq"), **values))
+
+    def register(self, hosts, slots=4):
+        self.qconf("-mattr", "queue", "slots", ",".join(f"[{h}={slots}]" for h in hosts), "all.q")
+        self.qconf("-mattr", "hostgroup", "hostlist", " ".join(hosts), "@allhosts")
+
+    def disable(self, host, queue="*"):
+        self.head.run("qmod", "-d", f"{queue}@{host}")
+
+    def removal_by_hand(self, host):
+        return [
+            ["qconf", "-dattr", "hostgroup", "hostlist", host, "@allhosts"],
+            ["qconf", "-de", host],
+        ]
+
+    def suspend(self, job):
+        self.head.run("qmod", "-sj", job)
+
+    def welcome_back(self, machine):
+        """Wait for a new machine under an old name. A job sent sooner is lost for a minute."""
+        until(lambda: list(machine.path("/run/execd").glob("*/messages")), "the new execd")
+
+    # The user
+
+    def as_user(self, *argv, **options):
+        user = [f"--reuid={USER}", f"--regid={USER}", "--clear-groups"]
+        return self.head.run("setpriv", *user, *argv, **options)
+
+    def submit(self, script="sleep 600", *options, rerun=True, on=None):
+        """Submit a shell script. With `on`, wait until it runs there, then free it to move."""
+        options = ["-r", "y" if rerun else "n", *options, *(["-q", f"*@{on}"] if on else [])]
+        quiet = ["-o", "/dev/null", "-j", "y", "-w", "n", "-wd", "/opt/lab/home"]
+        job = self.as_user("qsub", "-terse", *quiet, *options, stdin=script).stdout
+        job = job.strip().split(".")[0]
+        if on:
+            self.wait_running(job)
+            self.head.run("qalter", "-q", "*", job)
+        return job
+
+    def submit_array(self, tasks, rerun=True):
+        return self.submit("echo start >> starts; sleep 600", "-t", f"1-{tasks}", rerun=rerun)
+
+    def submit_wide(self, hosts, rerun=True):
+        """One slot on each host, the first of them its master; free to move once it runs."""
+        where = ["-masterq", f"*@{hosts[0]}", "-q", ",".join(f"*@{host}" for host in hosts)]
+        job = self.submit("sleep 600", "-pe", "mpi", len(hosts), *where, rerun=rerun)
+        self.wait_running(job)
+        self.head.run("qalter", "-q", "*", job)
+        return job
+
+    def cancel(self, job):
+        self.as_user("qdel", job)
+
+    def eligible(self, job, former_host):
+        """Whether a job has been requeued, and will start with no more help."""
+        return job not in self.jobs_on(former_host)
+
+    def wait_running(self, job):
+        return until(lambda: self.running().get(job), f"job {job} to run")
+
+    # The witness
+
+    def _listing(self):
+        listing = self.head.run("qstat", "-f", "-xml", "-u", "*", "-s", "a")
+        return ElementTree.fromstring(listing.stdout)
+
+    def jobs(self):
+        """Every unfinished job or task: {id: (state letters, {hosts})}."""
+        listing, found = self._listing(), {}
+        places = [(q, {q.findtext("name").split("@")[1]}) for q in listing.iter("Queue-List")]
+        for place, hosts in [*places, (listing.find("job_info"), set())]:
+            for job in place.iter("job_list"):
+                name = ".".join(filter(None, map(job.findtext, ["JB_job_number", "tasks"])))
+                found.setdefault(name, (job.findtext("state"), set()))[1].update(hosts)
+        return found
+
+    def running(self):
+        return {job: hosts for job, (state, hosts) in self.jobs().items() if "r" in state}
+
+    def jobs_on(self, host):
+        return {job for job, (_, hosts) in self.jobs().items() if host in hosts}
+
+    def queues(self, host):
+        """{queue: state letters} for one host."""
+        states = {q.findtext("name"): q.findtext("state", "") for q in self._listing().iter()}
+        return {n.split("@")[0]: s for n, s in states.items() if n and n.endswith(f"@{host}")}
+
+    def hosts(self):
+        return set(self.qconf("-sel", check=False).split())
+
+    def serving(self, host):
+        states = self.queues(host)
+        return bool(states) and not any(states.values())
+
+    def fenced(self, host):
+        return all("d" in state for state in self.queues(host).values())
+
+    def is_fenced(self, host):
+        """The same question as a shell command."""
+        return f"{BIN}/qselect -qs d | grep -q @{host}"
+
+    def silent(self, host):
+        return any("u" in state for state in self.queues(host).values())
+
+    def configuration(self):
+        """Every list, group and queue, as text."""
+        shown = [["-sel"], ["-sh"], ["-ss"], ["-sconfl"]]
+        shown += [["-shgrp", group] for group in self.qconf("-shgrpl").split()]
+        shown += [["-sq", queue] for queue in self.qconf("-sql").split()]
+        return "".join(self.qconf(*arguments, check=False) for arguments in shown)
+
+    def detached(self, host):
+        groups = [self.qconf("-shgrp", group) for group in self.qconf("-shgrpl").split()]
+        return not self.queues(host) and host not in "".join(groups)
+
+    def forgot(self, host):
+        return host not in self.hosts() and host not in self.configuration()

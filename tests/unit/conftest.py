@@ -1,0 +1,34 @@
+import pytest
+
+from nodecore.settings import load_settings
+from sqswatcher.ledger.ledger import Ledger
+
+MINIMAL = """\
+[cluster]
+name = demo
+region = us-west-2
+scheduler = sge
+queue = demo-events
+ledger = {ledger}
+[pool:compute]
+group = demo-compute
+"""
+
+
+@pytest.fixture
+def config(tmp_path):
+    path = tmp_path / "nodectl.cfg"
+    path.write_text(MINIMAL.format(ledger=tmp_path / "ledger.db"))
+    return path
+
+
+@pytest.fixture
+def settings(config):
+    return load_settings(config, head=True)
+
+
+@pytest.fixture
+def ledger(settings):
+    ledger = Ledger(settings.cluster, create=True)
+    yield ledger
+    ledger.database.close()

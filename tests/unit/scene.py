@@ -1,0 +1,73 @@
+"""A small world for the pure rules: set the facts, decide once, and look at the verdict."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from nodecore.settings import ClusterSettings, NodeSettings, PoolSettings, Settings
+from schedulers.values import Gate, Host, Snapshot, Traits
+from sqswatcher.rules.decide import decide
+from sqswatcher.rules.node import Node, Reason, State
+from sqswatcher.rules.verdict import Mandate
+from sqswatcher.rules.world import Books, Cloud, Group, Instance, Member, Report, World
+
+NOW = 100_000
+LAUNCHED = 50_000
+CLOSED = {"all.q": Gate.CLOSED}
+
+
+class Scene:
+    """Everything about node N is found under the key N."""
+
+    def __init__(self, **cluster):
+        names = {"name": "demo", "region": "us-west-2", "scheduler": "sge", "queue": "q"}
+        pools = {"compute": PoolSettings(group="g")}
+        self.settings = Settings(Path(), ClusterSettings(**names, **cluster), pools, NodeSettings())
+        self.nodes, self.hosts, self.instances, self.members, self.reports = {}, {}, {}, {}, {}
+        self.books = {"observed_at": NOW - 1, "intake_since": 0, "intake_until": NOW + 10}
+        self.world = {"traits": Traits(daemon_port=1)}
+        self.minimum, self.desired, self.clock_lag = 0, None, 0
+
+    def add(self, n=1, **node):
+        """An active node that has long been idle."""
+        name, address = f"ip-10-0-0-{n}", f"10.0.0.{n}"
+        self.hosts[n] = Host(name, reachable=True, attached=True, gates={"all.q": Gate.OPEN})
+        self.instances[n] = Instance(f"i-{n}", "running", LAUNCHED, name, address, 4, 2)
+        self.members[n] = Member("compute")
+        known = Node(
+            n, State.ACTIVE, 1, Reason("", ""), f"i-{n}", "compute", name, address, LAUNCHED
+        )
+        self.nodes[n] = replace(known, **{"joined": True, "idle_since": 1} | node)
+        return self
+
+    def host(self, n=1, **changes):
+        self.hosts[n] = replace(self.hosts[n], **changes)
+        return self
+
+    def instance(self, n=1, **changes):
+        self.instances[n] = replace(self.instances[n], **changes)
+        return self
+
+    def report(self, n=1, ago=1, quiet=9999, **seen):
+        self.reports[n] = Report(f"i-{n}", "b", 1, NOW - ago, NOW - ago - quiet, 60, **seen)
+        return self
+
+    def plan(self, **mandate):
+        desired = len(self.members) if self.desired is None else self.desired
+        cloud = Cloud(
+            groups={"compute": Group(self.minimum, desired)},
+            members={f"i-{n}": member for n, member in self.members.items()},
+            instances={instance.id: instance for instance in self.instances.values()},
+            clock_lag=self.clock_lag,
+        )
+        snapshot = Snapshot({host.name: host for host in self.hosts.values()})
+        reports = {report.instance_id: report for report in self.reports.values()}
+        books = Books(self.nodes, 1000, 0, reports=reports, **self.books)
+        world = World(NOW, snapshot, cloud=cloud, **self.world)
+        return decide(world, books, self.settings, Mandate(**mandate))
+
+    def verdict(self, n=1, **mandate):
+        return next(v for v in self.plan(**mandate).verdicts if v.node.id == n)
+
+    def outcome(self, n=1, **mandate):
+        verdict = self.verdict(n, **mandate)
+        return verdict.step or verdict.node.reason.code

@@ -1,0 +1,138 @@
+import json
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from nodectl.cli import main
+from sqswatcher.adapters.queue import Delivery
+from sqswatcher.intake.decoding import Hint, UnreadableError, Unused, decode
+from sqswatcher.intake.filing import Letter, Urgency, file_letters
+from sqswatcher.intake.receiver import Receiver
+
+EVENTS = sorted((Path(__file__).parents[1] / "samples" / "events").glob("*.json"))
+INSTANCE = "i-0a1b2c3d4e5f60001"
+
+
+def report(**changes):
+    """Version 1, written out, since every later head must go on reading it."""
+    message = {"nodectl": 1, "kind": "status", "cluster": "demo", "instance_id": INSTANCE}
+    message |= {"boot_id": "a", "sequence": 1, "jobs": 0, "logins": 0, "hold": False}
+    return json.dumps(message | {"quiet_seconds": 5, "heartbeat_seconds": 60} | changes)
+
+
+@pytest.fixture
+def deliver(ledger, settings):
+    def deliver(body, sent_at=100):
+        with ledger.inbox() as inbox:
+            return file_letters([Letter(f"m{hash(body)}", body, sent_at)], inbox, settings).urgency
+
+    return deliver
+
+
+@pytest.mark.parametrize("path", EVENTS, ids=lambda path: path.stem)
+def test_every_sample_event_is_understood(path):
+    message = decode(path.read_text())
+
+    if any(word in path.stem for word in ("test", "launch-error", "spot", "health")):
+        assert isinstance(message, Unused)
+    else:
+        assert isinstance(message, Hint)
+        assert message.instance_id.startswith("i-0a1b2c3d4e5f6")
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("", "not JSON"),
+        ("[" * 60_000, "not JSON"),
+        ("7", "not a JSON object"),
+        ("{}", "unknown kind"),
+        (" " * 70_000, "oversized"),
+        ('{"Event": "who:KNOWS"}', "unknown kind: 'who:KNOWS'"),
+        ('{"Event": ["x"]}', "bad field: Event"),
+        ('{"Type": "Notification", "Message": "hello"}', "Message is not JSON"),
+        ('{"Event": "cfncluster:COMPUTE_READY"}', "missing field: EC2InstanceId"),
+        ('{"Event": "cfncluster:COMPUTE_READY", "EC2InstanceId": "*"}', "not an instance id"),
+        ('{"detail-type": "x", "detail": 1}', "missing field: detail"),
+        (report(nodectl=2), "newer nodewatcher"),
+        (report(quiet_seconds=float("nan")), "bad field: quiet_seconds"),
+        (report(sequence=2**70), "bad field: sequence"),
+        (report(boot_id="\ud800"), "bad field: boot_id"),
+    ],
+    ids=lambda value: value[:24],
+)
+def test_a_bad_message_has_its_cause(body, cause):
+    with pytest.raises(UnreadableError, match=cause):
+        decode(body)
+
+
+def test_reports_are_ordered_by_sequence_within_a_boot_and_by_time_across_boots(deliver, ledger):
+    def logins():
+        return ledger.books.load().reports[INSTANCE].logins
+
+    deliver(report(sequence=9, logins=1), sent_at=100)
+    deliver(report(sequence=8, logins=2), sent_at=101)
+    assert logins() == 1
+    deliver(report(boot_id="b", sequence=1, logins=3, unknown_field=1), sent_at=102)
+    deliver(report(sequence=10, logins=4), sent_at=101)
+    assert logins() == 3
+    assert ledger.books.load().reports[INSTANCE].active_at == 97
+
+
+def test_a_heartbeat_that_changes_nothing_wakes_no_pass(deliver):
+    assert deliver(report(kind="ready")) is Urgency.NOW
+    assert deliver(report(sequence=2)) is Urgency.NONE
+    assert deliver(report(sequence=3, hold=True)) is Urgency.SOON
+
+
+def test_another_clusters_messages_are_counted_and_dropped(deliver, ledger):
+    foreign = EVENTS[0].read_text().replace("demo-compute", "demo2-compute")
+
+    assert deliver(foreign) is deliver(report(cluster="demo2")) is Urgency.NONE
+
+    assert not ledger.books.load().reports
+    with ledger.inbox() as inbox:
+        assert (inbox.counts(), inbox.aside()) == ({"foreign": 2}, [])
+
+
+def test_intake_is_current_only_once_the_backlog_is_gone(ledger, settings):
+    class Backlog:
+        def __init__(self):
+            self.batches = [[], [Delivery("m", report(), age_seconds=600, receipt="r")], []]
+            self.acknowledge = lambda _: None
+
+        def receive(self, _):
+            return self.batches.pop(0)
+
+    receiver, current = Receiver(Backlog(), ledger.database, settings, lambda _: None), []
+    for _ in range(3):
+        receiver.receive()
+        current.append(ledger.books.load().intake_until is not None)
+
+    assert current == [True, False, True]
+    assert ledger.now() - ledger.books.load().reports[INSTANCE].sent_at >= 600
+
+
+def test_messages_set_aside_can_be_listed_retried_and_dropped(deliver, ledger, config):
+    def messages(*arguments, expect=0):
+        result = CliRunner().invoke(
+            main, ["--config", str(config), "messages", *arguments, "--json"]
+        )
+        assert result.exit_code == expect, result.output
+        return json.loads(result.stdout) if result.stdout else None
+
+    deliver("junk")
+    deliver("junk")
+    with ledger.inbox() as inbox:
+        inbox.put_aside("from-before-an-upgrade", 100, report(), "unknown kind")
+    junk, good = (message["id"] for message in messages()["messages"])
+
+    assert messages("retry", "--all", expect=1)["retried"] == [good]
+    assert INSTANCE in ledger.books.load().reports
+    messages("drop", expect=2)
+    messages("drop", "99", expect=1)
+    messages("drop", str(junk), "--dry-run")
+    assert [message["body"] for message in messages()["messages"]] == ["junk"]
+    messages("drop", str(junk))
+    assert messages()["messages"] == []

@@ -1,0 +1,174 @@
+from dataclasses import replace
+
+import pytest
+
+from schedulers.values import Gate, Job
+from sqswatcher.rules import results
+from sqswatcher.rules.node import TRANSITIONS, Cause, Order, Reason, State, Step, Termination
+from sqswatcher.rules.world import Member
+from tests.unit.scene import CLOSED, NOW, Scene
+
+IDLE = Order(Cause.IDLE, terminate=True)
+ASKED = Order(Cause.OPERATOR, terminate=True)
+
+
+def detached(count=1, order=ASKED, **node):
+    scene = Scene()
+    for n in range(1, count + 1):
+        scene.add(n, state=State.TERMINATING, order=order, detached=True, placement={}, **node)
+        scene.host(n, attached=False, gates={})
+    return scene
+
+
+def test_a_long_idle_node_is_fenced_with_the_intent_on_record():
+    verdict = Scene().add().verdict()
+
+    assert (verdict.step, verdict.node.state) == (Step.FENCE, State.DRAINING)
+    assert verdict.node.fence == ("all.q",)
+
+
+def test_the_next_look_is_at_the_idle_limit():
+    assert Scene().add(idle_since=NOW - 590).verdict().look_again == 10
+
+
+def test_time_that_nobody_watched_is_neither_idle_nor_boot_time():
+    scene = Scene().add(1).add(2, state=State.BOOTING, since=NOW - 3700).host(2, reachable=False)
+    scene.books["observed_at"] = NOW - 3600
+
+    assert (scene.outcome(1), scene.outcome(2)) == ("idle", "awaiting_daemon")
+
+
+@pytest.mark.parametrize(
+    ("report", "intake_since", "outcome"),
+    [
+        ({"quiet": 30}, 0, "idle"),
+        ({"jobs": 1}, 0, "busy"),
+        ({"logins": 1, "ago": 599}, 0, "logged_in"),
+        ({"logins": 1, "ago": 601}, 0, Step.FENCE),
+        ({"logins": 1, "ago": 3600}, NOW - 5, "logged_in"),
+    ],
+)
+def test_a_watchers_word_lapses_only_after_silence_that_we_could_hear(
+    report, intake_since, outcome
+):
+    scene = Scene().add().report(**report)
+    scene.books["intake_since"] = intake_since
+
+    assert scene.outcome() == outcome
+
+
+def test_a_short_dead_after_does_not_lapse_a_watcher_between_heartbeats():
+    assert Scene(dead_after="5s").add().report(hold=True, ago=50).outcome() == "hold_file"
+
+
+@pytest.mark.parametrize(
+    ("host", "outcome"),
+    [
+        ({"problem": "garbled"}, "unreadable"),
+        ({"reachable": False}, "unreachable"),
+        ({"reservations": ("1",)}, "busy"),
+        ({"attached": False, "gates": {}}, "admin_fence"),
+    ],
+)
+def test_a_doubtful_or_claimed_host_is_not_idle(host, outcome):
+    assert Scene().add().host(**host).outcome() == outcome
+
+
+def test_fenced_nodes_do_not_count_towards_min_size():
+    scene = Scene().add(1).add(2).host(2, gates=CLOSED)
+    scene.minimum = 1
+
+    assert scene.outcome(1) == "min_size"
+
+
+def test_a_queue_created_after_the_fence_is_fenced_too():
+    scene = Scene().add(state=State.DRAINING, order=IDLE, fence=("all.q",))
+    scene.host(gates=CLOSED | {"new.q": Gate.OPEN})
+
+    assert (scene.outcome(), scene.verdict().node.fence) == (Step.FENCE, ("all.q", "new.q"))
+
+
+def test_a_gate_seen_open_is_no_longer_ours_to_lift():
+    assert Scene().add(fence=("all.q",), idle_since=NOW).plan().books.nodes[1].fence == ()
+
+
+def test_a_job_on_a_detached_host_stops_the_terminate_call():
+    verdict = detached().host(jobs=(Job("7", "alice", 1),)).verdict()
+
+    assert (verdict.step, verdict.node.state) == (None, State.DRAINING)
+
+
+@pytest.mark.parametrize(
+    ("minimum", "desired", "decrements"),
+    [(0, 3, [True] * 3), (2, 3, [True, False, False]), (0, 2, [False, True, True])],
+)
+def test_capacity_is_not_lowered_at_min_size_or_with_a_surplus(minimum, desired, decrements):
+    scene = detached(3)
+    scene.minimum, scene.desired = minimum, desired
+
+    assert [v.node.termination.decrement for v in scene.plan().verdicts] == decrements
+
+
+def test_an_idle_node_stays_if_the_group_has_shrunk_to_its_minimum_meanwhile():
+    scene = detached(order=IDLE)
+    scene.minimum = 1
+
+    assert scene.verdict().node.state is State.ACTIVE
+
+
+def test_no_call_is_made_in_a_pool_while_anothers_result_is_unknown():
+    scene = detached(2)
+    scene.nodes[1] = replace(scene.nodes[1], termination=Termination(NOW - 5, decrement=True))
+
+    assert [verdict.step for verdict in scene.plan().verdicts] == [None, None]
+
+
+def test_a_repeat_does_not_decrement_again_when_only_the_members_list_is_stale():
+    scene = detached(termination=Termination(NOW - 20, decrement=True))
+    scene.desired = 0
+
+    assert scene.verdict().node.termination == Termination(NOW, decrement=False)
+
+
+def test_an_instance_that_is_already_terminating_is_not_terminated():
+    scene = detached(termination=Termination(NOW - 20, decrement=True))
+    scene.members[1] = Member("compute", "Terminating:Wait")
+
+    assert scene.outcome() == "awaiting_end"
+
+
+def test_an_accepted_call_that_never_takes_effect_counts_as_refused():
+    scene = detached(termination=Termination(NOW - 700, decrement=True, accepted=True))
+
+    assert scene.outcome() == "terminate_refused"
+
+
+def test_a_failed_step_backs_off_unless_an_operator_is_waiting():
+    scene = Scene().add(state=State.DRAINING, order=ASKED)
+    for _ in range(3):
+        scene.nodes[1] = results.failed(scene.nodes[1], Step.FENCE, "denied", NOW)
+
+    assert (scene.outcome(), scene.verdict().look_again) == ("fence_failed", 8)
+    assert scene.outcome(attended=True) is Step.FENCE
+
+
+def test_a_watcher_that_reports_work_turns_the_boot_deadline_into_an_alert():
+    scene = Scene().add(state=State.BOOTING).host(reachable=False)
+    assert scene.outcome() is Step.FENCE
+
+    assert scene.report(jobs=1).outcome() == "boot_overdue"
+
+
+def test_the_head_and_warm_pool_instances_are_not_enrolled():
+    scene = Scene().add(1).add(2)
+    scene.nodes.clear()
+    scene.world["head"] = frozenset({"10.0.0.1"})
+    scene.members[2] = Member("compute", "Warmed:Running")
+
+    assert {node.state for node in scene.plan().books.nodes.values()} == {State.UNMANAGED}
+
+
+def test_an_undeclared_transition_is_refused():
+    assert set(TRANSITIONS) == set(State)
+    with pytest.raises(ValueError, match="cannot go from active to terminating"):
+        Scene().add().nodes[1].moved(State.TERMINATING, Reason("", ""), NOW)

@@ -1,0 +1,93 @@
+import logging
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from nodecore.errors import NodectlError, SettingsError
+from nodecore.logs import Outage
+from nodewatcher.metadata import Metadata
+from nodewatcher.sampling import processes_by_name, take_sample
+from nodewatcher.starter import Starter
+from schedulers.processes import ProcessNames
+from tests.lab.metadata import metadata_service
+from tests.lab.server import Server
+from tests.lab.waiting import until
+
+
+@pytest.fixture
+def serve_metadata(monkeypatch, request):
+    def serve(instance_id):
+        server = Server(socket.create_server(("127.0.0.1", 0)), metadata_service(instance_id))
+        request.addfinalizer(server.close)
+        monkeypatch.setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", f"{server.url}/")
+
+    return serve
+
+
+def test_the_instance_id_comes_by_imdsv2_past_any_proxy(serve_metadata, monkeypatch):
+    serve_metadata("i-0123456789abcdef0")
+    monkeypatch.setenv("http_proxy", "http://127.0.0.1:9")
+    monkeypatch.delenv("no_proxy", raising=False)
+
+    assert Metadata().instance_id() == "i-0123456789abcdef0"
+
+
+def test_an_answer_that_is_no_instance_id_is_refused(serve_metadata):
+    serve_metadata("<html>")
+
+    with pytest.raises(NodectlError, match="as the instance id"):
+        Metadata().instance_id()
+
+
+def test_a_disabled_metadata_service_is_never_asked():
+    with pytest.raises(SettingsError, match="AWS_EC2_METADATA_DISABLED"):
+        Metadata()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_shepherds_and_ssh_sessions_without_a_terminal_are_seen(tmp_path):
+    names = ProcessNames(daemon="none", shepherd="a (shep) herd")
+    for name in (names.shepherd, "sshd"):
+        (tmp_path / name).symlink_to("/bin/cat")
+    with (
+        subprocess.Popen([tmp_path / names.shepherd], stdin=subprocess.PIPE),
+        subprocess.Popen(
+            ["sshd: alice@notty"], executable=tmp_path / "sshd", stdin=subprocess.PIPE
+        ),
+    ):
+        until(lambda: {names.shepherd, "sshd"} <= processes_by_name().keys(), "both to start")
+        until(
+            lambda: take_sample(processes_by_name(), names, tmp_path / "hold").logins, "the login"
+        )
+        sample = take_sample(processes_by_name(), names, tmp_path / "hold")
+
+    assert (sample.jobs, sample.hold) == (1, False)
+
+
+def test_start_command_is_repeated_with_back_off_and_only_while_the_daemon_is_absent(caplog):
+    caplog.set_level(logging.INFO)
+    starter, starts = Starter("exit 0", "execd"), []
+    for now in range(1000, 1100):
+        before = len(caplog.records)
+        starter.tend(running=now >= 1070, now=now)
+        if len(caplog.records) > before:
+            starts.append(now - 1000)
+            until(lambda: not starter.starting, "start_command to end", poll=0.005)
+
+    assert starts == [0, 1, 2, 3, 5, 9, 17, 33, 63]
+
+
+def test_a_lasting_failure_is_logged_once_and_so_is_its_end(caplog):
+    caplog.set_level(logging.INFO)
+    outage = Outage(logging.getLogger("test"), "sending")
+    for request in ("1f3a", "9c07"):
+        outage.failed(NodectlError(f"request {request} was\nrefused"))
+    outage.ended()
+    outage.ended()
+
+    assert caplog.messages == [
+        "sending failed, and will be retried: request 1f3a was refused",
+        "sending works again",
+    ]

@@ -1,0 +1,131 @@
+import pytest
+
+from schedulers.values import Gate, Job
+from sqswatcher.rules.node import Ending, State, Step
+from sqswatcher.rules.world import Answer, Instance, Member
+from tests.unit.scene import CLOSED, LAUNCHED, NOW, Scene
+
+NAME = "ip-10-0-0-1"
+HEIR_LAUNCHED = LAUNCHED + 5000
+OLD, NEW = Job("1", "alice", HEIR_LAUNCHED - 60), Job("2", "bob", HEIR_LAUNCHED)
+
+
+def dead(*jobs, **cluster):
+    scene = Scene(**cluster).add(fence=("all.q",)).host(jobs=jobs, gates=CLOSED)
+    del scene.members[1]
+    return scene.instance(state="terminated", name=None, address=None)
+
+
+def with_heir(scene, *, ours=True):
+    scene.instances[2] = Instance("i-2", "running", HEIR_LAUNCHED, NAME, "10.0.0.1", 4, 2)
+    if ours:
+        scene.members[2] = Member("compute")
+    return scene
+
+
+def answering(scene, answer):
+    scene.world["answers"] = {NAME: answer}
+    return scene
+
+
+@pytest.mark.parametrize(
+    ("answer", "outcome"),
+    [(Answer.SILENT, Step.EVICT), (Answer.ANSWERS, "answers"), (Answer.UNKNOWN, "probe_unknown")],
+)
+def test_jobs_leave_a_host_that_looks_healthy_only_if_its_port_is_silent(answer, outcome):
+    assert dead(OLD).outcome() is Step.PROBE
+    assert answering(dead(OLD), answer).outcome() == outcome
+
+
+def test_only_jobs_from_clearly_before_the_heirs_launch_are_phantoms():
+    undated = Job("3", "carol", None)
+
+    assert with_heir(dead(OLD, NEW, undated)).verdict().eviction.jobs == (OLD,)
+
+
+def test_a_slow_clock_on_the_head_does_not_make_the_heirs_jobs_phantoms():
+    scene = with_heir(dead(OLD))
+    scene.clock_lag = 3600
+
+    assert scene.outcome() is Step.UNFENCE
+
+
+def test_a_host_is_not_purged_under_another_clusters_instance():
+    scene = answering(with_heir(dead(), ours=False), Answer.SILENT)
+
+    assert scene.outcome() == "name_taken"
+
+
+def test_with_no_earlier_instance_on_record_old_jobs_are_only_reported():
+    scene = with_heir(dead(OLD))
+    scene.nodes.clear()
+    scene.host(gates={"all.q": Gate.OPEN})
+
+    verdict = scene.verdict(1000)
+
+    assert (verdict.step, verdict.node.reason.code) == (None, "jobs_predate_instance")
+
+
+def test_an_instance_that_ec2_forgot_is_dead_if_a_later_one_has_its_address():
+    scene = with_heir(dead(OLD))
+    del scene.instances[1]
+
+    assert scene.verdict().node.ending is Ending.REPLACED
+
+
+def test_an_instance_stopped_and_started_between_passes_begins_a_new_life():
+    scene = Scene().add().host(jobs=(OLD,)).instance(launched_at=HEIR_LAUNCHED)
+
+    lives = [(v.node.state, v.node.instance_id) for v in scene.plan().verdicts]
+
+    assert lives == [(State.REAPING, "i-1"), (State.BOOTING, "i-1")]
+    assert scene.verdict().eviction.jobs == (OLD,)
+
+
+def test_a_stale_read_does_not_bring_a_terminated_instance_back():
+    scene = Scene().add()
+    scene.nodes.clear()
+    scene.hosts.clear()
+    scene.books["terminated"] = frozenset({"i-1"})
+
+    assert scene.plan().books.nodes == {}
+
+
+@pytest.mark.parametrize(
+    ("seconds_ago", "reachable", "outcome"),
+    [(599, False, "unlisted"), (601, True, "unlisted"), (601, False, "instance_vanished")],
+)
+def test_an_unlisted_instance_needs_both_time_and_silence(seconds_ago, reachable, outcome):
+    scene = Scene().add(last_seen=NOW - seconds_ago).host(reachable=reachable)
+    scene.instances.clear()
+
+    assert answering(scene, Answer.SILENT).outcome() == outcome
+
+
+def test_an_instance_taken_out_of_our_group_is_unfenced_and_let_go():
+    scene = Scene().add(last_seen=NOW - 601, fence=("all.q",))
+    scene.members.clear()
+    assert scene.verdict().node.state is State.GONE
+
+    assert scene.host(gates=CLOSED).outcome() is Step.UNFENCE
+
+
+def test_static_hosts_are_never_reaped_even_when_their_instance_was_ours():
+    assert dead(OLD, static_hosts="IP-10-0-0-?").outcome() == "static"
+
+
+def test_a_host_presumed_dead_is_spared_if_it_answers_after_all():
+    scene = Scene().add(state=State.REAPING, ending=Ending.PRESUMED, instance_id=None)
+    scene.instances.clear()
+    scene.members.clear()
+
+    assert answering(scene, Answer.ANSWERS).outcome() == "alive"
+
+
+def test_pause_stops_unattended_verdicts_but_not_the_bookkeeping():
+    scene = dead(OLD)
+    scene.books["paused"] = "by root"
+
+    assert scene.plan().verdicts == ()
+    assert scene.plan().books.nodes[1].state is State.REAPING
+    assert scene.plan(attended=True).verdicts

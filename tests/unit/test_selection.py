@@ -1,0 +1,42 @@
+import pytest
+
+from nodecore.errors import SettingsError
+from nodectl.selection import choose, parse
+from sqswatcher.rules.node import Node, Reason, State
+
+
+def node(number, host, state=State.ACTIVE):
+    return Node(number, state, 0, Reason("", ""), f"i-{number}", host=host)
+
+
+NODES = [node(n, f"ip-10-0-0-{n}.ec2.internal") for n in (1, 2, 11)]
+
+
+@pytest.mark.parametrize(
+    ("word", "numbers"),
+    [
+        ("ip-10-0-0-1", [1]),
+        ("IP-10-0-0-1.ec2.internal", [1]),
+        ("i-11", [11]),
+        ("ip-10-0-0-[2-20]", [2, 11]),
+        ("ip-10-0-0-1,ip-10-0-0-2", [1, 2]),
+        ("ip-10-0-0-?", [1, 2]),
+        ("*.internal", [1, 2, 11]),
+    ],
+)
+def test_a_word_names_exactly_its_hosts(word, numbers):
+    assert [chosen.id for chosen in choose([parse(word)], NODES)] == numbers
+
+
+@pytest.mark.parametrize("word", ["", "a b", "a;b", "@group", "n[9-1]", "n[1-999999999]"])
+def test_anything_else_is_bad_usage(word):
+    with pytest.raises(SettingsError):
+        parse(word)
+
+
+def test_a_name_means_its_live_holder_but_two_live_ones_are_refused():
+    nodes = [node(1, "n.a", State.REAPING), node(2, "n.a")]
+    assert choose([parse("n")], nodes) == [nodes[1]]
+
+    with pytest.raises(SettingsError, match="could be i-2 or i-3"):
+        choose([parse("n")], [*nodes, node(3, "n.b")])
