@@ -130,6 +130,8 @@ def test_a_clock_step_in_a_far_time_zone_changes_neither_idle_times_nor_polling(
         "FAKETIME_NO_CACHE": "1",
         "FAKETIME_DONT_FAKE_MONOTONIC": "1",
     }
+    lab.configure("cluster", scheduler_bin=lab.shims.folder)
+    lab.shims.on("*", "unset LD_PRELOAD")  # only the daemon's clock is faked
     began = time.monotonic()
     lab.start_daemon(env=faked)
     lab.wait_logged("[adopted]")

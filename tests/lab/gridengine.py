@@ -212,9 +212,12 @@ class GridEngine:
     def submit(self, script="sleep 600", *options, rerun=True, on=None):
         """Submit a shell script. With `on`, wait until it runs there, then free it to move."""
         options = ["-r", "y" if rerun else "n", *options, *(["-q", f"*@{on}"] if on else [])]
-        quiet = ["-o", "/dev/null", "-j", "y", "-w", "n", "-wd", "/opt/lab/home"]
-        job = self.as_user("qsub", "-terse", *quiet, *options, stdin=script).stdout
-        job = job.strip().split(".")[0]
+        quiet = ["-o", "/dev/null", "-j", "y", "-wd", "/opt/lab/home"]
+        # With no host in any queue, qsub takes the job but exits 1.
+        said = self.as_user("qsub", *quiet, *options, stdin=script, check=False)
+        taken = re.search(r"Your job(?:-array)? (\d+)", said.stdout + said.stderr)
+        assert taken, said.stderr
+        job = taken[1]
         if on:
             self.wait_running(job)
             self.head.run("qalter", "-q", "*", job)
