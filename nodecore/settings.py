@@ -85,7 +85,7 @@ class _Section(BaseModel):
 class ClusterSettings(_Section):
     name: Name
     region: Annotated[str, _like(r"[a-z]+(-[a-z]+)+-\d+", "a region such as us-west-2")]
-    scheduler: Annotated[str, _one_of("sge")]
+    scheduler: Annotated[str, _one_of("sge", "slurm")]
     queue: Annotated[
         str, _like(r"[\w-]+|https?://\S+/[\w-]+", "a standard SQS queue's name or URL")
     ]
@@ -95,6 +95,7 @@ class ClusterSettings(_Section):
     reconcile_interval: Seconds = 10
     dead_after: Seconds = 600
     scheduler_timeout: Seconds = 30
+    fast_requeue: Switch = True
     scheduler_bin: AbsolutePath | None = None
     sge_root: AbsolutePath | None = None
     sge_cell: Name | None = None

@@ -83,7 +83,9 @@ def why(host: str, as_json: bool) -> None:
 
 @main.command()
 @click.argument("host", required=False)
-@click.option("--limit", type=click.IntRange(1), metavar="N", help="Only the latest N events.")
+@click.option(
+    "--limit", type=click.IntRange(1, 10**9), metavar="N", help="Only the latest N events."
+)
 @json_option
 def history(host: str | None, limit: int | None, as_json: bool) -> None:
     """List what happened and why, also to nodes that are gone."""

@@ -5,13 +5,15 @@ from collections.abc import Callable, Mapping
 
 from schedulers.protocol import Scheduler
 from schedulers.sge.backend import GridEngine
-from schedulers.values import Location
+from schedulers.slurm.backend import Slurm
+from schedulers.values import Location, Tuning
 
-_BACKENDS: dict[str, Callable[[Location, Mapping[str, str], float], Scheduler]] = {
+_BACKENDS: dict[str, Callable[[Location, Mapping[str, str], Tuning], Scheduler]] = {
     "sge": GridEngine,
+    "slurm": Slurm,
 }
 
 
-def connect(name: str, location: Location, timeout_seconds: float) -> Scheduler:
+def connect(name: str, location: Location, tuning: Tuning) -> Scheduler:
     """Raises SchedulerError if the scheduler's programs cannot be found."""
-    return _BACKENDS[name](location, os.environ, timeout_seconds)
+    return _BACKENDS[name](location, os.environ, tuning)

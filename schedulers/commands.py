@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import subprocess
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,19 +49,24 @@ class Commands:
             )
         except OSError as error:
             raise SchedulerError(f"cannot run {self._folder / program}: {error.strerror}") from None
+        overdue = threading.Event()
+
+        def give_up() -> None:
+            overdue.set()
+            _kill(process)
+
+        timer = threading.Timer(self._timeout_seconds, give_up)
+        timer.daemon = True
         with process:
             try:
-                streams = process.communicate(timeout=self._timeout_seconds)
-            except subprocess.TimeoutExpired:
-                limit = f"{self._timeout_seconds:g} s"
-                raise SchedulerError(
-                    f"{program} gave no answer in {limit}; is the scheduler's master running?"
-                ) from None
+                timer.start()
+                streams = process.communicate()
             finally:
-                if process.returncode is None:
-                    # The whole group: a wrapper's child must not act after we have given up.
-                    with contextlib.suppress(ProcessLookupError):
-                        os.killpg(process.pid, signal.SIGKILL)
+                timer.cancel()
+                _kill(process)
+        if overdue.is_set():
+            limit = f"{self._timeout_seconds:g} s"
+            raise SchedulerError(f"{program} gave no answer in {limit}; is the master running?")
         stdout, stderr = (stream.decode(errors="surrogateescape") for stream in streams)
         return Reply(program, process.returncode, stdout, stderr)
 
@@ -74,6 +80,13 @@ class Commands:
     def run_batched(self, program: str, option: list[str], words: Iterable[str]) -> list[Reply]:
         """Run a program on every word, in as few calls as the system allows."""
         return [self.run(program, *option, *batch) for batch in batches(words)]
+
+
+def _kill(process: "subprocess.Popen[bytes]") -> None:
+    """The whole group: a wrapper's child must not act after we have given up."""
+    if process.returncode is None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
 
 
 def batches(words: Iterable[str], limit: int = BATCH_BYTES) -> Iterator[list[str]]:

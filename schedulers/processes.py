@@ -9,4 +9,7 @@ class ProcessNames(NamedTuple):
     """One of these runs for each job on the node."""
 
 
-PROCESS_NAMES = {"sge": ProcessNames(daemon="sge_execd", shepherd="sge_shepherd")}
+PROCESS_NAMES = {
+    "sge": ProcessNames(daemon="sge_execd", shepherd="sge_shepherd"),
+    "slurm": ProcessNames(daemon="slurmd", shepherd="slurmstepd"),
+}

@@ -3,7 +3,16 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Protocol
 
-from schedulers.values import Eviction, Journal, NewHost, Outcome, Placement, Snapshot, Traits
+from schedulers.values import (
+    Departure,
+    Eviction,
+    Journal,
+    NewHost,
+    Outcome,
+    Placement,
+    Snapshot,
+    Traits,
+)
 
 
 class Scheduler(Protocol):
@@ -34,6 +43,12 @@ class Scheduler(Protocol):
         Only the very runs named are touched, and only while their host is fenced.
         """
 
+    def settle(self, announced: Sequence[Departure], latest: Snapshot) -> Sequence[Departure]:
+        """Finish what `evict` began. Returns the departures that are over, with their true fates.
+
+        Offer each again until it is returned, even after a restart.
+        """
+
     def locate(self, hosts: Collection[str]) -> Mapping[str, Placement]:
         """Read what `detach` would undo, for the caller to store first."""
 
@@ -44,4 +59,4 @@ class Scheduler(Protocol):
         """Put hosts back as `locate` found them, fences included."""
 
     def purge(self, hosts: Collection[str]) -> Outcome:
-        """Remove every trace of empty hosts."""
+        """Remove every trace of empty hosts, or leave them vacant."""

@@ -11,7 +11,7 @@ _HOST_NAME = re.compile(r"\w[\w.-]{0,252}", re.ASCII)
 
 def is_host_name(text: str) -> bool:
     """Whether a name is safe on a command line: no option, wildcard or list separator."""
-    return _HOST_NAME.fullmatch(text) is not None
+    return _HOST_NAME.fullmatch(text) is not None and text.upper() != "ALL"
 
 
 class SchedulerError(Exception):
@@ -29,11 +29,24 @@ class Location:
 
 
 @dataclass(frozen=True)
+class Tuning:
+    timeout_seconds: float
+    fast_requeue: bool = True
+    """Cut short any delay that the scheduler puts on a requeued job."""
+
+
+@dataclass(frozen=True)
 class Traits:
     """The ways in which schedulers differ that a caller must allow for."""
 
     daemon_port: int
     """Where the scheduler's daemon listens on a compute host."""
+    registers_itself: bool = False
+    """A new host's daemon adds the host, so there is nothing to add for it."""
+    fence_durable_seconds: float = 0
+    """How old a fence must be before a crash of the master cannot lose it."""
+    cancels_reservations: bool = True
+    """Whether `evict` can clear a reservation. If not, it must be waited out."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +54,7 @@ class Job:
     """One run of a job or array task. A rerun has the same id and a later start."""
 
     id: str
-    owner: str
+    owner: str = field(compare=False)
     started_at: float | None
     """Epoch seconds by the master's clock."""
     delivered: bool = field(default=True, compare=False)
@@ -54,6 +67,8 @@ class Gate(Enum):
     OPEN = auto()
     CLOSED = auto()
     """The scheduler does not record by whom, so the caller must remember what it closed."""
+    OURS = auto()
+    THEIRS = auto()
 
 
 @dataclass(frozen=True)
@@ -66,6 +81,12 @@ class Host:
     jobs: tuple[Job, ...] = ()
     """Every job that holds a slot here, whatever its state."""
     reservations: tuple[str, ...] = ()
+    address: str | None = None
+    """What the master calls it at, where that is not its name."""
+    note: str | None = None
+    """Why it is out of service, in the words of whoever took it out."""
+    vacant: bool = False
+    """Purged as far as it can be: the scheduler's own configuration keeps the name."""
     problem: str | None = None
     """Why this record cannot be trusted. Nothing may be concluded from a host that has one."""
 
@@ -81,14 +102,20 @@ class Host:
     def empty(self) -> bool:
         return not (self.problem or self.jobs or self.reservations)
 
+    @property
+    def closed_gates(self) -> frozenset[str]:
+        return frozenset(self.gates) - self.open_gates
+
     def our_fence(self, remembered: Collection[str]) -> frozenset[str]:
         """The closed gates that are the caller's, given those that it remembers closing."""
         return frozenset(
-            name for name, gate in self.gates.items() if gate is Gate.CLOSED and name in remembered
+            name
+            for name, gate in self.gates.items()
+            if gate is Gate.OURS or (gate is Gate.CLOSED and name in remembered)
         )
 
     def foreign_fence(self, remembered: Collection[str]) -> frozenset[str]:
-        return frozenset(self.gates) - self.open_gates - self.our_fence(remembered)
+        return self.closed_gates - self.our_fence(remembered)
 
 
 @dataclass(frozen=True)
@@ -109,10 +136,13 @@ class Outcome:
 @dataclass(frozen=True)
 class NewHost:
     name: str
-    slots: int
-    hostgroup: str
-    queues: tuple[str, ...]
+    slots: int = 1
+    hostgroup: str = ""
+    queues: tuple[str, ...] = ()
     submit_host: bool = False
+    address: str | None = None
+    reused: bool = False
+    """Any record under this name is a former machine's."""
 
 
 Placement = Mapping[str, Sequence[str]]
@@ -126,11 +156,15 @@ class Eviction:
     host: str
     jobs: tuple[Job, ...]
     reservations: tuple[str, ...] = ()
+    host_is_dead: bool = False
+    """Nothing runs there, so nothing will confirm that a job has been killed."""
 
 
 class Fate(StrEnum):
     REQUEUED = auto()
     DELETED = auto()
+    CONTINUED = auto()
+    """It was allowed to outlive one of its hosts."""
     UNTOUCHED = auto()
     """It stayed or ended by itself: this withdraws an earlier announcement."""
 
@@ -141,6 +175,8 @@ class Departure:
     job: Job
     fate: Fate
     note: str = ""
+    memo: str = ""
+    """The backend's own, for `settle`."""
 
 
 Journal = Callable[[Sequence[Departure]], None]

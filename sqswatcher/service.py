@@ -96,7 +96,7 @@ class Service:
             log.warning("%s", printable(f"paused {self._paused}") if self._paused else "resumed")
 
     def _send_terminations(self) -> None:
-        send_terminations(self._reconciler, self._terminations.get())
+        send_terminations(self._reconciler, self._terminations.get(), attended=False)
         self._alarm.set()
 
     def _tidy(self) -> None:

@@ -15,6 +15,10 @@ from tests.lab.waiting import until
 
 POLL = 0.02
 IDLE_SECONDS = 3
+# For each scheduler: dead hosts, how many of them have jobs, and the goal in commands.
+MASS_DEATH = {"sge": (200, 20, 25), "slurm": (1000, 20, 15)}
+# Slurm's fence is read back only once a crash could no longer lose it.
+CONFIRM_SECONDS = {"sge": 0, "slurm": 6}
 
 
 def start_daemon(lab):
@@ -54,6 +58,22 @@ def idle_to_terminate(lab, runs):
         until(lambda run=run: len(lab.aws.made(TERMINATE)) > run, "the call", poll=POLL)
         yield lab.aws.made(TERMINATE)[run].at - limit
         lab.wait_logged("gone:", times=run + 1)
+
+
+def requeue_to_running(lab, runs):
+    """From a job leaving its dead node until it runs elsewhere."""
+    *nodes, _ = lab.running_nodes(runs + 1)
+    start_daemon(lab)
+    lab.wait_logged("[adopted]", times=runs + 1)
+    for node in nodes:
+        job = lab.scheduler.submit(on=node.name)
+        lab.kill(node)
+        until(lambda n=node: not lab.scheduler.jobs_on(n.name), "the requeue", poll=POLL)
+        began = time.monotonic()
+        until(lambda job=job: job in lab.scheduler.running(), "the new run", poll=POLL)
+        yield time.monotonic() - began
+        lab.scheduler.cancel(job)
+        until(lambda: not lab.scheduler.jobs(), "the job to end")
 
 
 def watcher_to_schedulable(lab, runs):
@@ -105,17 +125,19 @@ def main(scheduler, runs):
     met = []
     for name, measure, goal in [
         ("Termination event to clean", event_to_clean, 3),
-        ("Idle limit to terminate call", idle_to_terminate, 3),
+        ("Idle limit to terminate call", idle_to_terminate, 3 + CONFIRM_SECONDS[scheduler]),
+        ("Requeue to running elsewhere", requeue_to_running, 5),
         ("Watcher start to schedulable", watcher_to_schedulable, 4),
     ]:
         with Lab(scheduler, unheard_seconds=300) as lab:
             seconds = list(measure(lab, runs))
         figure = f"median {statistics.median(seconds):.2f} s, worst {max(seconds):.2f} s"
         met.append(report(name, figure, f"{goal} s", max(seconds) <= goal))
+    hosts, busy, goal = MASS_DEATH[scheduler]
     with Lab(scheduler, unheard_seconds=300) as lab:
-        commands, seconds = mass_death(lab, hosts=200, busy=20)
+        commands, seconds = mass_death(lab, hosts, busy)
     figure = f"{commands} commands, {seconds:.1f} s"
-    met.append(report("200 dead hosts, 20 with jobs", figure, "25", commands <= 25))
+    met.append(report(f"{hosts} dead hosts, {busy} with jobs", figure, str(goal), commands <= goal))
     raise SystemExit(0 if all(met) else 1)
 
 

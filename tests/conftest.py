@@ -26,24 +26,33 @@ def needs_lab():
         pytest.skip(OBSTACLE)
 
 
+def running_lab(scheduler, **options):
+    """Whatever a test does, the scheduler's master must come through it."""
+    with Lab(scheduler, **options) as lab:
+        yield lab
+        lab.scheduler.check_health()
+
+
 @pytest.fixture(params=SCHEDULERS)
 def lab(request, needs_lab):
     """A cluster on each real scheduler in turn."""
-    with Lab(request.param) as lab:
-        yield lab
+    yield from running_lab(request.param)
 
 
 @pytest.fixture(params=SCHEDULERS)
 def lab_with_stock_timers(request, needs_lab):
     """Here a dead host looks healthy for five minutes."""
-    with Lab(request.param, unheard_seconds=300) as lab:
-        yield lab
+    yield from running_lab(request.param, unheard_seconds=300)
 
 
 @pytest.fixture
 def sge(needs_lab):
-    with Lab("sge") as lab:
-        yield lab
+    yield from running_lab("sge")
+
+
+@pytest.fixture
+def slurm(needs_lab):
+    yield from running_lab("slurm")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -15,7 +15,7 @@ def pause(session: Session, why: str | None) -> None:
 
 
 def resume(session: Session) -> None:
-    if not session.ledger.books.load().paused:
+    if not session.ledger.books.paused():
         _report(session, None, "not paused")
     elif session.dry_run:
         _report(session, None, "would resume")

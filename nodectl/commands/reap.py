@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 
 from nodecore.durations import format_duration
-from nodecore.errors import NodectlError
+from nodecore.errors import NodectlError, SettingsError
 from nodectl import selection
 from nodectl.selection import Word
 from nodectl.session import Session
@@ -15,7 +15,7 @@ from sqswatcher.rules.verdict import Mandate
 # How long to keep at hosts that the scheduler has yet to let go of.
 PATIENCE_SECONDS = 45
 # Reasons for which a dead node stays on the books though there is nothing more to do now.
-_SETTLED = {"name_taken", "static"}
+_SETTLED = {"name_taken", "reserved", "static"}
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,9 @@ class Findings:
     unfinished: list[HostLine] = field(default_factory=list)
     """Dead, and still in the scheduler."""
     left: list[HostLine] = field(default_factory=list)
-    """Dying, doubtful or suspect."""
+    """Dying, doubtful, or not yet removable."""
+    failure: NodectlError | None = None
+    """What cut the work short."""
 
 
 def reap_dead(session: Session, hosts: Sequence[str], *, requeue: bool, quiet: bool) -> None:
@@ -69,29 +71,47 @@ def reap_dead(session: Session, hosts: Sequence[str], *, requeue: bool, quiet: b
         }
     )
     _print(session, findings, [] if quiet else suspects, quiet=quiet)
+    if findings.failure:
+        raise findings.failure
     problems = [f"{line.host} is not cleared: {line.reason}" for line in findings.unfinished]
-    if not (quiet and session.ledger.books.load().paused):
+    if not (quiet and session.ledger.books.paused()):
         problems += [p for word in words if word.exact for p in _not_dead(session, word, findings)]
     if problems:
         more = f" (and {len(problems) - 3} more)" if len(problems) > 3 else ""
         raise NodectlError("; ".join(problems[:3]) + more)
 
 
-def _reap(session: Session, mandate: Mandate) -> Findings:
-    began, deadline = time.time(), time.monotonic() + PATIENCE_SECONDS
+def _run_passes(session: Session, mandate: Mandate) -> dict[int, Node]:
+    """Returns each node as it was last seen, the gone included."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
     seen: dict[int, Node] = {}
     while True:
         result = session.reconciler.run(mandate)
-        seen |= result.books.nodes
+        seen = {n.id: n for n in seen.values() if n.state is State.GONE} | dict(result.books.nodes)
         waiting = [v.node for v in result.verdicts if v.node.state is State.REAPING]
         hopeful = [n for n in waiting if not n.trouble and n.reason.code not in _SETTLED]
         if not hopeful or time.monotonic() > deadline:
-            break
+            return seen
         time.sleep(0.5)
+
+
+def _reap(session: Session, mandate: Mandate) -> Findings:
+    began, books = time.time(), session.ledger.books
+    try:
+        findings = Findings(list(_run_passes(session, mandate).values()))
+    except SettingsError:
+        raise
+    except NodectlError as error:
+        # Jobs may have been deleted already, and must still be listed.
+        findings = Findings(list(books.load().nodes.values()), failure=error)
     session.ledger.locks.nudge_daemon()
-    findings = Findings(list(result.books.nodes.values()))
-    done = [
-        n for n in seen.values() if n.state is State.GONE and n.ending and n.reason.code != "alive"
+    ended = [node for node in findings.nodes if node.ending and node.reason.code != "alive"]
+    done = [node for node in ended if node.state is State.GONE]
+    acting = mandate.attended or not books.paused()
+    waiting = [
+        n
+        for n in ended
+        if acting and n.state is State.REAPING and (not mandate.only or mandate.only(n))
     ]
     jobs: dict[int, list[JobLine]] = {node.id: [] for node in (*done, *waiting)}
     for job in session.ledger.history.departed(jobs):
@@ -142,7 +162,7 @@ def _age(started_at: float | None, at: float) -> int | None:
 def _print(session: Session, findings: Findings, suspects: list[Node], *, quiet: bool) -> None:
     out = session.out
     others = [line for line in (*findings.unfinished, *findings.left) if line.jobs or not quiet]
-    if quiet and not findings.reaped and not others:
+    if (quiet or findings.failure) and not findings.reaped and not others:
         return
     count = len(findings.reaped)
     verb = "would reap" if session.dry_run else "reaped"

@@ -36,7 +36,7 @@ def drain(
         nodes, pause = _carry_out(session, nodes)
     _conclude(session, nodes, [node for node in nodes if stuck(node)])
     if any(node.state not in goal for node in nodes):
-        paused = session.ledger.books.load().paused
+        paused = session.ledger.books.paused()
         if paused or not session.ledger.locks.daemon_running():
             cause = "paused" if paused else "not running"
             session.out.warn(
@@ -103,7 +103,7 @@ def _carry_out(session: Session, nodes: Sequence[Node]) -> tuple[list[Node], flo
     asked: set[int] = set()
     while True:
         result = session.reconciler.run(mandate)
-        send_terminations(session.reconciler, result.terminations)
+        send_terminations(session.reconciler, result.terminations, attended=True)
         # A pass sends only so many terminate calls, so go on while there are new ones.
         if asked >= (now_asked := {node.id for node in result.terminations}):
             break
@@ -117,7 +117,8 @@ def _carry_out(session: Session, nodes: Sequence[Node]) -> tuple[list[Node], flo
 
 def _in_trouble(node: Node) -> bool:
     throttled = node.trouble is not None and node.trouble.step is Step.TERMINATE
-    return node.reason.tone is Tone.ALERT and not throttled
+    untouchable = node.reason.code in ("static", "unlisted", "not_member")
+    return untouchable or (node.reason.tone is Tone.ALERT and not throttled)
 
 
 def _conclude(session: Session, nodes: Sequence[Node], failed: Sequence[Node]) -> None:

@@ -8,6 +8,7 @@ from schedulers.sge import installation, layout, purging
 from schedulers.sge.evicting import Evictor
 from schedulers.sge.reading import read_snapshot
 from schedulers.values import (
+    Departure,
     Eviction,
     Gate,
     Journal,
@@ -17,15 +18,16 @@ from schedulers.values import (
     Placement,
     Snapshot,
     Traits,
+    Tuning,
 )
 
 RIGHTS = "nodectl must run as a Grid Engine manager (qconf -am) on an admin host (qconf -ah)"
 
 
 class GridEngine:
-    def __init__(self, location: Location, environment: Mapping[str, str], timeout_seconds: float):
+    def __init__(self, location: Location, environment: Mapping[str, str], tuning: Tuning):
         found = installation.find(location, environment)
-        self._commands = Commands(found.programs, found.environment, timeout_seconds)
+        self._commands = Commands(found.programs, found.environment, tuning.timeout_seconds)
         self.traits = Traits(daemon_port=found.execd_port)
 
     def snapshot(self) -> Snapshot:
@@ -76,6 +78,15 @@ class GridEngine:
 
     def evict(self, evictions: Sequence[Eviction], journal: Journal, *, requeue: bool) -> Outcome:
         return Evictor(self._commands, journal).evict(evictions, requeue=requeue)
+
+    def settle(self, announced: Sequence[Departure], latest: Snapshot) -> Sequence[Departure]:
+        """Requeues and deletions take effect at once, so a job that has left is settled."""
+        return [
+            departure
+            for departure in announced
+            if (host := latest.hosts.get(departure.host)) is None
+            or not (host.problem or departure.job in host.jobs)
+        ]
 
     def locate(self, hosts: Collection[str]) -> Mapping[str, Placement]:
         entries, snapshot = layout.read_layout(self._commands), self.snapshot()

@@ -29,9 +29,9 @@ class Network:
         addresses = {a.address for each in interfaces for a in each if a.family is socket.AF_INET}
         return frozenset({short_name(socket.gethostname()), *addresses})
 
-    def addresses(self, hosts: Collection[str]) -> dict[str, str]:
-        """Of the names that resolve."""
-        return _each(_address, hosts, LOOKUP_SECONDS)
+    def addresses(self, hosts: Mapping[str, str]) -> dict[str, str]:
+        """Look up what each host goes by. "" means no such name; a failed lookup is left out."""
+        return _each(lambda key: _address(hosts[key]), hosts, LOOKUP_SECONDS)
 
     def names(self, instances: Mapping[str, Instance]) -> dict[str, str]:
         """The name under which the scheduler will know each instance, where one resolves.
@@ -73,7 +73,13 @@ def _each(work: Callable[[str], T | None], keys: Collection[str], seconds: float
 
 
 def _address(name: str) -> str:
-    return str(socket.getaddrinfo(name, None, socket.AF_INET, socket.SOCK_STREAM)[0][4][0])
+    try:
+        return str(socket.getaddrinfo(name, None, socket.AF_INET, socket.SOCK_STREAM)[0][4][0])
+    except socket.gaierror as error:
+        # "No such name" is an answer. A name server that is down is not.
+        if error.errno in (socket.EAI_NONAME, socket.EAI_NODATA):
+            return ""
+        raise
 
 
 def _name(instance: Instance) -> str | None:
@@ -94,11 +100,10 @@ def _probe(name: str, last_address: str | None, port: int) -> Answer:
     addresses = {last_address} if last_address else set()
     try:
         addresses.add(_address(name))
-    except socket.gaierror as error:
-        # "No such name" is an answer. A name server that is down is not.
-        if not addresses and error.errno not in (socket.EAI_NONAME, socket.EAI_NODATA):
+    except socket.gaierror:
+        if not addresses:
             return Answer.UNKNOWN
-    for address in addresses:
+    for address in addresses - {""}:
         # A failure here, such as too many open files, says nothing of the host: it stays unknown.
         with socket.socket() as connection:
             connection.settimeout(PROBE_SECONDS)

@@ -10,7 +10,7 @@ from nodecore.errors import SettingsError
 from nodecore.settings import Settings
 from schedulers.backends import connect
 from schedulers.protocol import Scheduler
-from schedulers.values import Location, SchedulerError
+from schedulers.values import Location, SchedulerError, Tuning
 from sqswatcher.adapters.cloud import CloudReader
 from sqswatcher.adapters.network import Network
 from sqswatcher.adapters.scaling import Scaling
@@ -29,7 +29,9 @@ class Surroundings:
             cluster.scheduler_bin, cluster.sge_root, cluster.sge_cell, cluster.slurm_conf
         )
         try:
-            return connect(cluster.scheduler, where, cluster.scheduler_timeout)
+            return connect(
+                cluster.scheduler, where, Tuning(cluster.scheduler_timeout, cluster.fast_requeue)
+            )
         except SchedulerError as error:
             raise SettingsError(f"{self.settings.path}: {error}") from None
 

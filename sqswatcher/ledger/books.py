@@ -23,7 +23,7 @@ class Bookkeeper:
 
     def load(self) -> Books:
         lately = self._database.now() - REMEMBER_TERMINATED_SECONDS
-        terminated = select(nodes.c.instance_id).where(
+        terminated = select(nodes.c.instance_id, nodes.c.host).where(
             nodes.c.since > lately, nodes.c.ending == Ending.TERMINATED
         )
         with self._database.transaction() as connection:
@@ -34,7 +34,7 @@ class Bookkeeper:
                 nodes={values["id"]: Node(**values) for values in current.mappings()},
                 next_id=row.next_node_id,
                 created_at=row.created_at,
-                terminated=frozenset(connection.scalars(terminated)),
+                terminated={row.instance_id: row.host for row in connection.execute(terminated)},
                 reports={values["instance_id"]: Report(**values) for values in heard.mappings()},
                 observed_at=row.observed_at,
                 intake_since=row.intake_since,
@@ -66,6 +66,11 @@ class Bookkeeper:
             connection.execute(cluster.update(), progress)
             history.append(connection, events)
         return events
+
+    def paused(self) -> str | None:
+        with self._database.transaction() as connection:
+            paused: str | None = connection.scalar(select(cluster.c.paused))
+        return paused
 
     def set_paused(self, paused: str | None, reason: Reason) -> None:
         with self._database.transaction() as connection:

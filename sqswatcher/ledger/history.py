@@ -2,13 +2,12 @@
 
 import time
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 from sqlalchemy import Connection, func, select
 
 from nodecore.logs import printable
-from schedulers.values import Departure, Fate, Snapshot
+from schedulers.values import Departure, Fate, Job
 from sqswatcher.ledger.database import Database
 from sqswatcher.ledger.schema import departures, events
 from sqswatcher.rules.node import Node, Reason, State
@@ -41,12 +40,19 @@ class DepartedJob:
     fate: str
     cause: str
     note: str
+    memo: str
     confirmed: bool
+
+    @property
+    def departure(self) -> Departure:
+        job = Job(self.job, self.owner, self.started_at or None)
+        return Departure(self.host, job, Fate(self.fate), self.note, self.memo)
 
     @property
     def event(self) -> Event:
         note = f" ({self.note})" if self.note else ""
-        text = f"job {self.job} of {self.owner} was {self.fate}{note}, because {self.cause}"
+        what = "runs on without it" if self.fate == Fate.CONTINUED else f"was {self.fate}"
+        text = f"job {self.job} of {self.owner} {what}{note}, because {self.cause}"
         return Event(Reason(f"job_{self.fate}", text), self.node_id, self.host, self.instance_id)
 
 
@@ -91,26 +97,28 @@ class History:
                     fate=departure.fate,
                     cause=node.eviction_cause,
                     note=departure.note,
+                    memo=departure.memo,
                     confirmed=False,
                 )
-                connection.execute(departures.delete().where(*_is(row)))
-                if departure.fate is not Fate.UNTOUCHED:
-                    connection.execute(departures.insert(), vars(row))
+                _write(connection, row)
 
-    def confirm(self, snapshot: Snapshot) -> list[DepartedJob]:
-        """Settle the announced jobs that have since left their hosts, and return them."""
-        settled = []
+    def unconfirmed(self) -> list[DepartedJob]:
+        query = departures.select().where(departures.c.confirmed.is_(False))
         with self._database.transaction() as connection:
-            announced = departures.select().where(departures.c.confirmed.is_(False))
-            for values in connection.execute(announced).mappings().all():
-                row = DepartedJob(**values)
-                host = snapshot.hosts.get(row.host)
-                runs = {(job.id, job.started_at or 0) for job in host.jobs} if host else set()
-                if (row.job, row.started_at) not in runs and not (host and host.problem):
-                    connection.execute(departures.update().where(*_is(row)), {"confirmed": True})
-                    settled.append(row)
-            append(connection, [row.event for row in settled])
-        return settled
+            return [DepartedJob(**row) for row in connection.execute(query).mappings()]
+
+    def confirm(self, pending: Sequence[DepartedJob], settled: Sequence[Departure]) -> list[Event]:
+        """Replace what was announced with what the scheduler shows to have happened."""
+        outcomes = {(departure.host, departure.job): departure for departure in settled}
+        happened = []
+        with self._database.transaction() as connection:
+            for row in pending:
+                if outcome := outcomes.get((row.host, row.departure.job)):
+                    final = replace(row, fate=outcome.fate, note=outcome.note, confirmed=True)
+                    _write(connection, final)
+                    happened += [] if outcome.fate is Fate.UNTOUCHED else [final.event]
+            append(connection, happened)
+        return happened
 
     def departed(self, node_ids: Collection[int]) -> list[DepartedJob]:
         query = departures.select().where(
@@ -121,5 +129,8 @@ class History:
             return [DepartedJob(**row) for row in rows]
 
 
-def _is(row: DepartedJob) -> list[Any]:
-    return [column == getattr(row, column.name) for column in departures.primary_key]
+def _write(connection: Connection, row: DepartedJob) -> None:
+    same_run = [column == getattr(row, column.name) for column in departures.primary_key]
+    connection.execute(departures.delete().where(*same_run))
+    if row.fate != Fate.UNTOUCHED:
+        connection.execute(departures.insert(), vars(row))

@@ -89,6 +89,7 @@ nodes = Table(
     Column("idle_since", Float),
     Column("last_seen", Float),
     Column("fence", Json(tuple[str, ...]), nullable=False),
+    Column("fenced_at", Float),
     Column("admin_fence", Json(tuple[str, ...]), nullable=False),
     Column("placement", Json(Placement)),
     Column("detached", Boolean, nullable=False),
@@ -142,6 +143,7 @@ departures = Table(
     Column("fate", Text, nullable=False),
     Column("cause", Text, nullable=False),
     Column("note", Text, nullable=False),
+    Column("memo", Text, nullable=False),
     Column("confirmed", Boolean, nullable=False, index=True),
     PrimaryKeyConstraint("node_id", "job", "started_at"),
 )

@@ -11,13 +11,14 @@ from sqswatcher.rules.capacity import SEND_SECONDS
 from sqswatcher.rules.node import Node, Reason, State, Step
 
 
-def send_terminations(reconciler: Reconciler, nodes: Sequence[Node]) -> None:
+def send_terminations(reconciler: Reconciler, nodes: Sequence[Node], *, attended: bool) -> None:
     """One by one, as Auto Scaling throttles them anyway. A late one is left for a later pass."""
     ledger = reconciler.ledger
     replies: list[tuple[Node, Reply | None]] = []
     for sent in nodes:
         call, reply = sent.termination, None
-        if call and sent.instance_id and ledger.now() < call.asked_at + SEND_SECONDS:
+        allowed = attended or not ledger.books.paused()
+        if allowed and call and sent.instance_id and ledger.now() < call.asked_at + SEND_SECONDS:
             reply = reconciler.outside.scaling.terminate(sent.instance_id, decrement=call.decrement)
         replies.append((sent, reply))
     if not replies:

@@ -37,20 +37,35 @@ class Observer:
 
     def observe(self, books: Books) -> World:
         live = [node for node in books.nodes.values() if node.state in LIVE]
+        scheduler, network = self._outside.scheduler, self._outside.network
+        cloud_read_at = self._clock()
         cloud = self._outside.cloud.read([node.instance_id for node in live if node.instance_id])
         self._check_groups(cloud)
+        scheduler_read_at = self._clock()
         with scheduler_errors():
-            snapshot = self._outside.scheduler.snapshot()
-        claimed = {n.host for n in books.nodes.values() if n.state not in STRANGERS}
-        named = {node.instance_id for node in live if node.host}
+            snapshot = scheduler.snapshot()
+        named = {node.instance_id for node in live if node.host in snapshot.hosts}
         nameless = (cloud.members.keys() & cloud.instances.keys()) - named
-        network = self._outside.network
         # A dead node's name may have passed to a new instance, and be matched by address only.
-        unmatched = snapshot.hosts.keys() - ({node.host for node in live} if nameless else claimed)
-        addresses = network.addresses(unmatched)
-        names = network.names({key: cloud.instances[key] for key in nameless})
-        traits = self._outside.scheduler.traits
-        return World(self._clock(), snapshot, traits, cloud, network.head(), addresses, names)
+        claims = live if nameless else [n for n in books.nodes.values() if n.state not in STRANGERS]
+        unmatched = snapshot.hosts.keys() - {node.host for node in claims}
+        found = network.addresses(
+            {name: snapshot.hosts[name].address or name for name in unmatched}
+        )
+        to_name = () if scheduler.traits.registers_itself else nameless
+        names = network.names({key: cloud.instances[key] for key in to_name})
+        return World(
+            now=self._clock(),
+            scheduler=snapshot,
+            traits=scheduler.traits,
+            cloud=cloud,
+            cloud_read_at=cloud_read_at,
+            scheduler_read_at=scheduler_read_at,
+            head=network.head(),
+            addresses={name: address for name, address in found.items() if address},
+            unresolved=frozenset(unmatched - found.keys()),
+            names=names,
+        )
 
     def probe(self, world: World, verdicts: Sequence[Verdict]) -> World:
         targets = {verdict.node.label: verdict.node.address for verdict in verdicts}

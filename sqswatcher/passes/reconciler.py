@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from nodecore.logs import printable
-from schedulers.values import Outcome
+from schedulers.values import Outcome, SchedulerError
 from sqswatcher.adapters.surroundings import Surroundings
 from sqswatcher.ledger.history import Event
 from sqswatcher.ledger.ledger import Ledger
@@ -100,8 +100,14 @@ class _Pass:
         elif step is Step.PROTECT:
             self._settle(step, nodes, self._protect(nodes))
         else:
-            outcome = self._change_scheduler(step, batch)
-            self._world = replace(self._world, scheduler=outcome.snapshot)
+            began = self._ledger.now()
+            try:
+                outcome = self._change_scheduler(step, batch)
+            except SchedulerError as error:
+                # Back off, or a step that always fails would starve every less urgent one.
+                self._settle(step, nodes, {node.label: str(error) for node in nodes})
+                raise
+            self._world = replace(self._world, scheduler=outcome.snapshot, scheduler_read_at=began)
             self._confirm_departures()
             self._settle(step, nodes, outcome.failures)
 
@@ -112,8 +118,7 @@ class _Pass:
             case Step.FENCE:
                 return scheduler.fence({name: hosts[name].open_gates for name in nodes})
             case Step.UNFENCE:
-                gates = {name: hosts[name].our_fence(node.fence) for name, node in nodes.items()}
-                return scheduler.unfence(gates)
+                return scheduler.unfence({name: node.fence for name, node in nodes.items()})
             case Step.EVICT:
                 return scheduler.evict(
                     [verdict.eviction for verdict in batch if verdict.eviction],
@@ -155,8 +160,15 @@ class _Pass:
         )
 
     def _confirm_departures(self) -> None:
-        for job in self._ledger.history.confirm(self._world.scheduler):
-            self._listener(job.event)
+        history = self._ledger.history
+        pending = history.unconfirmed()
+        if pending and (self._mandate.attended or not self._books.paused):
+            announced = [job.departure for job in pending]
+            settled = self._outside.scheduler.settle(announced, self._world.scheduler)
+            for event in history.confirm(pending, settled):
+                self._listener(event)
+            pending = history.unconfirmed()
+        self._books = replace(self._books, unsettled=frozenset(job.node_id for job in pending))
 
     def _record(self, nodes: Iterable[Node]) -> None:
         self._save(self._books.with_nodes(nodes))

@@ -13,9 +13,9 @@ SETTLE_SECONDS = 15
 CALLS_PER_PASS = 20
 
 
-def in_doubt(node: Node, now: float) -> bool:
+def in_doubt(node: Node, world: World) -> bool:
     call = node.termination
-    return call is not None and not call.accepted and now < call.asked_at + SETTLE_SECONDS
+    return bool(call and not call.accepted and world.cloud_read_at < call.asked_at + SETTLE_SECONDS)
 
 
 class Capacity:
@@ -37,7 +37,7 @@ class Capacity:
             host = world.scheduler.hosts.get(node.host or "")
             if node.termination and node.termination.accepted:
                 going.add(node.instance_id or "")
-            elif node.state is State.TERMINATING and in_doubt(node, world.now):
+            elif node.state is State.TERMINATING and in_doubt(node, world):
                 self._unsettled.add(member.pool)
             elif node.state is State.ACTIVE and host and host.reachable and host.open_gates:
                 self._working[member.pool] += member.weight

@@ -6,7 +6,7 @@ from functools import cached_property
 from nodecore.settings import Settings
 from sqswatcher.rules.matching import Directory, candidates, matches, short_name
 from sqswatcher.rules.node import LIVE, STRANGERS, Ending, Node, Reason, State, Tone
-from sqswatcher.rules.world import Books, Instance, World
+from sqswatcher.rules.world import Books, World
 
 # How late a pass may be before we count ourselves as not having watched.
 LATE_PASS_SECONDS = 10
@@ -76,10 +76,12 @@ class Census:
             if (node.last_seen, node.address, node.pool) == (None, address, member.pool):
                 return node
             return replace(node, last_seen=None, address=address, pool=member.pool)
-        return replace(node, last_seen=node.last_seen or self._books.observed_at or now)
+        # For an instance that EC2 still lists, one stale read of its group proves nothing.
+        seen = now if instance else self._books.observed_at or now
+        return replace(node, last_seen=node.last_seen or seen)
 
     def _enrol_members(self) -> None:
-        known = {node.instance_id for node in self._in(LIVE)} | self._books.terminated
+        known = {node.instance_id for node in self._in(LIVE)} | self._books.terminated.keys()
         known |= {n.instance_id for n in self._nodes.values() if n.ending is Ending.TERMINATED}
         for instance_id, member in self._world.cloud.members.items():
             instance = self._world.cloud.instances.get(instance_id)
@@ -117,7 +119,8 @@ class Census:
                 self._nodes[node.id] = self._adopt(replace(node, host=names[0]))
 
     def _adopt(self, node: Node) -> Node:
-        if node.state is not State.BOOTING or not self._world.scheduler.hosts[node.label].attached:
+        host = self._world.scheduler.hosts[node.label]
+        if node.state is not State.BOOTING or not (host.attached or host.foreign_fence(())):
             return node
         reason = Reason("adopted", "the scheduler already has it")
         return replace(node.moved(State.ACTIVE, reason, self._world.now), joined=True)
@@ -131,15 +134,18 @@ class Census:
             node = replace(node, since=min(now, node.since + self._blind_seconds))
         if host is None or host.problem:
             return replace(node, idle_since=None)
-        if node.state is State.BOOTING and node.joined and (host.reachable or host.jobs):
+        heard = host.attached and (host.reachable or host.jobs)
+        if node.state is State.BOOTING and node.joined and heard:
             node = node.moved(State.ACTIVE, Reason("joined", "the scheduler hears from it"), now)
         idle_since = None
         if node.state is State.ACTIVE and host.empty:
             idle_since = now if node.idle_since is None or self._blind_seconds else node.idle_since
         fence, admin_fence = node.fence, node.admin_fence
         if node.placement is None:  # a detached host has no gates, but will again if restored
-            fence = tuple(sorted(host.our_fence(node.fence)))
-            admin_fence = tuple(sorted(host.foreign_fence(node.fence)))
+            ours = host.our_fence(node.fence)
+            if node.state is State.REAPING:
+                ours |= host.closed_gates.intersection(node.fence)
+            fence, admin_fence = tuple(sorted(ours)), tuple(sorted(host.closed_gates - ours))
         if (idle_since, fence, admin_fence) == (node.idle_since, node.fence, node.admin_fence):
             return node
         return replace(node, idle_since=idle_since, fence=fence, admin_fence=admin_fence)
@@ -153,8 +159,9 @@ class Census:
     def _list_strangers(self) -> None:
         claimed = {node.host for node in self._in(LIVE | {State.REAPING})}
         listed = {node.host: self._nodes.pop(node.id) for node in self._in(STRANGERS)}
-        for name in sorted(self._world.scheduler.hosts.keys() - claimed):
-            state, reason, instance = self._classify(name)
+        present = {name for name, host in self._world.scheduler.hosts.items() if not host.vacant}
+        for name in sorted(present - claimed):
+            state, reason, instance_id = self._classify(name)
             node = listed.get(name) or self._new(state, reason)
             if state is not node.state or state is State.UNMANAGED:
                 node = node.moved(state, reason, self._world.now)
@@ -162,10 +169,10 @@ class Census:
                 node,
                 host=name,
                 address=self._world.addresses.get(name),
-                instance_id=instance.id if instance else None,
+                instance_id=instance_id,
             )
 
-    def _classify(self, name: str) -> tuple[State, Reason, Instance | None]:
+    def _classify(self, name: str) -> tuple[State, Reason, str | None]:
         """What a host is, given that it is no live node of ours."""
         host, address = self._world.scheduler.hosts[name], self._world.addresses.get(name)
         holders = self.directory.resembling(name, address)
@@ -174,15 +181,22 @@ class Census:
         former = self._former_members.being(name, address)
         if former and all(holder in former for holder in holders):
             text = f"it was {former[0].id}, which EC2 says is {former[0].state}"
-            return State.SUSPECT, Reason("former_member", text), former[0]
+            return State.SUSPECT, Reason("former_member", text), former[0].id
         if holders:
             text = f"{holders[0].id} ({holders[0].state}) has this name, and is not a node of ours"
             return State.UNMANAGED, Reason("not_ours", text, Tone.ROUTINE), None
-        if host.reachable or host.problem:
+        if instance_id := self._lately_purged.get(name):
+            # A master that crashes may forget that it was told to delete the host.
+            return State.SUSPECT, Reason("former_member", f"it was {instance_id}"), instance_id
+        if host.reachable or host.problem or name in self._world.unresolved:
             reason = Reason("not_ours", "it is no instance of ours", Tone.ROUTINE)
             return State.UNMANAGED, reason, None
         text = "the scheduler cannot reach it, and no instance has its name"
         return State.SUSPECT, Reason("suspect", text), None
+
+    @cached_property
+    def _lately_purged(self) -> dict[str | None, str]:
+        return {host: instance_id for instance_id, host in self._books.terminated.items()}
 
     @cached_property
     def _former_members(self) -> Directory:

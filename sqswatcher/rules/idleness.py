@@ -13,13 +13,14 @@ MISSED_HEARTBEATS = 3
 def obstacle(node: Node, host: Host, case: Case) -> Reason | None:
     """What stops this node being retired for idleness, however long it has been quiet."""
     if node.admin_fence:
-        text = f"an administrator disabled {', '.join(node.admin_fence)}; we leave it as it is"
-        return Reason("admin_fence", text, Tone.ALERT)
-    if not host.attached:
-        text = "someone took it out of every queue; we leave it as it is"
+        what = host.note or ", ".join(node.admin_fence)
+        text = f"an administrator has fenced it ({what}); we leave it as it is"
         return Reason("admin_fence", text, Tone.ALERT)
     if not host.reachable:
         return Reason("unreachable", "the scheduler cannot reach it; EC2 says it runs", Tone.ALERT)
+    if not host.attached:
+        text = f"it is out of service, and not by us ({host.note or 'it is in no queue'})"
+        return Reason("admin_fence", text, Tone.ALERT)
     if node.hold:
         left = f" for {format_duration(node.hold.until - case.now)} more" if node.hold.until else ""
         return Reason("held", f"held{left} {node.hold.reason}")

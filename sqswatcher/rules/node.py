@@ -144,6 +144,7 @@ class Node:
     """Set only while AWS does not list it as a member."""
     fence: tuple[str, ...] = ()
     """The gates that we closed, or are about to."""
+    fenced_at: float | None = None
     admin_fence: tuple[str, ...] = ()
     placement: Placement | None = None
     """How to undo a detach that has begun."""
@@ -180,10 +181,11 @@ class Node:
     def back_in_service(self, reason: Reason, now: float) -> "Node":
         """The rules then undo whatever fence or detach is on record."""
         state = State.ACTIVE if self.joined else State.BOOTING
-        return replace(self.moved(state, reason, now), order=None, termination=None)
+        return replace(self.moved(state, reason, now), order=None, termination=None, fenced_at=None)
 
     def found_dead(self, ending: Ending, reason: Reason, now: float) -> "Node":
         """An administrator's fence dies with the instance, so it becomes ours to lift."""
-        fence = tuple(sorted({*self.fence, *self.admin_fence}))
+        inherited = () if ending is Ending.PRESUMED else self.admin_fence
+        fence = tuple(sorted({*self.fence, *inherited}))
         node = self.moved(State.REAPING, reason, now)
         return replace(node, ending=ending, fence=fence, admin_fence=(), hold=None, placement=None)

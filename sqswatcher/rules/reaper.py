@@ -6,7 +6,7 @@ from nodecore.durations import format_duration
 from schedulers.values import Eviction, Host, Job
 from sqswatcher.rules.matching import matches
 from sqswatcher.rules.node import Cause, Ending, Node, Order, Reason, State, Step, Tone
-from sqswatcher.rules.verdict import Case, Verdict, describe_work, fence, poll, undo, wait
+from sqswatcher.rules.verdict import SETTLING, Case, Verdict, describe_work, fence, poll, undo, wait
 from sqswatcher.rules.world import Answer, Instance
 
 
@@ -29,7 +29,8 @@ def missing(node: Node, case: Case) -> Verdict:
     host = case.host(node)
     left = (node.last_seen or case.now) + case.settings.cluster.dead_after - case.now
     if node.instance_id in case.world.cloud.instances:
-        if left > 0 or case.mandate.reap_only:
+        disowned = node.pool in case.settings.pools and node.pool not in case.world.cloud.groups
+        if left > 0 or disowned or case.mandate.reap_only:
             return wait(node, Reason("not_member", "it is in none of our groups; left alone"), left)
         reason = Reason("released", "it runs on outside our groups, so it is no longer ours")
         return undo(node, host) or Verdict(node.moved(State.GONE, reason, case.now))
@@ -45,8 +46,9 @@ def suspect(node: Node, case: Case) -> Verdict:
     """A host that we never knew. It may be a static host that is switched off."""
     cluster = case.settings.cluster
     instance = case.world.cloud.instances.get(node.instance_id or "")
-    if instance:
-        ending, why = Ending(instance.state), f"EC2 says that {instance.id} is {instance.state}"
+    if node.instance_id:
+        ending = Ending.STOPPED if instance and instance.state == "stopped" else Ending.TERMINATED
+        why = f"EC2 says that {node.instance_id} is {ending}"
     elif case.mandate.only:
         ending, why = Ending.PRESUMED, "the operator named it"
     elif matches(node.label, cluster.managed_hosts):
@@ -73,7 +75,7 @@ def reaping(node: Node, case: Case) -> Verdict:
         return _make_way(node, host, heir, case)
     if host is None:
         return Verdict(node, Step.PURGE)
-    eviction = None if host.empty else Eviction(host.name, host.jobs, host.reservations)
+    eviction = _eviction(host, case)
     if node.ending is Ending.PRESUMED:
         if case.world.answers.get(host.name) is Answer.ANSWERS:
             reason = Reason("alive", "it answers after all")
@@ -82,12 +84,25 @@ def reaping(node: Node, case: Case) -> Verdict:
             return verdict
     if host.open_gates:
         return replace(fence(node, host), eviction=eviction)
-    if eviction is None:
-        return Verdict(node, Step.PURGE)
-    # A new instance that EC2 does not list yet may already have the name, and be running these.
-    if host.reachable and (verdict := _unless_silent(node, case)):
-        return replace(verdict, eviction=eviction)
-    return Verdict(node, Step.EVICT, eviction)
+    if eviction:
+        # A new instance that EC2 does not list yet may already have the name, and be running these.
+        doubt = host.reachable and not _address_reused(node, case)
+        if doubt and (verdict := _unless_silent(node, case)):
+            return replace(verdict, eviction=eviction)
+        return Verdict(node, Step.EVICT, eviction)
+    if node.id in case.books.unsettled:
+        return wait(node, SETTLING, 1)
+    if host.reservations:
+        text = f"it is fenced, and will be removed when {describe_work(host)} no longer names it"
+        return wait(node, Reason("reserved", text))
+    return Verdict(node, Step.PURGE)
+
+
+def _eviction(host: Host, case: Case) -> Eviction | None:
+    reservations = host.reservations if case.world.traits.cancels_reservations else ()
+    if not host.jobs and not reservations:
+        return None
+    return Eviction(host.name, host.jobs, reservations, host_is_dead=True)
 
 
 def _unless_silent(node: Node, case: Case) -> Verdict | None:
@@ -105,43 +120,64 @@ def _unless_silent(node: Node, case: Case) -> Verdict | None:
             return None
 
 
-def _heir(node: Node, case: Case) -> Instance | None:
-    """The live instance that now holds a dead node's name, if any."""
-    holders = [
+def _holders(node: Node, case: Case) -> list[Instance]:
+    """The live instances that now have a dead node's name or address."""
+    return [
         instance
         for instance in case.census.directory.resembling(node.host, node.address)
         if not instance.dead
         and not (instance.id == node.instance_id and node.ending is Ending.TERMINATED)
     ]
-    return min(holders, key=lambda instance: instance.launched_at, default=None)
+
+
+def _address_reused(node: Node, case: Case) -> bool:
+    """Whether what answers at its address is known to be a host of another name."""
+    return any(case.host_of_instance.get(each.id) for each in _holders(node, case))
+
+
+def _heir(node: Node, case: Case) -> Instance | None:
+    heirs = [
+        instance
+        for instance in _holders(node, case)
+        if case.host_of_instance.get(instance.id) in (None, node.host)
+    ]
+    return min(heirs, key=lambda instance: instance.launched_at, default=None)
 
 
 def _make_way(node: Node, host: Host | None, heir: Instance, case: Case) -> Verdict:
     """Clear only the dead node's own jobs, and never purge the host from under its heir."""
-    successor = case.live_hosts.get(node.host)
-    ours = successor is not None and successor.instance_id == heir.id
-    if host:
-        # With no earlier instance on record, old-looking jobs are not proof enough.
-        known = node.ending is not Ending.PRESUMED or node.launched_at is not None
-        phantoms = tuple(job for job in host.jobs if known and _predates(job, heir, host, case))
-        if phantoms:
-            eviction = Eviction(host.name, phantoms)
-            if host.open_gates:
-                return replace(fence(node, host), eviction=eviction)
-            text = f"{heir.id} has its name now; clearing {describe_work(eviction)}"
-            return Verdict(replace(node, reason=Reason("phantoms", text)), Step.EVICT, eviction)
-        if not ours and (answer := case.world.answers.get(host.name)) is not Answer.ANSWERS:
-            if answer is None:
-                return Verdict(node, Step.PROBE)
-            if answer is Answer.SILENT and host.open_gates:
-                return fence(node, host)
-        elif verdict := undo(node, host):
-            return verdict
-    if ours or (host is None and heir.id in case.world.cloud.members):
+    if host and (verdict := _clear_phantoms(node, host, heir, case)):
+        return verdict
+    if heir.id in case.world.cloud.members:
+        if host and case.host_of_instance.get(heir.id) != node.host:
+            text = f"{heir.id} has its address, and is not yet matched to a host"
+            return poll(node, Reason("name_taken", text), case.now)
         reason = Reason("succeeded", f"its name has passed to {heir.id}")
-        return Verdict(node.moved(State.GONE, reason, case.now))
+        return undo(node, host) or Verdict(node.moved(State.GONE, reason, case.now))
+    if host:
+        # Not our node, but it may be a static host of this scheduler: fence it only if it is not.
+        answer = case.world.answers.get(host.name)
+        if answer is None:
+            return Verdict(node, Step.PROBE)
+        if answer is Answer.SILENT and host.open_gates:
+            return fence(node, host)
+        if answer is Answer.ANSWERS and (verdict := undo(node, host)):
+            return verdict
     text = f"{heir.id}, which is not our node, has its name; the host is removed when that ends"
     return wait(node, Reason("name_taken", text))
+
+
+def _clear_phantoms(node: Node, host: Host, heir: Instance, case: Case) -> Verdict | None:
+    # With no earlier instance on record, old-looking jobs are not proof enough.
+    known = node.instance_id is not None
+    phantoms = tuple(job for job in host.jobs if known and _predates(job, heir, host, case))
+    if not phantoms:
+        return wait(node, SETTLING, 1) if node.id in case.books.unsettled else None
+    eviction = Eviction(host.name, phantoms, host_is_dead=phantoms == host.jobs)
+    if host.open_gates:
+        return replace(fence(node, host), eviction=eviction)
+    text = f"{heir.id} has its name now; clearing {describe_work(eviction)}"
+    return Verdict(replace(node, reason=Reason("phantoms", text)), Step.EVICT, eviction)
 
 
 def _predates(job: Job, heir: Instance, host: Host, case: Case) -> bool:

@@ -14,11 +14,14 @@ def succeeded(node: Node, step: Step, now: float) -> Node:
         node = replace(node, trouble=None, reason=Reason("recovered", f"the {step} has now worked"))
     match step:
         case Step.FENCE:
-            return replace(node, reason=Reason("fenced", "fenced: it takes no new jobs"))
+            return replace(
+                node, fenced_at=now, reason=Reason("fenced", "fenced: it takes no new jobs")
+            )
         case Step.UNFENCE:
             return replace(node, fence=(), reason=Reason("unfenced", "our fence is lifted"))
         case Step.ADD:
-            return replace(node, joined=True)
+            # The boot deadline starts afresh: until now, the node could not have come up.
+            return node if node.joined else replace(node, joined=True, since=now)
         case Step.DETACH:
             return replace(node, detached=True, reason=Reason("detached", "out of every queue"))
         case Step.RESTORE:

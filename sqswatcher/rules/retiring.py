@@ -12,10 +12,15 @@ from sqswatcher.rules import idleness
 from sqswatcher.rules.capacity import SETTLE_SECONDS, in_doubt
 from sqswatcher.rules.node import Cause, Node, Order, Reason, State, Step, Termination, Tone
 from sqswatcher.rules.results import refused
-from sqswatcher.rules.verdict import Case, Verdict, describe_work, fence, poll, wait
+from sqswatcher.rules.verdict import SETTLING, Case, Verdict, describe_work, fence, poll, wait
 from sqswatcher.rules.world import Answer
 
-_UNMATCHED = "it is matched to no scheduler host, so nothing shows that it is empty"
+_UNMATCHED = Reason(
+    "unmatched",
+    "it is matched to no scheduler host, so nothing shows that it is empty;"
+    " --terminate --force overrides this",
+    Tone.ALERT,
+)
 
 
 def draining(node: Node, case: Case) -> Verdict:
@@ -24,12 +29,16 @@ def draining(node: Node, case: Case) -> Verdict:
     if reprieve := _reprieve(node, host, case):
         return Verdict(node.back_in_service(reprieve, case.now))
     if host is None:
-        if order.terminate and not node.joined and not _forced(order, case):
-            return wait(node, Reason("unmatched", f"{_UNMATCHED}; --force overrides", Tone.ALERT))
+        if not _may_go_unseen(node, case):
+            return wait(node.moved(State.DRAINING, node.reason, case.now), _UNMATCHED)
     elif host.open_gates:
         return fence(node, host)
     elif not host.empty:
         return _await_jobs(node.moved(State.DRAINING, node.reason, case.now), host, case)
+    elif node.id in case.books.unsettled:
+        return wait(node, SETTLING, 1)
+    elif order.terminate and (verdict := _await_durable_fence(node, case)):
+        return verdict
     if order.terminate:
         reason = Reason("empty", "it is fenced and empty")
         return Verdict(node.moved(State.TERMINATING, reason, case.now))
@@ -45,12 +54,13 @@ def terminating(node: Node, case: Case) -> Verdict:
                 refused(node, "it accepted the call, but the instance runs on", case.now)
             )
         return poll(node, Reason("terminate_accepted", "AWS is terminating it"), case.now)
-    if node.termination and in_doubt(node, case.now):
+    if node.termination and in_doubt(node, case.world):
         left = node.termination.asked_at + SETTLE_SECONDS - case.now
-        return wait(node, node.reason, min(2, left))
+        return wait(node, node.reason, max(0.1, min(2, left)))
     if reprieve := _reprieve(node, host, case):
         return Verdict(node.back_in_service(reprieve, case.now))
-    if host and (host.open_gates or not (host.empty or _forced(_order(node), case))):
+    clear = host.fenced and (host.empty or _forced(_order(node), case)) if host else False
+    if not clear and (host or not _may_go_unseen(node, case)):
         reason = Reason("not_empty", "it is no longer fenced and empty")
         node = replace(node, detached=False, termination=None)
         return Verdict(node.moved(State.DRAINING, reason, case.now))
@@ -76,6 +86,26 @@ def _forced(order: Order, case: Case) -> bool:
     return order.evict_at is not None and case.now >= order.evict_at
 
 
+def _may_go_unseen(node: Node, case: Case) -> bool:
+    """Whether to terminate a node that has no host, and so cannot be shown fenced and empty."""
+    order = _order(node)
+    # A host that registers itself brings its address, so it could not have been overlooked.
+    never_came = case.world.traits.registers_itself and node.address and not node.joined
+    certain = never_came and node.id not in case.census.ambiguous
+    return order.terminate and bool(certain or _forced(order, case))
+
+
+def _await_durable_fence(node: Node, case: Case) -> Verdict | None:
+    """Some masters forget their latest changes if they crash. Only a later read is proof."""
+    delay = case.world.traits.fence_durable_seconds
+    fenced_at = case.now if node.fenced_at is None else node.fenced_at
+    if not delay or case.world.scheduler_read_at >= fenced_at + delay:
+        return None
+    reason = Reason("confirming", "fenced and empty; waiting to read that back", Tone.ROUTINE)
+    left = max(0.1, fenced_at + delay - case.now)
+    return wait(replace(node, fenced_at=fenced_at), reason, left)
+
+
 def _reprieve(node: Node, host: Host | None, case: Case) -> Reason | None:
     """Why a node that we, not an operator, chose to take out of service should stay after all."""
     cause = _order(node).cause
@@ -85,7 +115,8 @@ def _reprieve(node: Node, host: Host | None, case: Case) -> Reason | None:
         settled = case.now > node.since + case.settings.cluster.dead_after
         return Reason("reprieved", "AWS is no longer ending it") if settled else None
     if host is None:
-        return None
+        lost = Reason("reprieved", "not retired after all: the scheduler has lost its host")
+        return None if _may_go_unseen(node, case) else lost
     if cause is Cause.BOOT_TIMEOUT:
         wanted = host.reachable or not host.empty or node.hold
         return Reason("reprieved", "it came into use at the last moment") if wanted else None
@@ -100,13 +131,14 @@ def _reprieve(node: Node, host: Host | None, case: Case) -> Reason | None:
 
 def _await_jobs(node: Node, host: Host, case: Case) -> Verdict:
     order, work = _order(node), describe_work(host)
-    if not _forced(order, case):
+    reservations = host.reservations if case.world.traits.cancels_reservations else ()
+    if not _forced(order, case) or not (host.jobs or reservations):
         text = f"fenced; waiting for {work} to end"
-        if order.evict_at is None:
+        if order.evict_at is None or _forced(order, case):
             return poll(node, Reason("awaiting_jobs", text), case.now)
         left = order.evict_at - case.now
         return wait(node, Reason("awaiting_jobs", f"{text}, {format_duration(left)} more"), left)
-    eviction = Eviction(host.name, host.jobs, host.reservations)
+    eviction = Eviction(host.name, host.jobs, reservations)
     answer = case.world.answers.get(host.name)
     if answer is None:
         return Verdict(node, Step.PROBE, eviction)

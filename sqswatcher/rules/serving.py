@@ -7,27 +7,33 @@ from schedulers.values import Host, NewHost
 from sqswatcher.rules import idleness
 from sqswatcher.rules.node import Cause, Node, Order, Reason, State, Step, Tone
 from sqswatcher.rules.verdict import Case, Verdict, fence, poll, undo, wait
+from sqswatcher.rules.world import Answer
+
+# By then a node's daemon has usually registered, so one that has not is worth a probe.
+REGISTRATION_SECONDS = 60
 
 
 def booting(node: Node, case: Case) -> Verdict:
     host = case.host(node)
     if verdict := undo(node, host):
         return verdict
-    if not node.joined or host is None:
+    if host is None and case.world.traits.registers_itself:
+        if verdict := _recall(node, case):
+            return verdict
+    elif host is None or not node.joined or not (host.attached or node.admin_fence):
         return _join(node, case)
-    left = node.since + case.pool(node).boot_timeout - case.now
-    if left > 0:
-        reason = Reason(
-            "awaiting_daemon", "waiting for the scheduler to hear from it", Tone.ROUTINE
-        )
-        return poll(node, reason, case.now)
-    text = f"the scheduler has not heard from it in {format_duration(case.pool(node).boot_timeout)}"
+    limit = case.pool(node).boot_timeout
+    if case.now < node.since + limit:
+        text = "waiting for the scheduler to hear from it"
+        return poll(node, Reason("awaiting_daemon", text, Tone.ROUTINE), case.now)
+    text = f"the scheduler has not heard from it in {format_duration(limit)}"
     report = idleness.current_report(node, case)
+    claimed = node.hold or node.admin_fence or (report and any(report.activity))
     older_than_ledger = (node.launched_at or 0) < case.books.created_at
-    if older_than_ledger or node.hold or node.admin_fence or (report and any(report.activity)):
-        return wait(
-            node, Reason("boot_overdue", f"{text}; it may be in use, so it stays", Tone.ALERT)
-        )
+    unaccounted = host is None and (node.joined or not node.address)
+    if claimed or older_than_ledger or unaccounted:
+        text += "; it may be in use, so it stays"
+        return wait(node, Reason("boot_overdue", text, Tone.ALERT))
     if postponed := _postponed(node, case):
         return postponed
     return _retire(node, host, Cause.BOOT_TIMEOUT, Reason("boot_timeout", text, Tone.ALERT), case)
@@ -37,6 +43,9 @@ def active(node: Node, case: Case) -> Verdict:
     host = case.host(node)
     if verdict := undo(node, host):
         return verdict
+    if host is None and case.world.traits.registers_itself:
+        lost = Reason("unregistered", "the scheduler has lost it; restart its daemon", Tone.ALERT)
+        return _recall(node, case) or wait(node, lost)
     if host is None:
         return _join(node, case)
     verdict = _retire_if_idle(node, host, case)
@@ -44,6 +53,22 @@ def active(node: Node, case: Case) -> Verdict:
     if verdict.step is None and member.lifecycle == "InService" and not member.protected:
         return replace(verdict, step=Step.PROTECT)
     return verdict
+
+
+def _recall(node: Node, case: Case) -> Verdict | None:
+    """A daemon registers its host only once, so one that runs unregistered must be asked again."""
+    if node.id in case.census.ambiguous:
+        return _join(node, case)
+    if not node.address or not (node.joined or case.now > node.since + REGISTRATION_SECONDS):
+        return None
+    answer = case.world.answers.get(node.label)
+    if answer is None:
+        return Verdict(node, Step.PROBE)
+    if answer is not Answer.ANSWERS:
+        return None
+    reason = Reason("recalling", "its daemon runs, but is not registered; asking it to register")
+    addition = NewHost(node.label, address=node.address)
+    return Verdict(replace(node, reason=reason), Step.ADD, addition=addition)
 
 
 def _join(node: Node, case: Case) -> Verdict:
@@ -54,6 +79,9 @@ def _join(node: Node, case: Case) -> Verdict:
     if hosts := case.census.ambiguous.get(node.id):
         text = f"cannot tell whether it is {' or '.join(hosts)}; remove the wrong host or name"
         return wait(node, Reason("ambiguous", text, Tone.ALERT))
+    if node.host is None and (doubtful := _might_be_it(case)):
+        text = f"{doubtful} cannot be looked up just now, and might be this instance"
+        return poll(node, Reason("awaiting_name", text), case.now)
     if name is None:
         text = f"{instance.name or instance.address} does not resolve on the head"
         if not instance.address and not instance.name:
@@ -70,9 +98,19 @@ def _join(node: Node, case: Case) -> Verdict:
     if not isinstance(slots, int):
         text = f"EC2 does not give its {pool.slots}; set slots to a number in [pool:{node.pool}]"
         return wait(node, Reason("slots_unknown", text, Tone.ALERT))
-    reason = Reason("adding", f"adding it to the scheduler with {slots} slots")
+    reason = Reason("adding", "adding it to the scheduler")
     addition = NewHost(name, slots, pool.hostgroup, pool.queues, pool.submit_host)
+    addition = replace(addition, address=node.address, reused=not node.joined)
     return Verdict(replace(node, host=name, reason=reason), Step.ADD, addition=addition)
+
+
+def _might_be_it(case: Case) -> str | None:
+    """A working host whose address is unknown. Adding its instance again would hide its jobs."""
+    for name in sorted(case.world.unresolved):
+        host = case.world.scheduler.hosts.get(name)
+        if host and (host.reachable or host.jobs) and not name.startswith(("ip-", "i-")):
+            return name
+    return None
 
 
 def _retire_if_idle(node: Node, host: Host, case: Case) -> Verdict:
@@ -102,6 +140,7 @@ def _postponed(node: Node, case: Case) -> Verdict | None:
     return wait(node, Reason("terminate_refused", text, Tone.ALERT), left)
 
 
-def _retire(node: Node, host: Host, cause: Cause, reason: Reason, case: Case) -> Verdict:
+def _retire(node: Node, host: Host | None, cause: Cause, reason: Reason, case: Case) -> Verdict:
     node = node.moved(State.DRAINING, reason, case.now)
-    return fence(replace(node, order=Order(cause, terminate=True)), host)
+    node = replace(node, order=Order(cause, terminate=True))
+    return fence(node, host) if host else Verdict(node)

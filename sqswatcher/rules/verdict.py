@@ -11,6 +11,8 @@ from sqswatcher.rules.census import Census
 from sqswatcher.rules.node import LIVE, Node, Reason, State, Step
 from sqswatcher.rules.world import Books, World
 
+SETTLING = Reason("settling", "waiting for the scheduler to finish with its jobs")
+
 
 @dataclass(frozen=True)
 class Mandate:
@@ -81,6 +83,10 @@ class Case:
         return {node.host: node for node in self.books.nodes.values() if node.state in LIVE}
 
     @cached_property
+    def host_of_instance(self) -> dict[str | None, str | None]:
+        return {node.instance_id: host for host, node in self.live_hosts.items()}
+
+    @cached_property
     def dead_hosts(self) -> dict[str | None, Node]:
         return {n.host: n for n in self.books.nodes.values() if n.state is State.REAPING and n.host}
 
@@ -96,14 +102,14 @@ def poll(node: Node, reason: Reason, now: float) -> Verdict:
 
 def fence(node: Node, host: Host) -> Verdict:
     gates = tuple(sorted({*node.fence, *host.open_gates}))
-    return Verdict(replace(node, fence=gates), Step.FENCE)
+    return Verdict(replace(node, fence=gates, fenced_at=None), Step.FENCE)
 
 
 def undo(node: Node, host: Host | None) -> Verdict | None:
     """The next step in putting a host back as it was, or None once it is."""
     if node.placement is not None:
         return Verdict(node, Step.RESTORE)
-    if host and host.our_fence(node.fence):
+    if host and node.fence:
         return Verdict(node, Step.UNFENCE)
     return None
 

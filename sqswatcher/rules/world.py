@@ -87,10 +87,15 @@ class World:
     scheduler: Snapshot
     traits: Traits
     cloud: Cloud
+    cloud_read_at: float
+    scheduler_read_at: float
+    """When each read began. Whatever happened later may be missing from it."""
     head: frozenset[str] = frozenset()
     """The head node's own short name and addresses."""
     addresses: Mapping[str, str] = field(default_factory=dict)
     """Of hosts that are not yet matched to an instance."""
+    unresolved: frozenset[str] = frozenset()
+    """Those of them whose lookup failed, as opposed to finding no such name."""
     names: Mapping[str, str] = field(default_factory=dict)
     """For instances that have no host yet, a name that resolves."""
     answers: Mapping[str, Answer] = field(default_factory=dict)
@@ -123,8 +128,10 @@ class Books:
     next_id: int
     created_at: float
     """Epoch seconds."""
-    terminated: frozenset[str] = frozenset()
-    """Instances lately seen terminated. A stale read cannot bring one back."""
+    terminated: Mapping[str, str | None] = field(default_factory=dict)
+    """Instances lately seen terminated, and their hosts. A stale read cannot bring one back."""
+    unsettled: frozenset[int] = frozenset()
+    """Nodes with evicted jobs whose fate the scheduler has yet to show."""
     reports: Mapping[str, Report] = field(default_factory=dict)
     observed_at: float | None = None
     """When both the scheduler and AWS were last read."""

@@ -45,6 +45,7 @@ def test_the_head_and_static_hosts_are_never_altered(lab):
     lab.scheduler.enlist({head: lab.head})
     until(lambda: lab.scheduler.serving(head), "the head to serve")
     lab.network.power_off(off.address)
+    lab.scheduler.wait_silent(off.name)
     before = lab.scheduler.configuration()
     (ours,) = lab.running_nodes(1)
 
@@ -115,7 +116,7 @@ def test_naming_unknown_hosts_by_pattern_takes_only_the_zombies(lab):
     )
 
     with lab.scheduler.restarted_master(map(lab.machine, (live, static))):
-        until(lambda: lab.scheduler.silent(zombie.name), "the scheduler to miss the zombie")
+        lab.scheduler.wait_silent(zombie.name)
         lab.nodectl("reap-dead", "ip-*")
         assert "not known to be dead" in lab.nodectl("reap-dead", static.short, expect=1).stderr
 
@@ -127,6 +128,7 @@ def test_a_managed_suspect_is_reaped_unasked_after_dead_after(lab):
     lab.configure("cluster", dead_after="2s", managed_hosts="ip-*")
     (zombie,) = lab.running_nodes(1, group=None)
     lab.kill(zombie)
+    lab.scheduler.wait_silent(zombie.name)
 
     lab.start_daemon()
 

@@ -126,6 +126,7 @@ def test_with_the_ledger_lost_too_only_what_ec2_vouches_for_is_reaped(lab):
     terminated, stopped, kept = lab.running_nodes(3)
     lab.kill(terminated)
     lab.aws.stop(stopped.id)
+    lab.scheduler.wait_silent(terminated.name)
     new = lab.launch()
     lab.aws.sqs.purge_queue(QueueUrl=lab.aws.queue)
 
@@ -168,6 +169,7 @@ def test_an_instance_that_ec2_has_forgotten_is_reaped_once_unreachable(lab):
     lab.nodectl("reap-dead")
     lab.aws.unlisted.add(node.id)
     lab.kill(node)
+    lab.scheduler.wait_silent(node.name)
 
     lab.start_daemon()
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from schedulers.backends import connect
-from schedulers.values import Eviction, Fate, NewHost, SchedulerError
+from schedulers.values import Eviction, Fate, NewHost, SchedulerError, Tuning
 from tests.lab.waiting import until
 
 
@@ -17,7 +17,7 @@ def backend(lab, tmp_path):
         entrance = " ".join(lab.head.entrance)
         wrapper.write_text(f'#!/bin/sh\nexec {entrance} {lab.shims.folder}/{program} "$@"\n')
         wrapper.chmod(0o755)
-    return connect(lab.scheduler.name, lab.scheduler.location(tmp_path), 5)
+    return connect(lab.scheduler.name, lab.scheduler.location(tmp_path), Tuning(15))
 
 
 def fence(backend, *nodes):
@@ -28,9 +28,23 @@ def fence(backend, *nodes):
     return gates, outcome.snapshot
 
 
-def everything_on(snapshot, node):
+def everything_on(snapshot, node, dead=False):
     host = snapshot.hosts[node.name]
-    return [Eviction(host.name, host.jobs, host.reservations)]
+    return [Eviction(host.name, host.jobs, host.reservations, host_is_dead=dead)]
+
+
+def settle(backend, journal):
+    """Follow evicted jobs to the end, as passes would."""
+    pending, settled = {departure.job.id: departure for departure in journal}, []
+
+    def step():
+        for departure in backend.settle(list(pending.values()), backend.snapshot()):
+            settled.append(departure)
+            del pending[departure.job.id]
+        return not pending
+
+    until(step, "the jobs to settle")
+    return settled
 
 
 def fates(journal):
@@ -97,14 +111,14 @@ def test_eviction_requeues_what_it_may_and_ends_the_rest(lab, backend):
     rerunnable = lab.scheduler.submit(on=dead.name)
     once_only = lab.scheduler.submit(on=dead.name, rerun=False)
     lab.kill(dead)
-    plan, journal = everything_on(fence(backend, dead)[1], dead), []
+    plan, journal = everything_on(fence(backend, dead)[1], dead, dead=True), []
 
     outcome = backend.evict(plan, journal.extend, requeue=True)
 
     assert not outcome.failures
     assert outcome.snapshot.hosts[dead.name].empty
     assert fates(journal) == {rerunnable: Fate.REQUEUED, once_only: Fate.DELETED}
-    until(lambda: not backend.purge([dead.name]).failures, "the purge")
+    assert fates(settle(backend, journal)) == fates(journal)
     assert lab.scheduler.wait_running(rerunnable) == {spare.name}
     assert once_only not in lab.scheduler.jobs()
 
@@ -113,9 +127,9 @@ def test_a_stale_plan_does_not_disturb_the_jobs_new_run(lab, backend):
     dead, spare = lab.running_nodes(2)
     job = lab.scheduler.submit(on=dead.name)
     lab.kill(dead)
-    plan, journal = everything_on(fence(backend, dead)[1], dead), []
+    plan, journal = everything_on(fence(backend, dead)[1], dead, dead=True), []
     backend.evict(plan, journal.extend, requeue=True)
-    until(lambda: not backend.purge([dead.name]).failures, "the purge")
+    settle(backend, journal)
     lab.scheduler.wait_running(job)
     run, journal = backend.snapshot().hosts[spare.name].jobs, []
 
@@ -192,10 +206,11 @@ def test_a_master_that_is_down_is_an_error_not_an_empty_cluster(lab, backend):
 
     with pytest.raises(SchedulerError):
         backend.snapshot()
+    lab.scheduler.start_master()
 
 
-@pytest.mark.parametrize("name", ["*", "-f", "a,b", "a b", "a[1-9]"])
-def test_a_name_that_could_mean_more_than_one_host_reaches_no_command(lab, backend, name):
-    with pytest.raises(SchedulerError, match="host name"):
-        backend.purge([name])
+def test_a_name_that_could_mean_more_than_one_host_reaches_no_command(lab, backend):
+    for name in ["*", "-f", "a,b", "a b", "a[1-9]", "ALL"]:
+        with pytest.raises(SchedulerError, match="host name"):
+            backend.purge([name])
     assert not lab.shims.calls()

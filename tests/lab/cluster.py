@@ -13,9 +13,10 @@ from tests.lab.metadata import metadata_service
 from tests.lab.network import HEAD_ADDRESS, Network, ec2_name
 from tests.lab.server import Server
 from tests.lab.shims import Shims
+from tests.lab.slurm import Slurm
 from tests.lab.waiting import until
 
-SCHEDULERS = {"sge": GridEngine}
+SCHEDULERS = {"sge": GridEngine, "slurm": Slurm}
 PROGRAMS = Path(sys.executable).parent
 CONFIG = "/opt/lab/nodectl.cfg"
 LEDGER = "/opt/lab/ledger/ledger.db"
@@ -105,7 +106,11 @@ class Lab(contextlib.ExitStack):
 
     def registered_nodes(self, count):
         """Instances that the scheduler lists but that have no machine, and so cost little."""
-        nodes = [self.launch(None) for _ in range(count)]
+        with self.aws.lock:
+            follow, self.aws.after_change = self.aws.after_change, lambda: None
+            nodes = [self.launch(None) for _ in range(count)]
+            self.aws.after_change = follow
+            follow()
         self.scheduler.register([node.name for node in nodes])
         return nodes
 
@@ -132,7 +137,7 @@ class Lab(contextlib.ExitStack):
         for instance in sorted(changed, key=lambda instance: instance.state == "running"):
             self._states[instance.id] = instance.state
             if instance.state == "running":
-                self._power_on(instance.id, instance.private_ip)
+                self._power_on(instance.id, instance.private_ip, instance.instance_type)
             elif self._boots.pop(instance.private_ip, "bare"):
                 self.network.power_off(instance.private_ip)
             if instance.state == "terminated":
@@ -142,12 +147,13 @@ class Lab(contextlib.ExitStack):
                 if instance.state == "running" and (group := self.aws.group_of(instance.id)):
                     self.aws.send(group_event(instance.id, "LAUNCH", group.name))
 
-    def _power_on(self, instance_id, address):
+    def _power_on(self, instance_id, address, kind):
         if boot := self._boots.setdefault(address, self.boot):
             machine = self.network.power_on(address)
             server = Server(machine.listen("127.0.0.1", 8169), metadata_service(instance_id))
             self.callback(server.close)
             machine.env["AWS_EC2_METADATA_SERVICE_ENDPOINT"] = server.url
+            machine.env["LAB_CPUS"] = {"c5.xlarge": "4", "c5.2xlarge": "8"}[kind]
             self.scheduler.prepare(machine)
             if boot == "watcher":
                 self.start_watcher(address)

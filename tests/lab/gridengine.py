@@ -149,6 +149,9 @@ class GridEngine:
         for process in daemons:
             process.resume()
 
+    def check_health(self):
+        assert self.master_alive()
+
     def location(self, programs):
         return Location(bin=programs, sge_root=Path(ROOT))
 
@@ -287,6 +290,9 @@ class GridEngine:
 
     def silent(self, host):
         return any("u" in state for state in self.queues(host).values())
+
+    def wait_silent(self, host):
+        until(lambda: self.silent(host), f"Grid Engine to miss {host}")
 
     def configuration(self):
         """Every list, group and queue, as text."""

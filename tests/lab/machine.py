@@ -5,6 +5,7 @@ import ctypes
 import signal
 import socket
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -27,6 +28,9 @@ class Machine:
         self._parent = parent
         self._children = []
         namespaces = ["--mount", "--uts", "--net", "--pid", "--mount-proc"]
+        if parent:
+            # Uptime starts at power-on, which is how Slurm notices a new machine.
+            namespaces += ["--time", f"--boottime=-{int(time.clock_gettime(time.CLOCK_BOOTTIME))}"]
         unshare = ["unshare", *namespaces, "--fork", "--kill-child", "sh", "-c", INIT]
         self._holder = subprocess.Popen(
             [*(parent.entrance if parent else []), *unshare],
@@ -40,6 +44,7 @@ class Machine:
             raise OSError("this machine does not allow new namespaces")
         self.pid = psutil.Process(self._holder.pid).children(recursive=True)[-1].pid
         self.entrance = ["nsenter", f"--target={self.pid}", "--mount", "--uts", "--net", "--pid"]
+        self.entrance += ["--time"] if parent else []
         self._boot()
 
     def _boot(self):

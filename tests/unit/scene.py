@@ -62,7 +62,12 @@ class Scene:
         snapshot = Snapshot({host.name: host for host in self.hosts.values()})
         reports = {report.instance_id: report for report in self.reports.values()}
         books = Books(self.nodes, 1000, 0, reports=reports, **self.books)
-        world = World(NOW, snapshot, cloud=cloud, **self.world)
+        world = World(
+            NOW,
+            snapshot,
+            cloud=cloud,
+            **{"cloud_read_at": NOW, "scheduler_read_at": NOW} | self.world,
+        )
         return decide(world, books, self.settings, Mandate(**mandate))
 
     def verdict(self, n=1, **mandate):

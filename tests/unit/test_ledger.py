@@ -17,7 +17,7 @@ from sqswatcher.rules.node import Node, Reason, State, Step, Tone
 TROUBLE = values.Trouble(Step.FENCE, "denied", 2, 9.5)
 FULL = Node(
     *(1, State.TERMINATING, 5.0, Reason("code", "text", Tone.ALERT)),
-    *("i-1", "compute", "host", "10.0.0.1", 1.0, True, 2.0, 3.0, ("all.q",), ("b.q",)),
+    *("i-1", "compute", "host", "10.0.0.1", 1.0, True, 2.0, 3.0, ("all.q",), 4.0, ("b.q",)),
     placement={"hostgroup": ["@allhosts"]},
     detached=True,
     order=values.Order(values.Cause.OPERATOR, terminate=True, evict_at=7.0),

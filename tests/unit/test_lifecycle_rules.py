@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from schedulers.values import Gate, Job
+from schedulers.values import Gate, Job, Traits
 from sqswatcher.rules import results
 from sqswatcher.rules.node import TRANSITIONS, Cause, Order, Reason, State, Step, Termination
 from sqswatcher.rules.world import Member
@@ -172,3 +172,43 @@ def test_an_undeclared_transition_is_refused():
     assert set(TRANSITIONS) == set(State)
     with pytest.raises(ValueError, match="cannot go from active to terminating"):
         Scene().add().nodes[1].moved(State.TERMINATING, Reason("", ""), NOW)
+
+
+def test_a_read_from_before_a_terminate_call_never_justifies_repeating_it():
+    scene = detached(termination=Termination(NOW - 20, decrement=True))
+    scene.world["cloud_read_at"] = NOW - 19
+
+    assert scene.verdict().step is None
+
+
+def test_the_boot_deadline_starts_when_the_host_is_added():
+    scene = Scene().add(state=State.BOOTING, joined=False).host(reachable=False)
+    scene.nodes[1] = results.succeeded(scene.nodes[1], Step.ADD, NOW)
+
+    assert scene.outcome() == "awaiting_daemon"
+
+
+def test_an_instance_is_not_added_while_a_working_host_that_might_be_it_cannot_be_looked_up():
+    scene = Scene().add().host(name="node017")
+    scene.nodes.clear()
+    scene.world["names"] = {"i-1": "ip-10-0-0-1"}
+    assert scene.outcome(1000) is Step.ADD
+
+    scene.world["unresolved"] = frozenset({"node017"})
+    assert scene.outcome(1000) == "awaiting_name"
+
+
+@pytest.mark.parametrize("terminate", [False, True])
+def test_a_node_with_no_host_is_not_taken_for_fenced_and_empty(terminate):
+    scene = Scene().add(state=State.DRAINING, order=Order(Cause.OPERATOR, terminate))
+    scene.hosts.clear()
+
+    assert (scene.outcome(), scene.verdict().node.state) == ("unmatched", State.DRAINING)
+
+
+@pytest.mark.parametrize(("read_at", "outcome"), [(NOW - 2, "confirming"), (NOW - 1, "empty")])
+def test_a_fence_that_a_crash_could_lose_must_be_read_back_late_enough(read_at, outcome):
+    scene = Scene().add(state=State.DRAINING, order=IDLE, fence=("all.q",), fenced_at=NOW - 7)
+    scene.world |= {"traits": Traits(1, fence_durable_seconds=6), "scheduler_read_at": read_at}
+
+    assert scene.host(gates=CLOSED).outcome() == outcome

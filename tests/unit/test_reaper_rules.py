@@ -86,7 +86,7 @@ def test_a_stale_read_does_not_bring_a_terminated_instance_back():
     scene = Scene().add()
     scene.nodes.clear()
     scene.hosts.clear()
-    scene.books["terminated"] = frozenset({"i-1"})
+    scene.books["terminated"] = {"i-1": NAME}
 
     assert scene.plan().books.nodes == {}
 
@@ -129,3 +129,51 @@ def test_pause_stops_unattended_verdicts_but_not_the_bookkeeping():
     assert scene.plan().verdicts == ()
     assert scene.plan().books.nodes[1].state is State.REAPING
     assert scene.plan(attended=True).verdicts
+
+
+def test_a_node_of_another_name_at_the_same_address_is_no_heir():
+    scene = (
+        dead(OLD).add(2, host="i-2").host(2, name="i-2").instance(2, name=None, address="10.0.0.1")
+    )
+
+    assert scene.outcome() is Step.EVICT
+    assert scene.host(jobs=()).outcome() is Step.PURGE
+
+
+def test_a_host_whose_lookup_failed_is_no_suspect():
+    scene = Scene().add().host(reachable=False)
+    for facts in (scene.nodes, scene.instances, scene.members):
+        facts.clear()
+    assert scene.plan().books.nodes[1000].state is State.SUSPECT
+
+    scene.world["unresolved"] = frozenset({NAME})
+    assert scene.plan().books.nodes[1000].state is State.UNMANAGED
+
+
+def test_a_host_that_a_crashed_master_brings_back_is_reaped_again():
+    scene = dead()
+    scene.nodes.clear()
+    scene.books["terminated"] = {"i-1": NAME}
+
+    assert answering(scene, Answer.SILENT).verdict(1000).node.state is State.REAPING
+
+
+def test_one_stale_read_after_a_long_gap_does_not_release_a_member():
+    scene = Scene().add()
+    scene.members.clear()
+    scene.books["observed_at"] = NOW - 3600
+
+    assert scene.outcome() == "not_member"
+
+
+def test_an_administrators_fence_stays_theirs_on_a_host_only_presumed_dead():
+    node = Scene().add(admin_fence=("all.q",)).nodes[1]
+
+    assert node.found_dead(Ending.PRESUMED, node.reason, NOW).fence == ()
+
+
+def test_a_host_is_not_purged_until_its_evicted_jobs_have_settled():
+    scene = dead()
+    scene.books["unsettled"] = frozenset({1})
+
+    assert scene.outcome() == "settling"

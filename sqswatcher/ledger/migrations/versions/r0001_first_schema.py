@@ -34,7 +34,7 @@ def upgrade() -> None:
         *required(Text, "state reason fence admin_fence"),
         *required(Float, "since"),
         *required(Boolean, "joined detached"),
-        *optional(Float, "launched_at idle_since last_seen"),
+        *optional(Float, "launched_at idle_since last_seen fenced_at"),
         *optional(Text, "placement order hold trouble refusal termination ending"),
     )
     op.create_table(
@@ -56,7 +56,7 @@ def upgrade() -> None:
     op.create_table(
         "departures",
         *required(Integer, "node_id"),
-        *required(Text, "job host owner fate cause note"),
+        *required(Text, "job host owner fate cause note memo"),
         *required(Float, "started_at at"),
         *optional(Text, "instance_id"),
         *required(Boolean, "confirmed"),

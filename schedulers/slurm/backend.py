@@ -1,0 +1,121 @@
+"""The `Scheduler` protocol for Slurm."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+
+from schedulers.commands import Commands, Reply, complaint
+from schedulers.slurm import evicting, installation, membership, settling
+from schedulers.slurm.controller import Controller
+from schedulers.slurm.state import GATE, OUR_PREFIX
+from schedulers.values import (
+    Departure,
+    Eviction,
+    Gate,
+    Host,
+    Journal,
+    Location,
+    NewHost,
+    Outcome,
+    Placement,
+    Snapshot,
+    Traits,
+    Tuning,
+)
+
+RIGHTS = "nodectl must run as root or as SlurmUser"
+FENCE_REASON = f"{OUR_PREFIX}fenced"
+# Killed outright, slurmctld has been seen to lose updates up to 4 s old, and none that were 6.
+FENCE_DURABLE_SECONDS = 6
+
+
+class Slurm:
+    def __init__(self, location: Location, environment: Mapping[str, str], tuning: Tuning):
+        found = installation.find(location, environment)
+        commands = Commands(found.programs, found.environment, tuning.timeout_seconds)
+        self._controller = Controller(commands)
+        self._fast_requeue = tuning.fast_requeue
+        self.traits = Traits(
+            found.slurmd_port,
+            registers_itself=True,
+            fence_durable_seconds=FENCE_DURABLE_SECONDS,
+            cancels_reservations=False,
+        )
+
+    def snapshot(self) -> Snapshot:
+        return self._controller.read(whole=True).snapshot
+
+    def add(self, hosts: Sequence[NewHost]) -> Outcome:
+        return membership.add(self._controller, hosts)
+
+    def fence(self, gates: Mapping[str, Collection[str]]) -> Outcome:
+        """The last writer of a Reason wins, so a node that anyone has fenced is not written to."""
+        hosts = self._hosts(name for name in gates if gates[name])
+        names = [host.name for host in hosts if host.open_gates]
+        replies = self._controller.set_nodes(names, "State=DRAIN", f"Reason={FENCE_REASON}")
+        return self._verify(gates, replies, lambda host: not host.open_gates)
+
+    def unfence(self, gates: Mapping[str, Collection[str]]) -> Outcome:
+        closed = [host for host in self._hosts(n for n in gates if gates[n]) if host.closed_gates]
+        replies = self._controller.set_nodes(
+            [h.name for h in closed if h.attached], "State=UNDRAIN"
+        )
+        down = [host.name for host in closed if not host.attached]
+        replies += self._controller.set_nodes(down, "State=RESUME")
+        return self._verify([h.name for h in closed], replies, lambda host: not host.closed_gates)
+
+    def evict(self, evictions: Sequence[Eviction], journal: Journal, *, requeue: bool) -> Outcome:
+        return evicting.evict(self._controller, evictions, journal, requeue=requeue)
+
+    def settle(self, announced: Sequence[Departure], latest: Snapshot) -> Sequence[Departure]:
+        return settling.settle(self._controller, announced, fast_requeue=self._fast_requeue)
+
+    def locate(self, hosts: Collection[str]) -> Mapping[str, Placement]:
+        down = {host.name for host in self._hosts(hosts) if not host.attached}
+        return {name: {"was": ["down"] if name in down else []} for name in hosts}
+
+    def detach(self, hosts: Collection[str]) -> Outcome:
+        """DOWN would requeue any job, so only nodes just seen fenced and empty get it."""
+        ready = [
+            host for host in self._hosts(hosts) if host.fenced and host.empty and host.attached
+        ]
+        replies = self._keeping_reasons(ready, "State=DOWN")
+        return self._verify(hosts, replies, lambda host: not host.attached)
+
+    def restore(self, placements: Mapping[str, Placement]) -> Outcome:
+        names = [name for name, placement in placements.items() if not placement.get("was")]
+        down = [host for host in self._hosts(names) if not host.attached]
+        # Only RESUME lifts DOWN, and it lifts the drain too. No job can land in between: a resumed
+        # node counts as not responding until slurmctld has called it.
+        replies = self._controller.set_nodes([host.name for host in down], "State=RESUME")
+        replies += self._keeping_reasons(down, "State=DRAIN")
+        return self._verify(
+            [h.name for h in down], replies, lambda h: h.attached and not h.open_gates
+        )
+
+    def purge(self, hosts: Collection[str]) -> Outcome:
+        return membership.purge(self._controller, hosts)
+
+    def _hosts(self, names: Iterable[str]) -> list[Host]:
+        hosts = self._controller.recent().hosts
+        return [hosts[name] for name in names if name in hosts]
+
+    def _keeping_reasons(self, hosts: Sequence[Host], setting: str) -> list[Reply]:
+        """Change nodes' state without claiming an administrator's fence as ours."""
+        by_reason = defaultdict(list)
+        for host in hosts:
+            theirs = host.gates[GATE] is Gate.THEIRS
+            by_reason[(host.note or "unknown") if theirs else FENCE_REASON].append(host.name)
+        return [
+            reply
+            for reason, names in by_reason.items()
+            for reply in self._controller.set_nodes(names, setting, f"Reason={reason}")
+        ]
+
+    def _verify(
+        self, names: Collection[str], replies: list[Reply], done: Callable[[Host], bool]
+    ) -> Outcome:
+        snapshot = self._controller.read().snapshot
+        failed = [
+            name for name in names if name in snapshot.hosts and not done(snapshot.hosts[name])
+        ]
+        return Outcome(snapshot, {name: f"{complaint(replies, name)}; {RIGHTS}" for name in failed})

@@ -1,0 +1,96 @@
+"""Brings nodes into Slurm, and takes them out."""
+
+import ipaddress
+import threading
+import time
+from collections.abc import Collection, Sequence
+
+from schedulers.commands import Reply, checked, complaint
+from schedulers.slurm.controller import Controller
+from schedulers.slurm.state import GATE, OUR_PREFIX, STAND_IN_PREFIX, VACANT_REASON, State
+from schedulers.values import Gate, NewHost, Outcome
+
+# slurmctld calls a resumed node within a second or so.
+CALL_SECONDS = 4
+
+
+def add(controller: Controller, hosts: Sequence[NewHost]) -> Outcome:
+    """Resume the nodes that slurm.conf defines, and have the dynamic ones register afresh."""
+    state = controller.read()
+    listed = [host for host in hosts if host.name in state.hosts]
+    ours = {h.name for h in listed if state.hosts[h.name].gates[GATE] is not Gate.THEIRS}
+    # A dynamic node's record keeps its first machine's CPUs and memory for as long as it lasts.
+    stale = {host.name for host in listed if host.reused and _deletable(state, host.name)} & ours
+    replies = controller.set_nodes(stale, "State=DRAIN", f"Reason={OUR_PREFIX}new instance")
+    if stale:
+        state = controller.read()
+        doomed = [name for name in stale if _deletable(state, name) and state.hosts[name].fenced]
+        replies += controller.on_nodes("delete", doomed)
+        state = controller.read()
+    out = [name for name in ours & state.hosts.keys() if _out_of_service(state, name)]
+    replies += controller.set_nodes(out, "State=RESUME")
+    unheard = [host for host in hosts if host not in listed and host.address]
+    replies += _call(controller, unheard)
+    state = controller.read()
+    addresses = {node.address for node in state.snapshot.hosts.values()}
+    failed = [name for name in out if _out_of_service(state, name)]
+    failures = {name: complaint(replies, name) for name in failed}
+    for host in unheard:
+        if host.address not in addresses:
+            failures[host.name] = "its slurmd did not register; check -Z, and MaxNodeCount"
+    return Outcome(state.snapshot, failures)
+
+
+def purge(controller: Controller, hosts: Collection[str]) -> Outcome:
+    names = checked(hosts)
+    state = controller.recent()
+    present = [state.hosts[name] for name in names if name in state.hosts]
+    ready = [host.name for host in present if host.empty and host.fenced]
+    dynamic = [name for name in ready if _deletable(state, name)]
+    replies = controller.on_nodes("delete", dynamic + _stand_ins(state))
+    static = set(ready) - set(dynamic)
+    replies += controller.set_nodes(static, "State=DOWN", f"Reason={VACANT_REASON}")
+    state = controller.recent()
+    left = [name for name in names if name in state.hosts and not state.hosts[name].vacant]
+    busy = "it is not fenced and empty"
+    failures = {name: complaint(replies, name) if name in ready else busy for name in left}
+    return Outcome(state.snapshot, failures)
+
+
+def _deletable(state: State, name: str) -> bool:
+    """slurmctld 22.05 accepts, and then dies of, deleting a node that is in slurm.conf, holds a
+    suspended job, or was the batch host of a job that is still completing elsewhere."""
+    return state.has(name, "DYNAMIC_NORM") and state.hosts[name].empty
+
+
+def _out_of_service(state: State, name: str) -> bool:
+    return state.has(name, "DOWN") or state.has(name, "DRAIN")
+
+
+def _stand_ins(state: State) -> list[str]:
+    return [n for n in state.nodes if n.startswith(STAND_IN_PREFIX) and _deletable(state, n)]
+
+
+def _call(controller: Controller, hosts: Sequence[NewHost]) -> list[Reply]:
+    """Make running slurmds register again, which they do only when slurmctld asks them.
+
+    It asks only nodes that it knows, so each gets a drained stand-in at its address for a moment.
+    The slurmd answers under its own name, with its true CPUs, memory and features.
+    """
+    if not hosts:
+        return []
+    addresses = [str(ipaddress.ip_address(host.address or "")) for host in hosts]
+    names = [STAND_IN_PREFIX + address.replace(".", "-") for address in addresses]
+    nodes = f"NodeName={','.join(names)}"
+    replies = [
+        controller.scontrol("create", nodes, f"NodeAddr={','.join(addresses)}", "State=FUTURE")
+    ]
+    replies += controller.set_nodes(names, "State=RESUME")
+    replies += controller.set_nodes(names, "State=DRAIN", f"Reason={OUR_PREFIX}temporary")
+    deadline = time.monotonic() + CALL_SECONDS
+    while True:
+        state = controller.read()
+        heard = {host.address for host in state.snapshot.hosts.values()}
+        if heard.issuperset(addresses) or time.monotonic() > deadline:
+            return replies + controller.on_nodes("delete", _stand_ins(state))
+        threading.Event().wait(0.3)

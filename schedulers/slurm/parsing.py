@@ -1,0 +1,174 @@
+"""Slurm's listings as records. Job names, which can forge rows, are never asked for."""
+
+import re
+from dataclasses import dataclass
+
+from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+
+from schedulers.values import Job, SchedulerError
+
+# Reason comes last, since it alone is free text.
+JOB_FIELDS = (
+    *("JobArrayID", "UserName", "State", "Requeue", "BatchFlag", "BatchHost", "StartTime"),
+    *("EligibleTime", "RestartCnt", "PriorityLong", "NodeList", "ReqNodes", "Reason"),
+)
+JOB_FORMAT = ",".join(f"{name}:|" for name in JOB_FIELDS)
+
+# A state in neither set, known or not, means that the job holds its nodes.
+WAITING = {"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"}
+ENDED = {
+    *("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY"),
+    *("PREEMPTED", "REVOKED", "TIMEOUT"),
+}
+
+_JOB_ID = re.compile(r"\d+([_+]\d+)?", re.ASCII)
+_REASON_END = re.compile(r" \[[^\]@]*@[^\]]*\]")
+
+
+@dataclass(frozen=True)
+class NodeRecord:
+    name: str
+    state: frozenset[str]
+    """The base state and its flags. Empty if the record cannot be read."""
+    address: str | None = None
+    cpus_in_use: bool = False
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class JobRecord:
+    id: str
+    """As in 32_3. A task's bare number may be the whole array's."""
+    owner: str
+    state: str
+    requeueable: bool
+    batch_host: str | None
+    started_at: float | None
+    eligible_at: float | None
+    restarts: int
+    unprioritised: bool
+    """Held or suspended."""
+    nodes: frozenset[str]
+    pinned_to: frozenset[str]
+    reason: str
+
+    @property
+    def run(self) -> Job:
+        return Job(self.id, self.owner, self.started_at)
+
+    @property
+    def hosts(self) -> frozenset[str]:
+        """A job that has lost its batch host still refers to it, and deleting that is fatal."""
+        if self.state in WAITING or self.state in ENDED:
+            return frozenset()
+        return self.nodes | {self.batch_host} if self.batch_host else self.nodes
+
+
+@dataclass(frozen=True)
+class JobListing:
+    jobs: dict[str, JobRecord]
+    garbled: frozenset[str]
+    """Every name in the rows that could not be read."""
+
+
+def expand(hostlist: str) -> frozenset[str]:
+    if hostlist in ("", "(null)", "n/a"):
+        return frozenset()
+    if "[" not in hostlist:
+        return frozenset(hostlist.split(","))
+    try:
+        return frozenset(NodeSet(hostlist, resolver=RESOLVER_NOGROUP))
+    except NodeSetException:
+        raise ValueError(f"not a host list: {hostlist}") from None
+
+
+def parse_nodes(text: str) -> dict[str, NodeRecord]:
+    """From `scontrol -o show node`. Only a field's first mention counts: a Reason may mimic any."""
+    nodes: dict[str, NodeRecord] = {}
+    for line in _lines(text, "scontrol", "NodeName=", "No nodes"):
+        if name := re.match(r"NodeName=(\S+)", line):
+            # A name seen twice was forged by a comment with a newline in it.
+            nodes[name[1]] = NodeRecord(name[1], frozenset()) if name[1] in nodes else _node(line)
+    return nodes
+
+
+def parse_jobs(text: str) -> JobListing:
+    jobs, garbled = {}, set[str]()
+    for line in _lines(text, "squeue", "JOBID|")[1:]:
+        try:
+            job = _job(line)
+            jobs[job.id] = job
+        except ValueError:
+            garbled |= _names_in(line)
+    return JobListing(jobs, frozenset(garbled))
+
+
+def parse_reservations(text: str) -> dict[str, frozenset[str]]:
+    """The nodes of each reservation, present or future."""
+    reservations = {}
+    for line in _lines(text, "scontrol", "ReservationName=", "No reservations"):
+        if found := re.match(r"ReservationName=(.*?) StartTime=.*? Nodes=(\S*)", line):
+            try:
+                reservations[found[1]] = expand(found[2])
+            except ValueError as error:
+                raise SchedulerError(f"cannot read reservation {found[1]}: {error}") from None
+    return reservations
+
+
+def _lines(text: str, program: str, *beginnings: str) -> list[str]:
+    if not text.startswith(beginnings) or not text.endswith("\n"):
+        raise SchedulerError(f"{program}'s output is cut short or damaged")
+    return text.split("\n")[:-1]
+
+
+def _node(line: str) -> NodeRecord:
+    def first(key: str) -> str:
+        return line.partition(f" {key}=")[2].partition(" ")[0]
+
+    name = line.removeprefix("NodeName=").partition(" ")[0]
+    if not first("CPUAlloc").isdecimal() or not first("State"):
+        return NodeRecord(name, frozenset())
+    return NodeRecord(
+        name,
+        state=frozenset(first("State").split("+")),
+        address=first("NodeAddr") or None,
+        cpus_in_use=first("CPUAlloc") != "0",
+        reason=_REASON_END.split(line.partition(" Reason=")[2])[0].strip(),
+    )
+
+
+def _job(line: str) -> JobRecord:
+    values = line.removesuffix("|").split("|", len(JOB_FIELDS) - 1)
+    row = dict(zip(JOB_FIELDS, values, strict=True))
+    if not _JOB_ID.fullmatch(row["JobArrayID"]) or not row["State"]:
+        raise ValueError(line)
+    # srun and salloc show Requeue=1 too, and the submitting host as their batch host.
+    batch = row["BatchFlag"] != "0"
+    return JobRecord(
+        id=row["JobArrayID"],
+        owner=row["UserName"],
+        state=row["State"],
+        requeueable=batch and row["Requeue"] != "0",
+        batch_host=row["BatchHost"] if batch and expand(row["BatchHost"]) else None,
+        started_at=_time(row["StartTime"]),
+        eligible_at=_time(row["EligibleTime"]),
+        restarts=int(row["RestartCnt"]),
+        unprioritised=row["PriorityLong"] == "0",
+        nodes=expand(row["NodeList"]),
+        pinned_to=expand(row["ReqNodes"]),
+        reason=row["Reason"],
+    )
+
+
+def _time(text: str) -> float | None:
+    return float(text) if text.isdecimal() else None
+
+
+def _names_in(line: str) -> set[str]:
+    names: set[str] = set()
+    for value in line.split("|"):
+        try:
+            names |= expand(value)
+        except ValueError:
+            names.add(value)
+    return names

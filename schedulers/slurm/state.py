@@ -1,0 +1,92 @@
+"""One reading of the controller, and what it means in the protocol's terms."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from schedulers.slurm.parsing import JobListing, JobRecord, NodeRecord
+from schedulers.values import Gate, Host, Snapshot, is_host_name
+
+# A node has one gate, and one Reason. The prefix is the only sign of whose fence it is.
+GATE = "node"
+OUR_PREFIX = "nodectl:"
+VACANT_REASON = f"{OUR_PREFIX}instance gone"
+STAND_IN_PREFIX = "nodectl-call-"
+
+_SLURMS_OWN_REASONS = ("Not responding", "Node unexpectedly rebooted", "NO NETWORK ADDRESS")
+_UNDERSTOOD = {
+    *("IDLE", "MIXED", "ALLOCATED", "DOWN", "UNKNOWN"),
+    *("DRAIN", "FAIL", "COMPLETING", "NOT_RESPONDING", "INVALID_REG", "PLANNED"),
+    *("RESERVED", "MAINTENANCE", "DYNAMIC_NORM", "DYNAMIC_FUTURE", "CLOUD", "POWERED_DOWN"),
+}
+
+
+@dataclass(frozen=True)
+class State:
+    nodes: Mapping[str, NodeRecord]
+    listing: JobListing
+    reservations: Mapping[str, frozenset[str]]
+
+    @cached_property
+    def jobs_on(self) -> Mapping[str, list[JobRecord]]:
+        """Node states cannot tell this: one that holds only a suspended job shows IDLE."""
+        found = defaultdict(list)
+        for job in self.listing.jobs.values():
+            for host in job.hosts:
+                found[host].append(job)
+        return dict(found)
+
+    @cached_property
+    def hosts(self) -> Mapping[str, Host]:
+        unlisted = {name: NodeRecord(name, frozenset()) for name in self.jobs_on}
+        return {name: self._host(node) for name, node in {**unlisted, **self.nodes}.items()}
+
+    @cached_property
+    def snapshot(self) -> Snapshot:
+        return Snapshot({n: h for n, h in self.hosts.items() if not n.startswith(STAND_IN_PREFIX)})
+
+    @property
+    def consistent(self) -> bool:
+        """Nodes and jobs are read one after the other, so a job may end in between."""
+        return not any(map(self._busy_without_jobs, self.nodes.values()))
+
+    def has(self, name: str, flag: str) -> bool:
+        return name in self.nodes and flag in self.nodes[name].state
+
+    def _host(self, node: NodeRecord) -> Host:
+        out = node.state & {"DRAIN", "DOWN", "FAIL"}
+        # After UNDRAIN, 25.11 keeps the old Reason: it counts only while the node is out.
+        reason = node.reason if out else ""
+        if not out or (out == {"DOWN"} and reason.startswith(_SLURMS_OWN_REASONS)):
+            gate = Gate.OPEN  # Slurm may put such a node back by itself
+        else:
+            gate = Gate.OURS if reason.startswith(OUR_PREFIX) else Gate.THEIRS
+        reservations = [name for name, nodes in self.reservations.items() if node.name in nodes]
+        return Host(
+            node.name,
+            reachable=not node.state & {"NOT_RESPONDING", "UNKNOWN", "POWERED_DOWN"},
+            attached="DOWN" not in node.state,
+            gates={GATE: gate},
+            jobs=tuple(job.run for job in self.jobs_on.get(node.name, ())),
+            reservations=tuple(reservations or sorted(node.state & {"RESERVED", "MAINTENANCE"})),
+            address=node.address,
+            note=reason or None,
+            vacant="DOWN" in node.state and reason.startswith(VACANT_REASON),
+            problem=self._problem(node),
+        )
+
+    def _problem(self, node: NodeRecord) -> str | None:
+        if not node.state or not is_host_name(node.name):
+            return "its record in `scontrol show node` is missing or cannot be read"
+        if strange := node.state - _UNDERSTOOD:
+            return f"Slurm has it in state {'+'.join(sorted(strange))}"
+        if node.name in self.listing.garbled:
+            return "a job's record that names it cannot be read"
+        if self._busy_without_jobs(node):
+            return "it has CPUs in use, but squeue lists no job there"
+        return None
+
+    def _busy_without_jobs(self, node: NodeRecord) -> bool:
+        busy = node.cpus_in_use or "COMPLETING" in node.state
+        return busy and "DOWN" not in node.state and node.name not in self.jobs_on

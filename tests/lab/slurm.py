@@ -1,0 +1,273 @@
+"""A private Slurm cluster, and what an administrator or a user would do with it.
+
+Nothing here reads through nodectl's own code: this is the independent witness that tests consult.
+"""
+
+import contextlib
+import os
+import re
+import signal
+from pathlib import Path
+from types import MappingProxyType
+
+from schedulers.values import Location
+from tests.lab.network import USER
+from tests.lab.waiting import until
+
+ROOT = "/opt/slurm"
+BIN = f"{ROOT}/bin"
+CONF = f"{ROOT}/etc/slurm.conf"
+
+INSTALL = f"""
+cd {ROOT}
+mkdir -p state sbin
+ln -s /opt/lab/packages/usr/bin bin
+for program in slurmctld slurmd slurmstepd; do
+    ln -s /opt/lab/packages/usr/sbin/$program-wlm sbin/$program
+done
+# slurmd looks for slurmstepd in /usr/sbin.
+mount -t overlay -o lowerdir={ROOT}/sbin:/opt/lab/packages/usr/sbin:/usr/sbin slurm /usr/sbin
+"""
+
+BOOT = f"""
+hostname "$(hostname | cut -d. -f1)"
+mkdir -p /run/munge /run/slurmd
+munged --force --key-file={ROOT}/munge.key --log-file=/run/munge/log --seed-file=/run/munge/seed
+"""
+
+SLURM_CONF = f"""\
+ClusterName=lab
+SlurmctldHost={{head}}
+SlurmUser=root
+StateSaveLocation={ROOT}/state
+SlurmdSpoolDir=/run/slurmd
+SlurmctldPidFile=/run/slurmctld.pid
+SlurmdPidFile=/run/slurmd.pid
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+MailProg=/bin/true
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SlurmdParameters=config_overrides
+SchedulerParameters=sched_interval=1,bf_interval=1,batch_sched_delay=0
+MaxNodeCount=2000
+TreeWidth=65533
+MessageTimeout=3
+KillWait=1
+PartitionName=all Nodes=ALL Default=YES MaxTime=INFINITE State=UP
+"""
+
+
+class Slurm:
+    name = "slurm"
+    bin = BIN
+    programs = ("scancel", "scontrol", "squeue")
+    # The lab tells each host its size, as its hardware would.
+    start_command = 'slurmd -Z --conf "CPUs=$LAB_CPUS RealMemory=1000"'
+    settings_for_cron = MappingProxyType({})  # /opt/slurm is found unaided
+    denial = "Invalid user id"
+    # Shell patterns for the command that takes each step.
+    steps = MappingProxyType(
+        {
+            "list": "squeue*",
+            "fence": "*State=DRAIN*",
+            "requeue": "*State=DOWN*",
+            "delete": "*StartTime=now*",
+            "detach": "*State=DOWN*",
+            "purge": "'scontrol delete'*",
+        }
+    )
+
+    def __init__(self, network, unheard_seconds=None):
+        """Slurm keeps its stock five minutes: with less, it would requeue before nodectl could."""
+        self.head = network.head
+        self.head.env |= {"PATH": f"{BIN}:{self.head.env['PATH']}", "SLURM_CONF": CONF}
+        self.head.write(CONF, SLURM_CONF.format(head=self.host_name(self.head.name)))
+        self.head.write(f"{ROOT}/munge.key", os.urandom(64).hex(), 0o600)
+        self.head.shell(INSTALL)
+        self.prepare(self.head)
+        self.start_master()
+
+    # The daemons
+
+    def start_master(self):
+        self._master = self.head.spawn("slurmctld", "-D", log="/opt/lab/logs/slurmctld")
+        until(self.master_alive, "slurmctld to answer", poll=0.05)
+
+    def master_alive(self):
+        return self.head.run("scontrol", "ping", check=False).stdout.split()[-1:] == ["UP"]
+
+    def stop_master(self, how=signal.SIGTERM):
+        self._master.stop(how)
+
+    def signal_master(self, number):
+        self._master.process.send_signal(number)
+
+    @contextlib.contextmanager
+    def restarted_master(self, machines):
+        """Stretch out the moments after a restart, when no host has yet been heard from."""
+        daemons = [process for machine in machines for process in machine.processes("slurmd")]
+        for process in daemons:
+            process.suspend()
+        self.stop_master()
+        self.start_master()
+        yield
+        for process in daemons:
+            process.resume()
+        self.scontrol("reconfigure")  # or the next call to the nodes is minutes away
+
+    def check_health(self):
+        """Some wrong deletes kill slurmctld only at its next reconfigure."""
+        self.scontrol("reconfigure")
+        self.scontrol("show", "node")
+        assert self._master.running
+
+    def location(self, programs):
+        return Location(bin=programs, slurm_conf=Path(CONF))
+
+    def prepare(self, machine):
+        """What a compute node's image would provide."""
+        machine.env.setdefault("LAB_CPUS", "4")
+        if not machine.path("/run/munge").exists():
+            machine.shell(BOOT)
+
+    def host_name(self, full_name):
+        return full_name.split(".")[0]
+
+    def enlist(self, machines):
+        """Start the hosts' daemons, which register them."""
+        for machine in machines.values():
+            self.prepare(machine)
+            machine.shell(self.start_command)
+
+    # The administrator
+
+    def scontrol(self, *arguments, check=True):
+        return self.head.run("scontrol", *arguments, check=check).stdout
+
+    def define(self, hosts):
+        """Put nodes in slurm.conf."""
+        with self.head.path(CONF).open("a") as conf:
+            conf.write(f"NodeName={','.join(hosts)} CPUs=4 RealMemory=1000\n")
+        self.stop_master()
+        self.start_master()
+
+    def register(self, hosts):
+        names = f"NodeName={','.join(hosts)}"
+        self.scontrol("create", names, "CPUs=4", "State=FUTURE")
+        self.scontrol("update", names, "State=RESUME")
+
+    def disable(self, host):
+        self.scontrol("update", f"NodeName={host}", "State=DRAIN", "Reason=bad DIMM")
+
+    def removal_by_hand(self, host):
+        return [["scontrol", "delete", f"NodeName={host}"]]
+
+    def suspend(self, job):
+        self.scontrol("suspend", job)
+
+    def welcome_back(self, machine):
+        """Wait for a new machine under an old name, and put it into service by hand."""
+        host = self.host_name(machine.name)
+        until(lambda: "DOWN" in self.state(host), "Slurm to notice the new machine")
+        self.scontrol("update", f"NodeName={host}", "State=RESUME")
+
+    # The user
+
+    def as_user(self, *argv, **options):
+        user = [f"--reuid={USER}", f"--regid={USER}", "--clear-groups"]
+        return self.head.run("setpriv", *user, *argv, **options)
+
+    def submit(self, script="sleep 600", *options, rerun=True, on=None):
+        """Submit a shell script. With `on`, wait until it runs there, then free it to move."""
+        options = ["--requeue" if rerun else "--no-requeue", *options]
+        if on:
+            # Slurm fills its lightest nodes first. Unlike --nodelist, this does not bind the job.
+            until(lambda: all(map(self.serving, on.split(","))), f"{on} to serve")
+            self.scontrol("update", f"NodeName={on}", "Weight=0")
+        quiet = ["--parsable", "--output=/dev/null", "--chdir=/opt/lab/home"]
+        job = self.as_user(
+            "sbatch", *quiet, *options, stdin=f"#!/bin/sh\n{script}\n"
+        ).stdout.strip()
+        if on:
+            assert self.wait_running(job) == set(on.split(","))
+            self.scontrol("update", f"NodeName={on}", "Weight=1")
+        return job
+
+    def wait_running(self, job):
+        return until(lambda: self.running().get(job), f"job {job} to run")
+
+    def submit_array(self, tasks, rerun=True):
+        return self.submit("echo start >> starts; sleep 600", f"--array=1-{tasks}", rerun=rerun)
+
+    def submit_wide(self, hosts, rerun=True):
+        """One task on each host, the first of them its batch host; free to move once it runs."""
+        return self.submit("sleep 600", f"--nodes={len(hosts)}", rerun=rerun, on=",".join(hosts))
+
+    def cancel(self, job):
+        self.as_user("scancel", job)
+
+    def eligible(self, job, former_host):
+        """Whether a job has been requeued, and will start with no more help."""
+        return job not in self.jobs_on(former_host) and self.job(job)["Reason"] == "Resources"
+
+    # The witness
+
+    def job(self, job):
+        return dict(re.findall(r"(\w+)=(\S*)", self.scontrol("-o", "show", "job", job)))
+
+    def jobs(self):
+        """Every unfinished job or task: {id: (state, {hosts})}."""
+        found = {}
+        for line in self.head.run("squeue", "-hr", "-o", "%i %T %N").stdout.splitlines():
+            job, state, *hosts = line.split()
+            if hosts and "[" in hosts[0]:
+                hosts = self.scontrol("show", "hostnames", hosts[0]).split()
+            found[job] = state, {name for part in hosts for name in part.split(",")}
+        return found
+
+    def running(self):
+        return {job: hosts for job, (state, hosts) in self.jobs().items() if state == "RUNNING"}
+
+    def jobs_on(self, host):
+        return {job for job, (_, hosts) in self.jobs().items() if host in hosts}
+
+    def nodes(self):
+        lines = self.scontrol("-o", "show", "node").splitlines()
+        fields = [dict(reversed(re.findall(r"(\w+)=(\S*)", line))) for line in lines]
+        return {node["NodeName"]: node for node in fields if node}
+
+    def hosts(self):
+        return set(self.nodes())
+
+    def state(self, host):
+        return set(self.nodes().get(host, {}).get("State", "").split("+")) - {""}
+
+    def serving(self, host):
+        return self.state(host) - {"DYNAMIC_NORM"} in ({"IDLE"}, {"MIXED"}, {"ALLOCATED"})
+
+    def fenced(self, host):
+        return bool(self.state(host) & {"DRAIN", "DOWN"})
+
+    def is_fenced(self, host):
+        """The same question as a shell command."""
+        return f"{BIN}/scontrol show node {host} | grep -q State=.*DRAIN"
+
+    def silent(self, host):
+        return "NOT_RESPONDING" in self.state(host)
+
+    def wait_silent(self, host):
+        # Each reconfigure makes slurmctld call every node; its own next call is minutes away.
+        missed = f"Slurm to miss {host}"
+        until(lambda: self.scontrol("reconfigure") or self.silent(host), missed, poll=1.5)
+
+    def configuration(self):
+        nodes = self.nodes().values()
+        return "\n".join(f"{n['NodeName']} {n['CPUTot']} {n.get('Partitions')}" for n in nodes)
+
+    def detached(self, host):
+        return "DOWN" in self.state(host)
+
+    def forgot(self, host):
+        return host not in self.hosts()

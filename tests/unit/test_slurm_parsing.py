@@ -1,0 +1,147 @@
+"""The parsers, on output captured from both Slurm 22.05 and 25.11."""
+
+from pathlib import Path
+
+import pytest
+
+from schedulers.slurm import installation, parsing
+from schedulers.slurm.state import GATE, State
+from schedulers.values import Gate, Location, SchedulerError
+
+SAMPLES = Path(__file__).parents[1] / "samples" / "slurm"
+HEADING = "JOBID|USER|\n"
+NODE = "NodeName=n1 CPUAlloc=0 NodeAddr=10.0.0.1 State={} Weight=1{}\n"
+
+
+@pytest.fixture(params=["22.05", "25.11"])
+def sample(request):
+    return lambda name: (SAMPLES / request.param / f"{name}.txt").read_text()
+
+
+def name(number):
+    return f"ip-10-78-0-{number}"
+
+
+def row(job="1", state="RUNNING", requeue="1", batch="1", batch_host="n1", nodes="n1"):
+    return f"{job}|alice|{state}|{requeue}|{batch}|{batch_host}|100|100|0|9|{nodes}||None|\n"
+
+
+def captured_jobs(sample):
+    """The capture has fewer columns than we ask for; the others are filled in."""
+    lines = sample("squeue-O.array-suspended-multinode-interactive").splitlines()
+    columns = [line.split("|") for line in lines]
+    return "".join(row(*values[1:6], nodes=values[7]) for values in columns)
+
+
+def hosts(nodes, jobs="", reservations=None):
+    listing = parsing.parse_jobs(HEADING + jobs)
+    return State(parsing.parse_nodes(nodes), listing, reservations or {}).snapshot.hosts
+
+
+def test_every_captured_node_has_a_state_that_we_understand():
+    files = list(SAMPLES.glob("*/scontrol-o-show-node.*"))
+    assert len(files) == 16
+    for file in files:
+        found = hosts(file.read_text())
+        assert len(found) == file.read_text().count("\nNodeName=") + 1
+        assert {host.problem for host in found.values()} <= {
+            None,
+            "it has CPUs in use, but squeue lists no job there",
+        }
+
+
+def test_arrays_suspended_wide_and_interactive_jobs_hold_their_nodes(sample):
+    listing = parsing.parse_jobs(HEADING + captured_jobs(sample))
+    jobs_on = State({}, listing, {}).jobs_on
+
+    assert {job.id for job in jobs_on[name(20)]} == {*"1246789", "10", "3_1", "3_2"}
+    assert {job.id for job in jobs_on[name(11)]} == {"6", "7"}
+    assert name(10) not in jobs_on  # where srun was typed
+    assert {job.id for job in listing.jobs.values() if not job.requeueable} == {"2", "9", "10"}
+
+
+@pytest.mark.parametrize("oddity", ["newline", "pipe"])
+def test_an_odd_reason_changes_nothing(sample, oddity):
+    found = hosts(sample(f"scontrol-o-show-node.reason-with-{oddity}"))
+
+    assert found[name(11)].gates == {GATE: Gate.THEIRS}
+    assert found[name(11)].address == "10.78.0.11"
+    assert "fake" not in found
+    assert not found[name(32)].reachable
+
+
+def test_a_node_that_looks_idle_is_busy_if_a_job_is_suspended_there(sample):
+    (node,) = hosts(text := sample("scontrol-o-show-node.looks-idle-but-has-suspended-job"))
+
+    assert not hosts(text, row(state="SUSPENDED", batch_host=node, nodes=node))[node].empty
+
+
+def test_slurms_own_down_is_nobodys_fence(sample):
+    host = hosts(sample("scontrol-o-show-node.down-not-responding"))[name(11)]
+
+    assert (host.reachable, host.attached, host.fenced) == (False, False, False)
+
+
+def test_present_and_future_reservations_are_read(sample):
+    assert parsing.parse_reservations(sample("scontrol-o-show-reservation")) == {
+        "r1": {name(14), name(15)},
+        "r2": {name(13)},
+    }
+
+
+@pytest.mark.parametrize(
+    ("state", "reason", "gate"),
+    [
+        ("IDLE+DRAIN", "nodectl:fenced : Not responding", Gate.OURS),
+        ("IDLE", "nodectl:fenced", Gate.OPEN),
+        ("IDLE+DRAIN", "d\xe9faut Reason=nodectl:", Gate.THEIRS),
+        ("DOWN", "new disk", Gate.THEIRS),
+    ],
+)
+def test_a_fence_is_ours_only_by_its_prefix_and_while_it_stands(state, reason, gate):
+    assert hosts(NODE.format(state, f" Reason={reason} [root@1]"))["n1"].gates == {GATE: gate}
+
+
+def test_an_unknown_flag_is_neither_idle_nor_fenced():
+    host = hosts(NODE.format("IDLE+DRAIN+SOMETHING_NEW", ""))["n1"]
+
+    assert (host.empty, host.fenced) == (False, False)
+    assert "SOMETHING_NEW" in host.problem
+
+
+def test_a_job_in_an_unknown_state_or_without_its_batch_host_still_holds_the_node():
+    node = NODE.format("IDLE", "")
+
+    assert hosts(node, row(state="SOMETHING_NEW"))["n1"].jobs
+    assert hosts(node, row(state="COMPLETING", nodes="n2"))["n1"].jobs
+    assert hosts(node, row(state="NODE_FAIL"))["n1"].empty
+
+
+def test_an_unreadable_record_makes_only_its_own_host_unknown():
+    nodes = "".join(NODE.format("IDLE", "").replace("n1", f"n{n}") for n in (1, 2, 3))
+
+    found = hosts(nodes + "NodeName=n4 garbage\n", "7|alice|n[1-2]|\n" + row(nodes="n5", batch="0"))
+
+    assert [name for name in sorted(found) if not found[name].problem] == ["n3"]
+    assert len(found) == 5
+
+
+@pytest.mark.parametrize(
+    "parse", [parsing.parse_nodes, parsing.parse_jobs, parsing.parse_reservations]
+)
+def test_no_output_is_an_error_and_not_an_empty_cluster(parse):
+    for text in ("", "NodeName=n1 Sta", "JOBID|USER|\n1|al"):
+        with pytest.raises(SchedulerError, match="cut short"):
+            parse(text)
+
+
+def test_the_environment_cannot_filter_answers_and_the_port_comes_from_slurm_conf(tmp_path):
+    (tmp_path / "scontrol").touch(0o755)
+    (tmp_path / "slurm.conf").write_text("#SlurmdPort=1\ninclude ports.conf\n")
+    (tmp_path / "ports.conf").write_text("slurmdport=6820\n")
+    meddling = {"SQUEUE_USERS": "x", "SCANCEL_USER": "x", "SLURM_CLUSTERS": "x", "SINFO_ALL": "x"}
+
+    found = installation.find(Location(tmp_path, slurm_conf=tmp_path / "slurm.conf"), meddling)
+
+    assert not meddling.keys() & found.environment.keys()
+    assert found.slurmd_port == 6820
