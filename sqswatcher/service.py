@@ -23,8 +23,9 @@ from sqswatcher.rules.verdict import Mandate
 
 log = logging.getLogger(__name__)
 
-# For news that can wait, and for a second look: EC2's reads can lag behind its own events.
-SOON_SECONDS = 1.5
+SOON_SECONDS = 0.5
+# EC2's reads can lag behind its own events.
+SECOND_LOOK_SECONDS = 1.5
 HOUSEKEEPING_SECONDS = 3600
 
 
@@ -80,7 +81,7 @@ class Service:
         self._alarm.wait()
         if self._second_look.is_set():
             self._second_look.clear()
-            self._alarm.set(SOON_SECONDS)
+            self._alarm.set(SECOND_LOOK_SECONDS)
         try:
             with self._in_pass:
                 result = self._reconciler.run(Mandate())

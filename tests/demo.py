@@ -1,5 +1,6 @@
 """A node's whole life, narrated. Every claim is checked against the scheduler itself."""
 
+import shlex
 import time
 
 import click
@@ -28,7 +29,7 @@ def show(command, output):
 
 
 def nodectl(lab, *arguments):
-    show(" ".join(["nodectl", *arguments]), lab.nodectl(*arguments).stdout)
+    show(shlex.join(["nodectl", *arguments]), lab.nodectl(*arguments).stdout)
 
 
 def nodes_join(lab):
@@ -37,6 +38,7 @@ def nodes_join(lab):
     nodes = [lab.launch(), lab.launch()]
     check("both take jobs", lambda: all(lab.scheduler.serving(node.name) for node in nodes))
     lab.wait_logged("active:", times=2)
+    nodectl(lab, "hold", "ip-*", "--reason", "keep them for the demo")
     nodectl(lab, "status")
     return nodes
 
@@ -82,6 +84,7 @@ def node_retires(lab, node):
         return proceed()
 
     lab.aws.faults[TERMINATE] = witness
+    nodectl(lab, "release", node.short)
     lab.head.write("/opt/lab/home/finish", "")
     check("the job wrote its result", lambda: result.exists() and node.short in result.read_text())
     until(lambda: lab.status()[node.name]["reason_code"] == "idle", "the node to be idle")
