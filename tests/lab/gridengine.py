@@ -1,9 +1,5 @@
-"""A private Grid Engine cell, and what an administrator or a user would do with it.
+"""A private Grid Engine cell."""
 
-Nothing here reads through nodectl's own code: this is the independent witness that tests consult.
-"""
-
-import contextlib
 import re
 import signal
 from pathlib import Path
@@ -11,7 +7,7 @@ from types import MappingProxyType
 from xml.etree import ElementTree
 
 from schedulers.values import Location
-from tests.lab.network import USER
+from tests.lab.site import Site
 from tests.lab.waiting import until
 
 ROOT = "/opt/sge"
@@ -57,7 +53,8 @@ def edited(text, **values):
     return text
 
 
-class GridEngine:
+class GridEngine(Site):
+    daemon = "sge_execd"
     name = "sge"
     bin = BIN
     programs = ("qconf", "qdel", "qhold", "qhost", "qmod", "qrdel", "qrstat", "qstat")
@@ -134,21 +131,6 @@ class GridEngine:
     def stop_master(self):
         self._master.stop(signal.SIGKILL)
 
-    def signal_master(self, number):
-        self._master.process.send_signal(number)
-
-    @contextlib.contextmanager
-    def restarted_master(self, machines):
-        """Stretch out the moments after a restart, when no host has yet been heard from."""
-        daemons = [process for machine in machines for process in machine.processes("sge_execd")]
-        for process in daemons:
-            process.suspend()
-        self.stop_master()
-        self.start_master()
-        yield
-        for process in daemons:
-            process.resume()
-
     def check_health(self):
         assert self.master_alive()
 
@@ -208,10 +190,6 @@ class GridEngine:
 
     # The user
 
-    def as_user(self, *argv, **options):
-        user = [f"--reuid={USER}", f"--regid={USER}", "--clear-groups"]
-        return self.head.run("setpriv", *user, *argv, **options)
-
     def submit(self, script="sleep 600", *options, rerun=True, on=None):
         """Submit a shell script. With `on`, wait until it runs there, then free it to move."""
         options = ["-r", "y" if rerun else "n", *options, *(["-q", f"*@{on}"] if on else [])]
@@ -244,9 +222,6 @@ class GridEngine:
         """Whether a job has been requeued, and will start with no more help."""
         return job not in self.jobs_on(former_host)
 
-    def wait_running(self, job):
-        return until(lambda: self.running().get(job), f"job {job} to run")
-
     # The witness
 
     def _listing(self):
@@ -265,9 +240,6 @@ class GridEngine:
 
     def running(self):
         return {job: hosts for job, (state, hosts) in self.jobs().items() if "r" in state}
-
-    def jobs_on(self, host):
-        return {job for job, (_, hosts) in self.jobs().items() if host in hosts}
 
     def queues(self, host):
         """{queue: state letters} for one host."""
@@ -290,9 +262,6 @@ class GridEngine:
 
     def silent(self, host):
         return any("u" in state for state in self.queues(host).values())
-
-    def wait_silent(self, host):
-        until(lambda: self.silent(host), f"Grid Engine to miss {host}")
 
     def configuration(self):
         """Every list, group and queue, as text."""

@@ -1,9 +1,5 @@
-"""A private Slurm cluster, and what an administrator or a user would do with it.
+"""A private Slurm cluster."""
 
-Nothing here reads through nodectl's own code: this is the independent witness that tests consult.
-"""
-
-import contextlib
 import os
 import re
 import signal
@@ -11,7 +7,7 @@ from pathlib import Path
 from types import MappingProxyType
 
 from schedulers.values import Location
-from tests.lab.network import USER
+from tests.lab.site import Site
 from tests.lab.waiting import until
 
 ROOT = "/opt/slurm"
@@ -59,7 +55,8 @@ PartitionName=all Nodes=ALL Default=YES MaxTime=INFINITE State=UP
 """
 
 
-class Slurm:
+class Slurm(Site):
+    daemon = "slurmd"
     name = "slurm"
     bin = BIN
     programs = ("scancel", "scontrol", "squeue")
@@ -101,21 +98,8 @@ class Slurm:
     def stop_master(self, how=signal.SIGTERM):
         self._master.stop(how)
 
-    def signal_master(self, number):
-        self._master.process.send_signal(number)
-
-    @contextlib.contextmanager
-    def restarted_master(self, machines):
-        """Stretch out the moments after a restart, when no host has yet been heard from."""
-        daemons = [process for machine in machines for process in machine.processes("slurmd")]
-        for process in daemons:
-            process.suspend()
-        self.stop_master()
-        self.start_master()
-        yield
-        for process in daemons:
-            process.resume()
-        self.scontrol("reconfigure")  # or the next call to the nodes is minutes away
+    def call_hosts(self):
+        self.scontrol("reconfigure")
 
     def check_health(self):
         """Some wrong deletes kill slurmctld only at its next reconfigure."""
@@ -175,10 +159,6 @@ class Slurm:
 
     # The user
 
-    def as_user(self, *argv, **options):
-        user = [f"--reuid={USER}", f"--regid={USER}", "--clear-groups"]
-        return self.head.run("setpriv", *user, *argv, **options)
-
     def submit(self, script="sleep 600", *options, rerun=True, on=None):
         """Submit a shell script. With `on`, wait until it runs there, then free it to move."""
         options = ["--requeue" if rerun else "--no-requeue", *options]
@@ -194,9 +174,6 @@ class Slurm:
             assert self.wait_running(job) == set(on.split(","))
             self.scontrol("update", f"NodeName={on}", "Weight=1")
         return job
-
-    def wait_running(self, job):
-        return until(lambda: self.running().get(job), f"job {job} to run")
 
     def submit_array(self, tasks, rerun=True):
         return self.submit("echo start >> starts; sleep 600", f"--array=1-{tasks}", rerun=rerun)
@@ -230,9 +207,6 @@ class Slurm:
     def running(self):
         return {job: hosts for job, (state, hosts) in self.jobs().items() if state == "RUNNING"}
 
-    def jobs_on(self, host):
-        return {job for job, (_, hosts) in self.jobs().items() if host in hosts}
-
     def nodes(self):
         lines = self.scontrol("-o", "show", "node").splitlines()
         fields = [dict(reversed(re.findall(r"(\w+)=(\S*)", line))) for line in lines]
@@ -256,11 +230,6 @@ class Slurm:
 
     def silent(self, host):
         return "NOT_RESPONDING" in self.state(host)
-
-    def wait_silent(self, host):
-        # Each reconfigure makes slurmctld call every node; its own next call is minutes away.
-        missed = f"Slurm to miss {host}"
-        until(lambda: self.scontrol("reconfigure") or self.silent(host), missed, poll=1.5)
 
     def configuration(self):
         nodes = self.nodes().values()

@@ -1,0 +1,43 @@
+"""What every scheduler in the lab has in common.
+
+A site plays the administrator, the user and the witness. It never reads through nodectl's own code.
+"""
+
+import contextlib
+
+from tests.lab.network import USER
+from tests.lab.waiting import until
+
+
+class Site:
+    def signal_master(self, number):
+        self._master.process.send_signal(number)
+
+    @contextlib.contextmanager
+    def restarted_master(self, machines):
+        """Stretch out the moments after a restart, when no host has yet been heard from."""
+        daemons = [process for machine in machines for process in machine.processes(self.daemon)]
+        for process in daemons:
+            process.suspend()
+        self.stop_master()
+        self.start_master()
+        yield
+        for process in daemons:
+            process.resume()
+        self.call_hosts()
+
+    def call_hosts(self):
+        """Make the master find out now which hosts answer, if it would not do so soon."""
+
+    def as_user(self, *argv, **options):
+        user = [f"--reuid={USER}", f"--regid={USER}", "--clear-groups"]
+        return self.head.run("setpriv", *user, *argv, **options)
+
+    def jobs_on(self, host):
+        return {job for job, (_, hosts) in self.jobs().items() if host in hosts}
+
+    def wait_running(self, job):
+        return until(lambda: self.running().get(job), f"job {job} to run")
+
+    def wait_silent(self, host):
+        until(lambda: self.call_hosts() or self.silent(host), f"{host} to be missed", poll=1.5)
