@@ -121,6 +121,8 @@ class Host:
 @dataclass(frozen=True)
 class Snapshot:
     hosts: Mapping[str, Host]
+    littered: bool = False
+    """An interrupted step left something of ours behind. Any `purge` removes it."""
 
 
 @dataclass(frozen=True)

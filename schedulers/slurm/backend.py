@@ -1,16 +1,15 @@
 """The `Scheduler` protocol for Slurm."""
 
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from urllib.parse import quote, unquote
 
 from schedulers.commands import Commands, Reply, complaint
 from schedulers.slurm import evicting, installation, membership, settling
 from schedulers.slurm.controller import Controller
-from schedulers.slurm.state import GATE, OUR_PREFIX
+from schedulers.slurm.state import OUR_PREFIX
 from schedulers.values import (
     Departure,
     Eviction,
-    Gate,
     Host,
     Journal,
     Location,
@@ -70,27 +69,36 @@ class Slurm:
         return settling.settle(self._controller, announced, fast_requeue=self._fast_requeue)
 
     def locate(self, hosts: Collection[str]) -> Mapping[str, Placement]:
-        down = {host.name for host in self._hosts(hosts) if not host.attached}
-        return {name: {"was": ["down"] if name in down else []} for name in hosts}
+        state = self._controller.recent()
+        placements: dict[str, Placement] = {name: {} for name in hosts}
+        for host in self._hosts(hosts):
+            if host.attached:  # one that was DOWN already has nothing to be restored to
+                reason = state.foreign_reason(host.name) or FENCE_REASON
+                placements[host.name] = {"reason": [quote(reason, errors="surrogateescape")]}
+        return placements
 
     def detach(self, hosts: Collection[str]) -> Outcome:
         """DOWN would requeue any job, so only nodes just seen fenced and empty get it."""
-        ready = [
-            host for host in self._hosts(hosts) if host.fenced and host.empty and host.attached
-        ]
-        replies = self._keeping_reasons(ready, "State=DOWN")
+        state = self._controller.recent()
+        found = [state.hosts[name] for name in hosts if name in state.hosts]
+        ready = [host.name for host in found if host.fenced and host.empty and host.attached]
+        reasons = {name: state.foreign_reason(name) or FENCE_REASON for name in ready}
+        replies = self._controller.set_state("DOWN", reasons)
         return self._verify(hosts, replies, lambda host: not host.attached)
 
     def restore(self, placements: Mapping[str, Placement]) -> Outcome:
-        names = [name for name, placement in placements.items() if not placement.get("was")]
-        down = [host for host in self._hosts(names) if not host.attached]
+        hosts = self._hosts(name for name, placement in placements.items() if placement)
         # Only RESUME lifts DOWN, and it lifts the drain too. No job can land in between: a resumed
         # node counts as not responding until slurmctld has called it.
-        replies = self._controller.set_nodes([host.name for host in down], "State=RESUME")
-        replies += self._keeping_reasons(down, "State=DRAIN")
-        return self._verify(
-            [h.name for h in down], replies, lambda h: h.attached and not h.open_gates
-        )
+        down = [host.name for host in hosts if not host.attached]
+        replies = self._controller.set_nodes(down, "State=RESUME")
+        reasons = {
+            host.name: unquote(placements[host.name]["reason"][0], errors="surrogateescape")
+            for host in hosts
+            if host.open_gates or not host.attached
+        }
+        replies += self._controller.set_state("DRAIN", reasons)
+        return self._verify(reasons, replies, lambda host: host.attached and not host.open_gates)
 
     def purge(self, hosts: Collection[str]) -> Outcome:
         return membership.purge(self._controller, hosts)
@@ -98,18 +106,6 @@ class Slurm:
     def _hosts(self, names: Iterable[str]) -> list[Host]:
         hosts = self._controller.recent().hosts
         return [hosts[name] for name in names if name in hosts]
-
-    def _keeping_reasons(self, hosts: Sequence[Host], setting: str) -> list[Reply]:
-        """Change nodes' state without claiming an administrator's fence as ours."""
-        by_reason = defaultdict(list)
-        for host in hosts:
-            theirs = host.gates[GATE] is Gate.THEIRS
-            by_reason[(host.note or "unknown") if theirs else FENCE_REASON].append(host.name)
-        return [
-            reply
-            for reason, names in by_reason.items()
-            for reply in self._controller.set_nodes(names, setting, f"Reason={reason}")
-        ]
 
     def _verify(
         self, names: Collection[str], replies: list[Reply], done: Callable[[Host], bool]

@@ -1,7 +1,8 @@
 """Reads from slurmctld, and sends it changes."""
 
 import time
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from schedulers.commands import Commands, Reply, batches, checked
@@ -51,6 +52,17 @@ class Controller:
 
     def set_nodes(self, names: Iterable[str], *settings: str) -> list[Reply]:
         return self.on_nodes("update", names, *settings)
+
+    def set_state(self, state: str, reasons: Mapping[str, str]) -> list[Reply]:
+        """One call carries one Reason, so this takes a call for each that differs."""
+        by_reason = defaultdict(list)
+        for name, reason in reasons.items():
+            by_reason[reason].append(name)
+        return [
+            reply
+            for reason, names in by_reason.items()
+            for reply in self.set_nodes(names, f"State={state}", f"Reason={reason}")
+        ]
 
     def on_nodes(self, verb: str, names: Iterable[str], *settings: str) -> list[Reply]:
         replies = []

@@ -16,12 +16,12 @@ def evict(
 ) -> Outcome:
     state = controller.recent()
     failures = {e.host: "it is not fenced" for e in evictions if _unfenced(state, e.host)}
-    fenced = [e for e in evictions if e.host in state.nodes and e.host not in failures]
+    fenced = [e for e in evictions if e.host in state.hosts and e.host not in failures]
     # DOWN takes every job off a node at once, even a dead one, and cannot rerun a finished job.
     whole = {
         e.host for e in fenced if e.host_is_dead and set(state.hosts[e.host].jobs) <= set(e.jobs)
     }
-    downing = {name for name in whole if not state.has(name, "DOWN")}
+    downing = {name for name in whole if state.hosts[name].attached}
     runs = [
         (eviction, job)
         for eviction in fenced
@@ -31,7 +31,8 @@ def evict(
     if runs:
         journal([_departure(eviction, job, requeue=requeue) for eviction, job in runs])
     replies = [] if requeue else controller.cancel({job.id for _, job in runs})
-    replies += controller.set_nodes(downing, "State=DOWN", f"Reason={OUR_PREFIX}instance dead")
+    reasons = {name: state.foreign_reason(name) or f"{OUR_PREFIX}instance dead" for name in downing}
+    replies += controller.set_state("DOWN", reasons)
     if replies:
         state = controller.read()
     # What is left: jobs on live nodes, and --no-kill jobs that have lost their batch host.

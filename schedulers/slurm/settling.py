@@ -55,8 +55,8 @@ def settle(
     def repairs(job: JobRecord) -> Repairs:
         return _repairs(job, by_job[job.id], fast_requeue=fast_requeue)
 
-    waiting = [jobs[i] for i in by_job.keys() - early if i in jobs and jobs[i].state in WAITING]
-    if due := {job: needs for job in waiting if (needs := repairs(job)).needed}:
+    waiting = {i for i in by_job.keys() - early if i in jobs and jobs[i].state in WAITING}
+    if due := {jobs[i]: needs for i in waiting if (needs := repairs(jobs[i])).needed}:
         _repair(controller, due)
         jobs = controller.read_jobs().listing.jobs
     settled = []
@@ -66,7 +66,7 @@ def settle(
             settled.append(departure)  # Slurm has forgotten it, so our forecast is all there is
         elif job.state not in WAITING:
             settled += _outcome(departure, job)
-        elif any(job.id == seen.id for seen in waiting):
+        elif job.id in waiting:
             note = _what_keeps(job, repairs(job))
             settled.append(replace(departure, fate=Fate.REQUEUED, note=note))
     return settled

@@ -15,10 +15,14 @@ VACANT_REASON = f"{OUR_PREFIX}instance gone"
 STAND_IN_PREFIX = "nodectl-call-"
 
 _SLURMS_OWN_REASONS = ("Not responding", "Node unexpectedly rebooted", "NO NETWORK ADDRESS")
-_UNDERSTOOD = {
-    *("IDLE", "MIXED", "ALLOCATED", "DOWN", "UNKNOWN"),
-    *("DRAIN", "FAIL", "COMPLETING", "NOT_RESPONDING", "INVALID_REG", "PLANNED"),
-    *("RESERVED", "MAINTENANCE", "DYNAMIC_NORM", "DYNAMIC_FUTURE", "CLOUD", "POWERED_DOWN"),
+_UNHEARD = {
+    *("NOT_RESPONDING", "UNKNOWN", "REBOOT_ISSUED"),
+    *("POWERED_DOWN", "POWERING_UP", "POWERING_DOWN"),
+}
+_UNDERSTOOD = _UNHEARD | {
+    *("IDLE", "MIXED", "ALLOCATED", "DOWN", "REBOOT_REQUESTED", "POWER_DOWN"),
+    *("DRAIN", "FAIL", "COMPLETING", "INVALID_REG", "PLANNED"),
+    *("RESERVED", "MAINTENANCE", "DYNAMIC_NORM", "DYNAMIC_FUTURE", "CLOUD"),
 }
 
 
@@ -39,12 +43,16 @@ class State:
 
     @cached_property
     def hosts(self) -> Mapping[str, Host]:
-        unlisted = {name: NodeRecord(name, frozenset()) for name in self.jobs_on}
+        # Another tool may have deleted a node from under its jobs, which must still be cleared.
+        deleted = frozenset({"DOWN", "NOT_RESPONDING"})
+        reason = "not in Slurm's list of nodes, though a job names it"
+        unlisted = {name: NodeRecord(name, deleted, reason=reason) for name in self.jobs_on}
         return {name: self._host(node) for name, node in {**unlisted, **self.nodes}.items()}
 
     @cached_property
     def snapshot(self) -> Snapshot:
-        return Snapshot({n: h for n, h in self.hosts.items() if not n.startswith(STAND_IN_PREFIX)})
+        real = {n: host for n, host in self.hosts.items() if not n.startswith(STAND_IN_PREFIX)}
+        return Snapshot(real, littered=len(real) < len(self.hosts))
 
     @property
     def consistent(self) -> bool:
@@ -53,6 +61,10 @@ class State:
 
     def has(self, name: str, flag: str) -> bool:
         return name in self.nodes and flag in self.nodes[name].state
+
+    def foreign_reason(self, name: str) -> str | None:
+        host = self.hosts[name]
+        return (host.note or "unknown") if host.gates[GATE] is Gate.THEIRS else None
 
     def _host(self, node: NodeRecord) -> Host:
         out = node.state & {"DRAIN", "DOWN", "FAIL"}
@@ -65,7 +77,7 @@ class State:
         reservations = [name for name, nodes in self.reservations.items() if node.name in nodes]
         return Host(
             node.name,
-            reachable=not node.state & {"NOT_RESPONDING", "UNKNOWN", "POWERED_DOWN"},
+            reachable=not node.state & _UNHEARD,
             attached="DOWN" not in node.state,
             gates={GATE: gate},
             jobs=tuple(job.run for job in self.jobs_on.get(node.name, ())),
@@ -78,7 +90,7 @@ class State:
 
     def _problem(self, node: NodeRecord) -> str | None:
         if not node.state or not is_host_name(node.name):
-            return "its record in `scontrol show node` is missing or cannot be read"
+            return "its record in `scontrol show node` cannot be read"
         if strange := node.state - _UNDERSTOOD:
             return f"Slurm has it in state {'+'.join(sorted(strange))}"
         if node.name in self.listing.garbled:

@@ -61,11 +61,14 @@ class _Pass:
         self._mandate = mandate
         self._world = world
         self._books = books
+        self._may_act = mandate.attended or not books.paused
         self._tried: set[tuple[int, Step]] = set()
         self._terminations: list[Node] = []
 
     def run(self) -> Result:
         deadline = self._world.now + CLOUD_FRESH_SECONDS
+        if self._world.scheduler.littered and self._may_act:
+            self._outside.scheduler.purge(())
         self._confirm_departures()
         for _ in range(MAX_ROUNDS):
             plan = decide(self._world, self._books, self._outside.settings, self._mandate)
@@ -162,7 +165,7 @@ class _Pass:
     def _confirm_departures(self) -> None:
         history = self._ledger.history
         pending = history.unconfirmed()
-        if pending and (self._mandate.attended or not self._books.paused):
+        if pending and self._may_act:
             announced = [job.departure for job in pending]
             settled = self._outside.scheduler.settle(announced, self._world.scheduler)
             for event in history.confirm(pending, settled):

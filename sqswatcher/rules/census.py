@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from nodecore.settings import Settings
+from schedulers.values import Host
 from sqswatcher.rules.matching import Directory, candidates, matches, short_name
 from sqswatcher.rules.node import LIVE, STRANGERS, Ending, Node, Reason, State, Tone
 from sqswatcher.rules.world import Books, World
@@ -142,10 +143,7 @@ class Census:
             idle_since = now if node.idle_since is None or self._blind_seconds else node.idle_since
         fence, admin_fence = node.fence, node.admin_fence
         if node.placement is None:  # a detached host has no gates, but will again if restored
-            ours = host.our_fence(node.fence)
-            if node.state is State.REAPING:
-                ours |= host.closed_gates.intersection(node.fence)
-            fence, admin_fence = tuple(sorted(ours)), tuple(sorted(host.closed_gates - ours))
+            fence, admin_fence = _fences(node, host)
         if (idle_since, fence, admin_fence) == (node.idle_since, node.fence, node.admin_fence):
             return node
         return replace(node, idle_since=idle_since, fence=fence, admin_fence=admin_fence)
@@ -185,7 +183,9 @@ class Census:
         if holders:
             text = f"{holders[0].id} ({holders[0].state}) has this name, and is not a node of ours"
             return State.UNMANAGED, Reason("not_ours", text, Tone.ROUTINE), None
-        if instance_id := self._lately_purged.get(name):
+        if (instance_id := self._lately_purged.get(name)) and (
+            host.attached or not host.foreign_fence(())
+        ):
             # A master that crashes may forget that it was told to delete the host.
             return State.SUSPECT, Reason("former_member", f"it was {instance_id}"), instance_id
         if host.reachable or host.problem or name in self._world.unresolved:
@@ -208,3 +208,13 @@ class Census:
             if (instance.state == "stopped" and instance.id in cloud.members)
             or (instance.state == "terminated" and instance.pool is not None)
         )
+
+
+def _fences(node: Node, host: Host) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The closed gates that are ours to open, and those that are an administrator's."""
+    ours, theirs = host.our_fence(node.fence), host.foreign_fence(node.fence)
+    if node.state is State.REAPING and node.ending is not Ending.PRESUMED:
+        # A fence on the dead instance dies with it. One set since may be meant for its heir.
+        theirs &= frozenset(node.admin_fence)
+        ours |= theirs
+    return tuple(sorted(ours)), tuple(sorted(theirs))

@@ -65,6 +65,11 @@ class Reason:
     text: str
     tone: Tone = Tone.NOTABLE
 
+    def __post_init__(self) -> None:
+        # It may quote a scheduler, whose bytes need not be UTF-8 and could then not be stored.
+        if not self.text.isascii():
+            object.__setattr__(self, "text", self.text.encode(errors="replace").decode())
+
 
 class Cause(StrEnum):
     """Why a node is leaving service."""
@@ -184,8 +189,5 @@ class Node:
         return replace(self.moved(state, reason, now), order=None, termination=None, fenced_at=None)
 
     def found_dead(self, ending: Ending, reason: Reason, now: float) -> "Node":
-        """An administrator's fence dies with the instance, so it becomes ours to lift."""
-        inherited = () if ending is Ending.PRESUMED else self.admin_fence
-        fence = tuple(sorted({*self.fence, *inherited}))
         node = self.moved(State.REAPING, reason, now)
-        return replace(node, ending=ending, fence=fence, admin_fence=(), hold=None, placement=None)
+        return replace(node, ending=ending, hold=None, placement=None)

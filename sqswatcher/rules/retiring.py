@@ -26,6 +26,8 @@ _UNMATCHED = Reason(
 def draining(node: Node, case: Case) -> Verdict:
     """Also the rule for a drained node, which must stay fenced and empty."""
     host, order = case.host(node), _order(node)
+    if _never_registered(node, case) and node.label not in case.world.answers:
+        return Verdict(node, Step.PROBE)
     if reprieve := _reprieve(node, host, case):
         return Verdict(node.back_in_service(reprieve, case.now))
     if host is None:
@@ -57,6 +59,8 @@ def terminating(node: Node, case: Case) -> Verdict:
     if node.termination and in_doubt(node, case.world):
         left = node.termination.asked_at + SETTLE_SECONDS - case.now
         return wait(node, node.reason, max(0.1, min(2, left)))
+    if _never_registered(node, case) and node.label not in case.world.answers:
+        return Verdict(node, Step.PROBE)
     if reprieve := _reprieve(node, host, case):
         return Verdict(node.back_in_service(reprieve, case.now))
     clear = host.fenced and (host.empty or _forced(_order(node), case)) if host else False
@@ -86,12 +90,18 @@ def _forced(order: Order, case: Case) -> bool:
     return order.evict_at is not None and case.now >= order.evict_at
 
 
+def _never_registered(node: Node, case: Case) -> bool:
+    """Where hosts register themselves, one that never came up has no host to fence."""
+    unheard = not node.joined or _order(node).cause is Cause.BOOT_TIMEOUT
+    return case.world.traits.registers_itself and unheard and case.host(node) is None
+
+
 def _may_go_unseen(node: Node, case: Case) -> bool:
     """Whether to terminate a node that has no host, and so cannot be shown fenced and empty."""
     order = _order(node)
-    # A host that registers itself brings its address, so it could not have been overlooked.
-    never_came = case.world.traits.registers_itself and node.address and not node.joined
-    certain = never_came and node.id not in case.census.ambiguous
+    no_daemon = node.address and case.world.answers.get(node.label) is Answer.SILENT
+    overlooked = node.id in case.census.ambiguous or case.unidentified_host
+    certain = _never_registered(node, case) and no_daemon and not overlooked
     return order.terminate and bool(certain or _forced(order, case))
 
 
@@ -115,7 +125,7 @@ def _reprieve(node: Node, host: Host | None, case: Case) -> Reason | None:
         settled = case.now > node.since + case.settings.cluster.dead_after
         return Reason("reprieved", "AWS is no longer ending it") if settled else None
     if host is None:
-        lost = Reason("reprieved", "not retired after all: the scheduler has lost its host")
+        lost = Reason("reprieved", "not retired after all: nothing shows that it is empty")
         return None if _may_go_unseen(node, case) else lost
     if cause is Cause.BOOT_TIMEOUT:
         wanted = host.reachable or not host.empty or node.hold

@@ -15,6 +15,8 @@ REGISTRATION_SECONDS = 60
 
 def booting(node: Node, case: Case) -> Verdict:
     host = case.host(node)
+    if node.host in case.dead_hosts:
+        return _join(node, case)  # which waits: any fence there is still its predecessor's
     if verdict := undo(node, host):
         return verdict
     if host is None and case.world.traits.registers_itself:
@@ -30,7 +32,7 @@ def booting(node: Node, case: Case) -> Verdict:
     report = idleness.current_report(node, case)
     claimed = node.hold or node.admin_fence or (report and any(report.activity))
     older_than_ledger = (node.launched_at or 0) < case.books.created_at
-    unaccounted = host is None and (node.joined or not node.address)
+    unaccounted = host is None and not node.address
     if claimed or older_than_ledger or unaccounted:
         text += "; it may be in use, so it stays"
         return wait(node, Reason("boot_overdue", text, Tone.ALERT))
@@ -79,7 +81,7 @@ def _join(node: Node, case: Case) -> Verdict:
     if hosts := case.census.ambiguous.get(node.id):
         text = f"cannot tell whether it is {' or '.join(hosts)}; remove the wrong host or name"
         return wait(node, Reason("ambiguous", text, Tone.ALERT))
-    if node.host is None and (doubtful := _might_be_it(case)):
+    if node.host is None and (doubtful := case.unidentified_host):
         text = f"{doubtful} cannot be looked up just now, and might be this instance"
         return poll(node, Reason("awaiting_name", text), case.now)
     if name is None:
@@ -102,15 +104,6 @@ def _join(node: Node, case: Case) -> Verdict:
     addition = NewHost(name, slots, pool.hostgroup, pool.queues, pool.submit_host)
     addition = replace(addition, address=node.address, reused=not node.joined)
     return Verdict(replace(node, host=name, reason=reason), Step.ADD, addition=addition)
-
-
-def _might_be_it(case: Case) -> str | None:
-    """A working host whose address is unknown. Adding its instance again would hide its jobs."""
-    for name in sorted(case.world.unresolved):
-        host = case.world.scheduler.hosts.get(name)
-        if host and (host.reachable or host.jobs) and not name.startswith(("ip-", "i-")):
-            return name
-    return None
 
 
 def _retire_if_idle(node: Node, host: Host, case: Case) -> Verdict:

@@ -87,6 +87,15 @@ class Case:
         return {node.instance_id: host for host, node in self.live_hosts.items()}
 
     @cached_property
+    def unidentified_host(self) -> str | None:
+        """A working host whose lookup failed, so that it could be any instance."""
+        for name in sorted(self.world.unresolved):
+            host = self.world.scheduler.hosts.get(name)
+            if host and (host.reachable or host.jobs) and not name.startswith(("ip-", "i-")):
+                return name
+        return None
+
+    @cached_property
     def dead_hosts(self) -> dict[str | None, Node]:
         return {n.host: n for n in self.books.nodes.values() if n.state is State.REAPING and n.host}
 

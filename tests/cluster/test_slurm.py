@@ -257,3 +257,44 @@ def test_filters_in_the_environment_change_nothing(slurm):
     slurm.nodectl("drain", node.name, "--force", "--wait", env=filters)
 
     assert slurm.scheduler.job(job)["JobState"] == "CANCELLED"
+
+
+def test_a_reason_that_is_not_utf8_stops_no_pass(slurm):
+    drained, dead = slurm.running_nodes(2)
+    slurm.scheduler.scontrol(
+        "update", f"NodeName={drained.name}", "State=DRAIN", "Reason=d\udce9faut"
+    )
+    die(slurm, dead)
+
+    slurm.start_daemon()
+
+    slurm.wait_logged("(d?faut)", drained)
+    slurm.wait_forgotten(dead)
+
+
+def test_a_job_whose_batch_host_another_tool_deleted_is_requeued(slurm):
+    scheduler = slurm.scheduler
+    dead, other = slurm.running_nodes(2)
+    job = scheduler.submit("sleep 600", "-N2", "--no-kill", on=f"{dead.name},{other.name}")
+    (spare,) = slurm.running_nodes(1)
+    die(slurm, dead)
+    scheduler.scontrol("update", f"NodeName={dead.name}", "State=DOWN", "Reason=gone")
+    scheduler.scontrol("delete", f"NodeName={dead.name}")
+
+    assert reap(slurm)[job]["fate"] == "requeued"
+
+    assert scheduler.wait_running(job) == {other.name, spare.name}
+
+
+def test_a_running_slurmd_is_registered_again_even_if_the_daemon_is_killed_at_it(slurm):
+    slurm.configure("cluster", scheduler_bin=slurm.shims.folder)
+    (node,) = slurm.running_nodes(1)
+    slurm.nodectl("reap-dead")
+    slurm.scheduler.scontrol("delete", f"NodeName={node.name}")
+    slurm.shims.once("*State=RESUME*", '"$real" "$@"; kill -9 $PPID; exit')
+    assert slurm.start_daemon().wait() != 0
+
+    slurm.start_daemon()
+
+    until(lambda: slurm.scheduler.hosts() == {node.name}, "only the real node to be left")
+    assert slurm.scheduler.submit(on=node.name)

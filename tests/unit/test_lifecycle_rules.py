@@ -5,7 +5,7 @@ import pytest
 from schedulers.values import Gate, Job, Traits
 from sqswatcher.rules import results
 from sqswatcher.rules.node import TRANSITIONS, Cause, Order, Reason, State, Step, Termination
-from sqswatcher.rules.world import Member
+from sqswatcher.rules.world import Answer, Member
 from tests.unit.scene import CLOSED, NOW, Scene
 
 IDLE = Order(Cause.IDLE, terminate=True)
@@ -212,3 +212,16 @@ def test_a_fence_that_a_crash_could_lose_must_be_read_back_late_enough(read_at, 
     scene.world |= {"traits": Traits(1, fence_durable_seconds=6), "scheduler_read_at": read_at}
 
     assert scene.host(gates=CLOSED).outcome() == outcome
+
+
+@pytest.mark.parametrize(
+    ("answer", "outcome"),
+    [(None, Step.PROBE), (Answer.SILENT, "empty"), (Answer.ANSWERS, "unmatched")],
+)
+def test_an_unregistered_node_goes_only_if_no_daemon_answers_there(answer, outcome):
+    scene = Scene().add(state=State.DRAINING, order=ASKED, host=None, joined=False)
+    scene.hosts.clear()
+    scene.world["traits"] = Traits(1, registers_itself=True)
+    scene.world["answers"] = {"i-1": answer} if answer else {}
+
+    assert scene.outcome() == outcome

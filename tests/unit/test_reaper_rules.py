@@ -166,10 +166,29 @@ def test_one_stale_read_after_a_long_gap_does_not_release_a_member():
     assert scene.outcome() == "not_member"
 
 
-def test_an_administrators_fence_stays_theirs_on_a_host_only_presumed_dead():
-    node = Scene().add(admin_fence=("all.q",)).nodes[1]
+@pytest.mark.parametrize(
+    ("ending", "fenced_in_life", "ours"),
+    [
+        (Ending.TERMINATED, True, True),
+        (Ending.TERMINATED, False, False),
+        (Ending.PRESUMED, True, False),
+    ],
+)
+def test_only_a_surely_dead_instances_own_foreign_fence_is_ours_to_lift(
+    ending, fenced_in_life, ours
+):
+    fences = {"admin_fence" if fenced_in_life else "fence": ("node",)}
+    scene = (
+        Scene().add(state=State.REAPING, ending=ending, **fences).host(gates={"node": Gate.THEIRS})
+    )
 
-    assert node.found_dead(Ending.PRESUMED, node.reason, NOW).fence == ()
+    assert bool(scene.plan().books.nodes[1].fence) is ours
+
+
+def test_an_heir_leaves_the_fence_alone_while_its_predecessors_jobs_are_cleared():
+    scene = with_heir(dead(OLD)).host(gates={"node": Gate.OURS})
+
+    assert (scene.outcome(1), scene.outcome(1000)) == (Step.EVICT, "awaiting_predecessor")
 
 
 def test_a_host_is_not_purged_until_its_evicted_jobs_have_settled():

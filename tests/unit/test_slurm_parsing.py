@@ -122,8 +122,8 @@ def test_an_unreadable_record_makes_only_its_own_host_unknown():
 
     found = hosts(nodes + "NodeName=n4 garbage\n", "7|alice|n[1-2]|\n" + row(nodes="n5", batch="0"))
 
-    assert [name for name in sorted(found) if not found[name].problem] == ["n3"]
-    assert len(found) == 5
+    assert [name for name in sorted(found) if found[name].problem] == ["n1", "n2", "n4"]
+    assert (found["n3"].empty, found["n5"].empty) == (True, False)
 
 
 @pytest.mark.parametrize(
