@@ -129,12 +129,12 @@ def main(scheduler, runs):
         ("Requeue to running elsewhere", requeue_to_running, 5),
         ("Watcher start to schedulable", watcher_to_schedulable, 4),
     ]:
-        with Lab(scheduler, unheard_seconds=300) as lab:
+        with Lab(scheduler) as lab:
             seconds = list(measure(lab, runs))
         figure = f"median {statistics.median(seconds):.2f} s, worst {max(seconds):.2f} s"
         met.append(report(name, figure, f"{goal} s", max(seconds) <= goal))
     hosts, busy, goal = MASS_DEATH[scheduler]
-    with Lab(scheduler, unheard_seconds=300) as lab:
+    with Lab(scheduler) as lab:
         commands, seconds = mass_death(lab, hosts, busy)
     figure = f"{commands} commands, {seconds:.1f} s"
     met.append(report(f"{hosts} dead hosts, {busy} with jobs", figure, str(goal), commands <= goal))

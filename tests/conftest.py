@@ -26,9 +26,9 @@ def needs_lab():
         pytest.skip(OBSTACLE)
 
 
-def running_lab(scheduler, **options):
+def running_lab(scheduler):
     """Whatever a test does, the scheduler's master must come through it."""
-    with Lab(scheduler, **options) as lab:
+    with Lab(scheduler) as lab:
         yield lab
         lab.scheduler.check_health()
 
@@ -37,12 +37,6 @@ def running_lab(scheduler, **options):
 def lab(request, needs_lab):
     """A cluster on each real scheduler in turn."""
     yield from running_lab(request.param)
-
-
-@pytest.fixture(params=SCHEDULERS)
-def lab_with_stock_timers(request, needs_lab):
-    """Here a dead host looks healthy for five minutes."""
-    yield from running_lab(request.param, unheard_seconds=300)
 
 
 @pytest.fixture

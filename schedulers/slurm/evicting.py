@@ -1,6 +1,5 @@
 """Takes jobs off fenced nodes. What becomes of them is seen later, by `settling`."""
 
-import time
 from collections.abc import Sequence
 
 from schedulers.commands import Reply, complaint
@@ -54,7 +53,7 @@ def _departure(eviction: Eviction, job: JobRecord, *, requeue: bool) -> Departur
         restarts=job.restarts,
         release=job.state == "SUSPENDED" and not job.reason.startswith("JobHeld"),
         unpin=eviction.host_is_dead,
-        not_before=time.time() + 2 if len(job.nodes) > 1 else 0,
+        on_live_nodes=bool(job.nodes - {eviction.host}) or not eviction.host_is_dead,
     )
     if job.state == "COMPLETING":
         fate, note = Fate.DELETED, "already ending"

@@ -11,6 +11,10 @@ from schedulers.slurm.controller import Controller
 from schedulers.slurm.parsing import ENDED, WAITING, JobRecord
 from schedulers.values import Departure, Fate
 
+# A node that has just killed a job's old run refuses the new one if it starts within the same
+# second ("Job credential revoked"), and the job then fails for good.
+RESTART_DELAY_SECONDS = 3
+
 
 @dataclass(frozen=True)
 class Memo:
@@ -20,8 +24,7 @@ class Memo:
     release: bool
     """Slurm holds a suspended job when it requeues it, and nobody else had held this one."""
     unpin: bool
-    not_before: float
-    """Epoch seconds. A multi-node job restarted within a second of DOWN has been seen to fail."""
+    on_live_nodes: bool
 
     def encode(self) -> str:
         return json.dumps(asdict(self))
@@ -35,11 +38,11 @@ class Memo:
 class Repairs:
     release: bool
     unpin: frozenset[str]
-    hasten: bool
+    start_in: int | None
 
     @property
     def needed(self) -> bool:
-        return self.release or bool(self.unpin) or self.hasten
+        return self.release or bool(self.unpin) or self.start_in is not None
 
 
 def settle(
@@ -49,13 +52,11 @@ def settle(
     for departure in announced:
         by_job[departure.job.id].append(departure)
     jobs = controller.recent().listing.jobs
-    # The upper bound is for a clock that has stepped back.
-    early = {d.job.id for d in announced if 0 < Memo.of(d).not_before - time.time() <= 2}
 
     def repairs(job: JobRecord) -> Repairs:
         return _repairs(job, by_job[job.id], fast_requeue=fast_requeue)
 
-    waiting = {i for i in by_job.keys() - early if i in jobs and jobs[i].state in WAITING}
+    waiting = {i for i in by_job if i in jobs and jobs[i].state in WAITING}
     if due := {jobs[i]: needs for i in waiting if (needs := repairs(jobs[i])).needed}:
         _repair(controller, due)
         jobs = controller.read_jobs().listing.jobs
@@ -75,13 +76,15 @@ def settle(
 def _repairs(job: JobRecord, departures: Sequence[Departure], *, fast_requeue: bool) -> Repairs:
     ours_to_release = any(Memo.of(d).release for d in departures) and job.reason != "JobHeldUser"
     release = job.unprioritised and ours_to_release
-    delayed = job.eligible_at is not None and job.eligible_at > time.time() + 1
+    delayed = job.eligible_at is not None and job.eligible_at > time.time() + RESTART_DELAY_SECONDS
+    # Slurm makes a requeued job wait two minutes, for its old credentials to expire.
+    hasten = fast_requeue and (release or (delayed and not job.unprioritised))
+    delay = RESTART_DELAY_SECONDS if any(Memo.of(d).on_live_nodes for d in departures) else 0
     return Repairs(
         release,
         # A job that asks for a deleted node never runs, and fails when slurmctld restarts.
         unpin=job.pinned_to & {d.host for d in departures if Memo.of(d).unpin},
-        # Slurm makes a requeued job wait two minutes, for its old credentials to expire.
-        hasten=fast_requeue and (release or (delayed and not job.unprioritised)),
+        start_in=delay if hasten else None,
     )
 
 
@@ -93,7 +96,9 @@ def _repair(controller: Controller, due: dict[JobRecord, Repairs]) -> None:
     for remaining, ids in pins.items():
         controller.set_jobs(ids, f"ReqNodeList={remaining}")
     controller.on_jobs(["release"], [job.id for job, repairs in due.items() if repairs.release])
-    controller.set_jobs([job.id for job, repairs in due.items() if repairs.hasten], "StartTime=now")
+    for seconds in (0, RESTART_DELAY_SECONDS):
+        ids = [job.id for job, repairs in due.items() if repairs.start_in == seconds]
+        controller.set_jobs(ids, f"StartTime=now+{seconds}")
 
 
 def _what_keeps(job: JobRecord, unrepaired: Repairs) -> str:

@@ -1,5 +1,7 @@
 """The operator's commands."""
 
+import time
+
 from tests.lab.aws_layer import TERMINATE, error
 from tests.lab.cluster import CONFIG, PROGRAMS
 from tests.lab.waiting import until
@@ -112,15 +114,18 @@ def test_the_daemon_enforces_a_drains_deadline(lab):
     job = lab.scheduler.submit(on=node.name, rerun=False)
     lab.start_daemon()
 
-    (row,) = lab.json("drain", node.short, "--deadline", "6s")["nodes"]
+    began = time.monotonic()
 
-    assert row["reason_code"] == "awaiting_jobs"
-    lab.wait_logged(f"job {job} of labuser was deleted")
-    lab.wait_logged("drained:", node)
+    lab.nodectl("drain", node.short, "--deadline", "8s")
+
+    until(lambda: job not in lab.scheduler.running(), "the eviction")
+    assert time.monotonic() - began >= 8
+    until(lambda: "drained" in lab.codes(node), "the node to be parked", poll=1)
+    assert "job_deleted" in lab.codes(node)
 
 
-def test_a_cut_off_node_is_terminated_before_its_job_is_requeued(lab_with_stock_timers):
-    lab, seen = lab_with_stock_timers, []
+def test_a_cut_off_node_is_terminated_before_its_job_is_requeued(lab):
+    seen = []
     node, spare = lab.running_nodes(2)
     job = lab.scheduler.submit(on=node.name)
     lab.machine(node).set_link("down")

@@ -5,7 +5,6 @@ import re
 import pytest
 
 from tests.lab.aws_layer import TERMINATE, error
-from tests.lab.gridengine import edited
 from tests.lab.waiting import until
 
 
@@ -77,13 +76,14 @@ def test_an_override_left_behind_by_a_deleted_host_is_removed(sge):
 
 def test_an_orphan_with_no_jobs_is_cleared(sge):
     scheduler = sge.scheduler
-    settings = {"reschedule_unknown": "00:00:01", "qmaster_params": "ENABLE_RESCHEDULE_KILL=true"}
-    sge.head.write("/run/global", edited(scheduler.qconf("-sconf"), **settings))
-    scheduler.qconf("-Mconf", "/run/global")
+    scheduler.reconfigure(
+        reschedule_unknown="00:00:01", qmaster_params="ENABLE_RESCHEDULE_KILL=true"
+    )
     (dead,) = sge.running_nodes(1)
     scheduler.submit(on=dead.name, rerun=False)
     die(sge, dead)
     scheduler.qconf("-dattr", "hostgroup", "hostlist", dead.name, "@allhosts")
+    scheduler.wait_silent(dead.name)
     until(lambda: not scheduler.jobs(), "Grid Engine to kill the job", timeout=120)
     assert "o" in scheduler.queues(dead.name)["all.q"]
 

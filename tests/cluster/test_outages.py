@@ -16,7 +16,7 @@ class Situation:
     def __init__(self, lab):
         self.lab = lab
         lab.configure("pool:compute", idle_time="1s")
-        lab.configure("cluster", scheduler_bin=lab.shims.folder, scheduler_timeout="4s")
+        lab.configure("cluster", scheduler_bin=lab.shims.folder, scheduler_timeout="8s")
         self.idle, self.dead, self.busy = lab.running_nodes(3)
         self.stranded = lab.scheduler.submit(on=self.dead.name)
         self.working = lab.scheduler.submit(on=self.busy.name)

@@ -83,8 +83,7 @@ def test_a_dying_host_is_fenced_at_once_but_its_jobs_wait_for_ec2(lab):
     until(lambda: lab.scheduler.running() == {job: {spare.name}}, "the job to move")
 
 
-def test_jobs_sent_to_a_host_that_looks_healthy_never_return_to_it(lab_with_stock_timers):
-    lab = lab_with_stock_timers
+def test_jobs_sent_to_a_host_that_looks_healthy_never_return_to_it(lab):
     scheduler = lab.scheduler
     lab.configure("cluster", scheduler_bin=lab.shims.folder)
     (dead,) = lab.running_nodes(1)

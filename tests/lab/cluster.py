@@ -45,10 +45,9 @@ class Lab(contextlib.ExitStack):
     daemon), "bare" (nothing) or None (the host is not even powered on).
     """
 
-    def __init__(self, scheduler="sge", **options):
+    def __init__(self, scheduler="sge"):
         super().__init__()
         self._scheduler_kind = SCHEDULERS[scheduler]
-        self._options = options
         self._addresses = (f"10.77.{n // 240}.{n % 240 + 11}" for n in itertools.count())
         self._states, self._boots, self._settings = {}, {}, {}
         self.boot = "watcher"
@@ -62,7 +61,7 @@ class Lab(contextlib.ExitStack):
             self.network = Network()
             self.callback(self.network.close)
             self.head = self.network.head
-            self.scheduler = self._scheduler_kind(self.network, **self._options)
+            self.scheduler = self._scheduler_kind(self.network)
             self.shims = Shims(self.head, self.scheduler)
             self.aws = Aws()
             self.callback(self.aws.close)

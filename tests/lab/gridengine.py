@@ -73,7 +73,7 @@ class GridEngine(Site):
         }
     )
 
-    def __init__(self, network, unheard_seconds=4):
+    def __init__(self, network):
         self.head = network.head
         self.head.env |= {
             "PATH": f"{BIN}:{self.head.env['PATH']}",
@@ -82,7 +82,7 @@ class GridEngine(Site):
             "SGE_QMASTER_PORT": "6444",
             "SGE_EXECD_PORT": "6445",
         }
-        self._create_cell(unheard_seconds)
+        self._create_cell()
         self.start_master()
         self.qconf("-as", self.head.name)
         timers = {"schedule_interval": "0:0:1", "flush_submit_sec": 1, "flush_finish_sec": 1}
@@ -91,7 +91,7 @@ class GridEngine(Site):
         self.create_group("@allhosts")
         self.create_queue("all.q", "@allhosts")
 
-    def _create_cell(self, max_unheard):
+    def _create_cell(self):
         bootstrap = edited(
             self.head.path(f"{SHARE}/default-bootstrap").read_text(),
             admin_user="none",
@@ -110,7 +110,6 @@ class GridEngine(Site):
             min_uid=0,
             min_gid=0,
             load_report_time="00:00:01",
-            max_unheard=max_unheard,
         )
         common = f"{ROOT}/default/common"
         self.head.write(f"{common}/bootstrap", bootstrap)
@@ -159,6 +158,10 @@ class GridEngine(Site):
     def load(self, option, text):
         self.head.write("/run/object", text)
         self.qconf(option, "/run/object")
+
+    def reconfigure(self, **values):
+        self.head.write("/run/global", edited(self.qconf("-sconf"), **values))
+        self.qconf("-Mconf", "/run/global")
 
     def create_group(self, name, *members):
         self.load("-Ahgrp", f"group_name {name}\nhostlist {' '.join(members) or 'NONE'}\n")
@@ -262,6 +265,11 @@ class GridEngine(Site):
 
     def silent(self, host):
         return any("u" in state for state in self.queues(host).values())
+
+    def wait_silent(self, host):
+        """Tests start with the stock five minutes, so that a busy machine makes no host silent."""
+        self.reconfigure(max_unheard=6)
+        super().wait_silent(host)
 
     def configuration(self):
         """Every list, group and queue, as text."""

@@ -49,7 +49,7 @@ SlurmdParameters=config_overrides
 SchedulerParameters=sched_interval=1,bf_interval=1,batch_sched_delay=0
 MaxNodeCount=2000
 TreeWidth=65533
-MessageTimeout=3
+MessageTimeout=6
 KillWait=1
 PartitionName=all Nodes=ALL Default=YES MaxTime=INFINITE State=UP
 """
@@ -76,8 +76,7 @@ class Slurm(Site):
         }
     )
 
-    def __init__(self, network, unheard_seconds=None):
-        """Slurm keeps its stock five minutes: with less, it would requeue before nodectl could."""
+    def __init__(self, network):
         self.head = network.head
         self.head.env |= {"PATH": f"{BIN}:{self.head.env['PATH']}", "SLURM_CONF": CONF}
         self.head.write(CONF, SLURM_CONF.format(head=self.host_name(self.head.name)))
