@@ -129,7 +129,7 @@ def drain(
     dry_run: bool,
     as_json: bool,
 ) -> None:
-    """Stop new jobs from starting on nodes, and let their jobs finish."""
+    """Take nodes out of service, and let their jobs finish."""
     if force and deadline is not None:
         raise click.UsageError("give --force or --deadline, not both")
     from nodectl.commands import steer

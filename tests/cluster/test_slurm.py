@@ -58,6 +58,20 @@ def test_every_kind_of_job_on_a_dead_node_runs_elsewhere_or_visibly_fails(slurm)
     assert {scheduler.job(job)["Reason"] for job in (held, both)} == {"JobHeldUser"}
 
 
+def test_a_dead_node_with_only_a_suspended_job_and_no_name_is_cleared(slurm):
+    dead, spare = slurm.running_nodes(2)
+    job = slurm.scheduler.submit(on=dead.name)
+    slurm.scheduler.suspend(job)
+    assert "IDLE" in slurm.scheduler.state(dead.name)
+    die(slurm, dead)
+    slurm.network.unregister(dead.address)
+
+    assert reap(slurm)[job]["fate"] == "requeued"
+
+    assert slurm.scheduler.forgot(dead.name)
+    assert slurm.scheduler.wait_running(job) == {spare.name}
+
+
 def test_a_dead_batch_host_is_deleted_only_once_its_wide_jobs_have_let_go(slurm):
     scheduler = slurm.scheduler
     dead, other = slurm.running_nodes(2)

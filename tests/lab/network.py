@@ -1,6 +1,7 @@
 """The lab's head node, the files that all its hosts share, and their names."""
 
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -46,6 +47,8 @@ def obstacle():
         return "the lab needs root on Linux"
     if not PACKAGES.is_dir():
         return "the lab's Debian packages are not unpacked; run scripts/setup"
+    if not shutil.which("ip", path=SYSTEM_PATH):
+        return "the lab needs iproute2; run scripts/setup"
     trial = ["unshare", "--mount", "--net", "--pid", "--fork", "--mount-proc", "true"]
     if subprocess.run(trial, env={"PATH": SYSTEM_PATH}, capture_output=True).returncode:
         return "this machine does not allow new namespaces (a container must be privileged)"
