@@ -89,9 +89,9 @@ def test_jobs_sent_to_a_host_that_looks_healthy_never_return_to_it(lab):
     (dead,) = lab.running_nodes(1)
     lab.nodectl("reap-dead")
     lab.kill(dead)
-    jobs = {scheduler.submit() for _ in range(6)}
-    until(lambda: len(scheduler.jobs_on(dead.name)) == 4, "jobs to be sent to the dead host")
     assert not scheduler.silent(dead.name)
+    jobs = {scheduler.submit() for _ in range(4)}
+    until(lambda: scheduler.jobs_on(dead.name), "jobs to be sent to the dead host")
     witness = f"{scheduler.is_fenced(dead.name)} || touch /run/unfenced-requeue"
     lab.shims.on(scheduler.steps["requeue"], f"touch /run/requeued; {witness}")
 
@@ -100,7 +100,9 @@ def test_jobs_sent_to_a_host_that_looks_healthy_never_return_to_it(lab):
     assert lab.head.path("/run/requeued").exists()
     assert not lab.head.path("/run/unfenced-requeue").exists()
     assert scheduler.forgot(dead.name)
-    assert {job: hosts for job, (_, hosts) in scheduler.jobs().items()} == {j: set() for j in jobs}
+    (spare,) = lab.running_nodes(1)
+    moved = {job: {spare.name} for job in jobs}
+    until(lambda: scheduler.running() == moved, "every job to run on the new host")
 
 
 def test_reconciling_repairs_what_happened_while_the_daemon_and_its_messages_were_lost(lab):

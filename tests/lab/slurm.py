@@ -198,6 +198,8 @@ class Slurm(Site):
         found = {}
         for line in self.head.run("squeue", "-hr", "-o", "%i %T %N").stdout.splitlines():
             job, state, *hosts = line.split()
+            if state == "PENDING":
+                hosts = []  # after a failed launch, Slurm still shows the node that it tried
             if hosts and "[" in hosts[0]:
                 hosts = self.scontrol("show", "hostnames", hosts[0]).split()
             found[job] = state, {name for part in hosts for name in part.split(",")}
