@@ -1,6 +1,7 @@
 """The base of both daemons: signals, periodic jobs and background loops."""
 
 import logging
+import random
 import signal
 import threading
 import time
@@ -12,19 +13,22 @@ from apscheduler.job import Job
 from apscheduler.schedulers.background import BackgroundScheduler
 
 from nodecore.errors import NodectlError, SettingsError
-from nodecore.logs import Outage
+from nodecore.logs import Outage, Witness
 
 log = logging.getLogger(__name__)
 
 # The wall clock is compared with the steady one this often; a difference this large is a step.
 CLOCK_CHECK_SECONDS = 1.0
-RETRY_SECONDS = 2.0
+# A range, so that a fleet which is throttled together does not come back together.
+RETRY_SECONDS = (1, 3)
 # Work in progress may finish. Cutting it off later is safe too: every step survives a kill.
 SHUTDOWN_GRACE_SECONDS = 3.0
 
 
 class Daemon:
-    def __init__(self) -> None:
+    def __init__(self, witness: Witness | None = None) -> None:
+        """`witness` is told how each try at each activity ended."""
+        self._witness = witness
         self._stopping = threading.Event()
         self._timer = BackgroundScheduler(
             timezone=UTC,
@@ -36,7 +40,7 @@ class Daemon:
 
     def every(self, seconds: float, activity: str, job: Callable[[], object]) -> None:
         """Run `job` now and then periodically, never twice at once."""
-        arguments = [job, Outage(log, activity)]
+        arguments = [job, Outage(log, activity, self._witness)]
         now = datetime.now(UTC)
         self._timer.add_job(self._try, "interval", arguments, seconds=seconds, next_run_time=now)
 
@@ -44,10 +48,10 @@ class Daemon:
         """Repeat `step`, which does its own waiting, in a thread."""
 
         def loop() -> None:
-            outage = Outage(log, activity)
+            outage = Outage(log, activity, self._witness)
             while not self._stopping.is_set():
                 if not self._try(step, outage):
-                    self._stopping.wait(RETRY_SECONDS)
+                    self._stopping.wait(random.uniform(*RETRY_SECONDS))
 
         self._loops.append(threading.Thread(target=loop, name=activity, daemon=True))
 

@@ -2,8 +2,12 @@
 
 import logging
 import re
+from collections.abc import Callable
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+Witness = Callable[[str, Exception | None], None]
+"""Takes an activity, and its error if it failed."""
 
 
 def log_to_stderr() -> None:
@@ -22,12 +26,14 @@ def printable(text: str) -> str:
 class Outage:
     """Logs a repeating failure once for each cause, and once more when it ends."""
 
-    def __init__(self, log: logging.Logger, activity: str) -> None:
+    def __init__(self, log: logging.Logger, activity: str, witness: Witness | None = None) -> None:
         self._log = log
+        self._witness = witness or (lambda *_: None)
         self._activity = activity
         self._causes: set[str] = set()
 
     def failed(self, error: Exception, *, expected: bool = True) -> None:
+        self._witness(self._activity, error)
         message = printable(str(error))
         # Request ids, ports and byte counts differ from one try to the next.
         cause = re.sub(r"[0-9a-f-]*\d[0-9a-f-]*", "", message)
@@ -37,6 +43,7 @@ class Outage:
             self._log.error("%s", line, exc_info=None if expected else error)
 
     def ended(self) -> None:
+        self._witness(self._activity, None)
         if self._causes:
             self._causes.clear()
             self._log.info("%s works again", self._activity)

@@ -13,6 +13,17 @@ Count = Annotated[int, Field(ge=0, lt=2**63)]
 Span = Annotated[float, Field(ge=0, le=1e10)]
 
 
+class NodeNotice(BaseModel):
+    """Something that the metadata service has announced for this instance."""
+
+    model_config = ConfigDict(frozen=True, extra="ignore")
+
+    kind: Annotated[str, Field(max_length=32)]
+    """spot, rebalance or maintenance. A head skips any kind that it does not know."""
+    seconds_left: Annotated[float, Field(ge=-1e10, le=1e10)] | None = None
+    """Until AWS ends the instance's jobs, if it will."""
+
+
 class NodeMessage(BaseModel):
     model_config = ConfigDict(frozen=True, extra="ignore")
 
@@ -30,3 +41,6 @@ class NodeMessage(BaseModel):
     quiet_seconds: Span
     """How long the watcher has seen no job, login or hold file."""
     heartbeat_seconds: Span
+    uptime_seconds: Span | None = None
+    notices: Annotated[tuple[NodeNotice, ...], Field(max_length=16)] | None = None
+    """None until the metadata service has been read."""

@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -76,6 +77,8 @@ Name = Annotated[str, _like(r"\w[\w.-]*", "letters, digits, '.', '_' and '-'")]
 Names = Annotated[tuple[Name, ...], BeforeValidator(_split)]
 Glob = Annotated[str, _like(r"[\w.*?!\[\]-]+", "host names or patterns such as ip-*")]
 Globs = Annotated[tuple[Glob, ...], BeforeValidator(_split)]
+Policy = Annotated[Literal["drain", "ignore"], _one_of("drain", "ignore")]
+Topic = Annotated[str, _like(r"arn:[\w-]+:sns:[\w-]+:\d+:[\w-]+", "a standard SNS topic's ARN")]
 
 
 class _Section(BaseModel):
@@ -100,6 +103,13 @@ class ClusterSettings(_Section):
     sge_root: AbsolutePath | None = None
     sge_cell: Name | None = None
     slurm_conf: AbsolutePath | None = None
+    trusted_senders: Names = ()
+    alert_topic: Topic | None = None
+    stuck_after: Seconds = 6 * 3600
+    ssh_user: Name | None = None
+    ssh_key: AbsolutePath | None = None
+    ssh_passphrase_file: AbsolutePath | None = None
+    ssh_config: AbsolutePath | None = None
 
 
 class PoolSettings(_Section):
@@ -112,6 +122,16 @@ class PoolSettings(_Section):
     queues: Names = ("all.q",)
     submit_host: Switch = False
     partitions: Names = ()
+    spot_margin: Seconds = 30
+    on_rebalance: Policy = "drain"
+    on_maintenance: Policy = "drain"
+    lifecycle_hook: str | None = None
+    hook_limit: Seconds = 24 * 3600
+    before_terminate: str = ""
+    before_terminate_timeout: Seconds = 120
+    before_terminate_failure: Annotated[
+        Literal["terminate", "keep"], _one_of("terminate", "keep")
+    ] = "terminate"
 
 
 class NodeSettings(_Section):
@@ -127,10 +147,17 @@ class Settings:
     pools: Mapping[str, PoolSettings]
     node: NodeSettings
 
+    @cached_property
+    def uses_ssh(self) -> bool:
+        """The head connects to no node's sshd unless the settings show that it is expected to."""
+        cluster = self.cluster
+        commands = [pool.before_terminate for pool in self.pools.values()]
+        return any([cluster.ssh_user, cluster.ssh_key, cluster.ssh_config, *commands])
+
 
 def load_settings(path: Path, *, head: bool) -> Settings:
     """Read and check the file. Only the `head` needs a pool."""
-    sections = read_ini(path, shell_keys={"start_command"})
+    sections = read_ini(path, shell_keys={"start_command", "before_terminate"})
     pools = {}
     for section, values in sections.items():
         kind, _, name = section.partition(":")

@@ -86,12 +86,13 @@ def why(host: str, as_json: bool) -> None:
 @click.option(
     "--limit", type=click.IntRange(1, 10**9), metavar="N", help="Only the latest N events."
 )
+@click.option("--jobs", is_flag=True, help="List the jobs that were requeued or deleted instead.")
 @json_option
-def history(host: str | None, limit: int | None, as_json: bool) -> None:
+def history(host: str | None, limit: int | None, jobs: bool, as_json: bool) -> None:
     """List what happened and why, also to nodes that are gone."""
-    from nodectl.commands import explain
+    from nodectl.commands import history
 
-    explain.history(_session(as_json=as_json), host, limit)
+    (history.jobs if jobs else history.events)(_session(as_json=as_json), host, limit)
 
 
 @main.command("reap-dead")

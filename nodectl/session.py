@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from nodecore.errors import NodectlError
 from nodecore.logs import printable
 from nodecore.settings import load_settings
 from nodectl.output import Output
@@ -16,7 +17,7 @@ from sqswatcher.rules.verdict import Mandate
 from sqswatcher.rules.world import World
 
 if TYPE_CHECKING:
-    from sqswatcher.passes.reconciler import Reconciler
+    from sqswatcher.passes.reconciler import Errands, Reconciler
 
 
 class Session:
@@ -34,6 +35,21 @@ class Session:
         from sqswatcher.passes.reconciler import Reconciler
 
         return Reconciler(Surroundings(self.settings), self.ledger, listener=lambda _: None)
+
+    def run_errands(self, errands: "Errands") -> None:
+        """Do what the daemon would leave to its threads, and wait for it."""
+        from sqswatcher.passes.courier import send_terminations
+        from sqswatcher.passes.hooks import HookKeeper
+        from sqswatcher.passes.visitor import start_visits
+
+        visits = start_visits(self.reconciler, errands.visits, self.ledger.locks.nudge_daemon)
+        send_terminations(self.reconciler, errands.terminations, attended=True)
+        try:
+            HookKeeper(self.reconciler.outside).complete(errands.releases)
+        except NodectlError as error:
+            self.out.warn(str(error))  # the hook times out by itself
+        for thread in visits:
+            thread.join()
 
     @property
     def operator(self) -> str:

@@ -3,12 +3,24 @@
 import http.client
 import os
 import re
+import time
+import urllib.error
 import urllib.request
+from email.utils import parsedate_to_datetime
+from http import HTTPStatus
+from typing import NamedTuple
 
 from nodecore.errors import NodectlError, SettingsError
 
 TIMEOUT_SECONDS = 2
-MAX_REPLY_BYTES = 4096
+MAX_REPLY_BYTES = 64 * 1024
+TOKEN_SECONDS = 21600
+
+
+class Item(NamedTuple):
+    text: str
+    served_at: float
+    """Epoch seconds by AWS's clock, against which the times in the text can be read."""
 
 
 class Metadata:
@@ -23,19 +35,43 @@ class Metadata:
         self._endpoint = endpoint.rstrip("/")
         # A proxy would answer with its own instance's data, or not at all.
         self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        self._token = ""
 
     def instance_id(self) -> str:
-        token = self._ask("PUT", "api/token", {"X-aws-ec2-metadata-token-ttl-seconds": "60"})
-        answer = self._ask("GET", "meta-data/instance-id", {"X-aws-ec2-metadata-token": token})
+        item = self.get("instance-id")
+        answer = item.text if item else ""
         if not re.fullmatch(r"i-[0-9a-f]{8,32}", answer):
             raise NodectlError(f"the metadata service gave {answer[:40]!r} as the instance id")
         return answer
 
-    def _ask(self, method: str, path: str, headers: dict[str, str]) -> str:
-        url = f"{self._endpoint}/latest/{path}"
+    def get(self, path: str) -> Item | None:
+        """None if the service says that there is no such item."""
         try:
-            request = urllib.request.Request(url, method=method, headers=headers)
-            with self._opener.open(request, timeout=TIMEOUT_SECONDS) as response:
-                return bytes(response.read(MAX_REPLY_BYTES)).decode().strip()
+            return self._get(path)
         except (OSError, ValueError, http.client.HTTPException) as error:
-            raise NodectlError(f"cannot read {url}: {error}") from None
+            raise NodectlError(f"cannot read {path} from {self._endpoint}: {error}") from None
+
+    def _get(self, path: str) -> Item | None:
+        fresh = not self._token
+        if fresh:
+            lifetime = {"X-aws-ec2-metadata-token-ttl-seconds": str(TOKEN_SECONDS)}
+            self._token = self._ask("PUT", "api/token", lifetime).text
+        try:
+            return self._ask("GET", f"meta-data/{path}", {"X-aws-ec2-metadata-token": self._token})
+        except urllib.error.HTTPError as error:
+            error.close()
+            if error.code == HTTPStatus.NOT_FOUND:
+                return None
+            if error.code == HTTPStatus.UNAUTHORIZED:
+                self._token = ""
+                if not fresh:
+                    return self._get(path)
+            raise
+
+    def _ask(self, method: str, path: str, headers: dict[str, str]) -> Item:
+        url = f"{self._endpoint}/latest/{path}"
+        request = urllib.request.Request(url, method=method, headers=headers)
+        with self._opener.open(request, timeout=TIMEOUT_SECONDS) as response:
+            date = response.headers.get("Date")
+            served_at = parsedate_to_datetime(date).timestamp() if date else time.time()
+            return Item(response.read(MAX_REPLY_BYTES).decode().strip(), served_at)

@@ -8,8 +8,9 @@ import boto3
 
 from nodecore.aws import aws_errors, limits, queue_url
 from nodecore.boot import boot_id
-from nodecore.messages import NodeMessage
+from nodecore.messages import NodeMessage, NodeNotice
 from nodecore.settings import Settings
+from nodewatcher.lookout import Deadlines
 from nodewatcher.metadata import Metadata
 from nodewatcher.sampling import Sample
 
@@ -17,19 +18,27 @@ log = logging.getLogger(__name__)
 
 
 class Reporter:
-    """`note` and `report` run in different threads, so a slow queue never stops the sampling."""
+    """`report` runs in a thread of its own, so a slow queue never stops the sampling."""
 
     def __init__(self, settings: Settings, metadata: Metadata) -> None:
         self._settings = settings
         self._metadata = metadata
         with aws_errors("set up an SQS client"):
             session = boto3.Session(region_name=settings.cluster.region)
-            self._sqs = session.client("sqs", config=limits(read_seconds=10, attempts=2))
+            # One attempt: a repeat must be written afresh, or its durations would be out of date.
+            self._sqs = session.client("sqs", config=limits(read_seconds=10, attempts=1))
         self._instance_id = self._url = ""
         self._changed = threading.Condition()
         self._sample: Sample | None = None
         self._active_at = time.monotonic()  # what came before the watcher is unknown
         self._sent: Sample | None = None
+        self._deadlines: Deadlines | None = None
+        self._sent_deadlines: Deadlines = {}
+
+    def warn(self, deadlines: Deadlines) -> None:
+        with self._changed:
+            self._deadlines = deadlines
+            self._changed.notify()
 
     def note(self, sample: Sample) -> None:
         with self._changed:
@@ -45,7 +54,7 @@ class Reporter:
         self._url = self._url or queue_url(self._sqs, self._settings.cluster.queue)
         with self._changed:
             self._changed.wait_for(self._has_news, self._settings.node.heartbeat)
-            sample, active_at = self._sample, self._active_at
+            sample, active_at, deadlines = self._sample, self._active_at, self._deadlines
         if sample is None:
             return
         message = NodeMessage(
@@ -60,14 +69,26 @@ class Reporter:
             hold=sample.hold,
             quiet_seconds=round(time.monotonic() - active_at, 1),
             heartbeat_seconds=self._settings.node.heartbeat,
+            uptime_seconds=round(time.clock_gettime(time.CLOCK_BOOTTIME), 1),
+            notices=None if deadlines is None else _notices(deadlines),
         )
         with aws_errors(f"send to the SQS queue {self._settings.cluster.queue}"):
             self._sqs.send_message(QueueUrl=self._url, MessageBody=message.model_dump_json())
         if not self._sent:
             log.info("told cluster %s that %s is ready", message.cluster, message.instance_id)
-        self._sent = sample
+        self._sent, self._sent_deadlines = sample, deadlines or {}
 
     def _has_news(self) -> bool:
         if self._sample is None:
             return False
+        if (self._deadlines or {}) != self._sent_deadlines:
+            return True
         return self._sent is None or self._sent.activity != self._sample.activity
+
+
+def _notices(deadlines: Deadlines) -> tuple[NodeNotice, ...]:
+    now = time.monotonic()
+    return tuple(
+        NodeNotice(kind=kind, seconds_left=None if at is None else round(at - now, 1))
+        for kind, at in deadlines.items()
+    )

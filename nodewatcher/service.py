@@ -1,9 +1,10 @@
-"""The running watcher: one job samples and tends the scheduler's daemon, one thread reports."""
+"""The running watcher: it samples, tends the scheduler's daemon, looks out for AWS, and reports."""
 
 import time
 
 from nodecore.daemon import Daemon
 from nodecore.settings import Settings
+from nodewatcher.lookout import Lookout
 from nodewatcher.metadata import Metadata
 from nodewatcher.reporter import Reporter
 from nodewatcher.sampling import processes_by_name, take_sample
@@ -11,6 +12,7 @@ from nodewatcher.starter import Starter
 from schedulers.processes import PROCESS_NAMES
 
 SAMPLE_SECONDS = 1
+LOOKOUT_SECONDS = 2
 
 
 def watch(settings: Settings) -> None:
@@ -18,13 +20,16 @@ def watch(settings: Settings) -> None:
     metadata = Metadata()
     starter = Starter(settings.node.start_command, names.daemon)
     reporter = Reporter(settings, metadata)
+    lookout = Lookout(metadata, reporter.warn)
 
-    def look() -> None:
+    def sample() -> None:
         processes = processes_by_name()
         reporter.note(take_sample(processes, names, settings.node.hold_file))
-        starter.tend(running=names.daemon in processes, now=time.monotonic())
+        if lookout.may_join:
+            starter.tend(running=names.daemon in processes, now=time.monotonic())
 
     daemon = Daemon()
-    daemon.every(SAMPLE_SECONDS, "sampling", look)
+    daemon.every(LOOKOUT_SECONDS, "reading AWS's notices", lookout.look)
+    daemon.every(SAMPLE_SECONDS, "sampling", sample)
     daemon.forever("reporting to the head", reporter.report)
     daemon.run()

@@ -1,4 +1,4 @@
-"""The running daemon: one thread receives, one runs passes, one sends terminate calls."""
+"""The running daemon: one thread receives, one runs passes, and others run their errands."""
 
 import contextlib
 import logging
@@ -11,13 +11,17 @@ from nodecore.logs import printable
 from nodecore.settings import Settings
 from sqswatcher.adapters.queue import Queue
 from sqswatcher.adapters.surroundings import Surroundings
+from sqswatcher.adapters.topic import Topic
 from sqswatcher.alarm import Alarm
+from sqswatcher.alerting import Alerter
 from sqswatcher.intake.filing import Urgency
 from sqswatcher.intake.receiver import Receiver
 from sqswatcher.ledger.history import Event
 from sqswatcher.ledger.ledger import Ledger
 from sqswatcher.passes.courier import send_terminations
+from sqswatcher.passes.hooks import HookKeeper
 from sqswatcher.passes.reconciler import Reconciler
+from sqswatcher.passes.visitor import start_visits
 from sqswatcher.rules.node import Node, Tone
 from sqswatcher.rules.verdict import Mandate
 
@@ -27,6 +31,7 @@ SOON_SECONDS = 0.5
 # EC2's reads can lag behind its own events.
 SECOND_LOOK_SECONDS = 1.5
 HOUSEKEEPING_SECONDS = 3600
+CHORE_SECONDS = 1
 
 
 def log_event(event: Event) -> None:
@@ -41,11 +46,16 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._ledger = Ledger(settings.cluster, create=True)
-        self._reconciler = Reconciler(Surroundings(settings), self._ledger, log_event)
+        outside, arn = Surroundings(settings), settings.cluster.alert_topic
+        topic = Topic(arn, outside.clients) if arn else None
+        self._alerter = Alerter(settings.cluster, self._ledger.alerts, topic)
+        self._reconciler = Reconciler(outside, self._ledger, log_event, self._alerter.witness)
+        self._hooks = HookKeeper(outside)
         self._alarm = Alarm(self._ledger.locks.last_nudge)
         self._queue = Queue(settings.cluster)
         self._receiver = Receiver(self._queue, self._ledger.database, settings, self._wake)
         self._terminations = queue.SimpleQueue[list[Node]]()
+        self._releases = queue.SimpleQueue[dict[str, str]]()
         self._second_look = threading.Event()
         self._in_pass = threading.Lock()
         self._paused: str | None = None
@@ -56,9 +66,12 @@ class Service:
             self._receiver.fall_behind()
             self._refuse_another_clusters_queue()
             log.info("managing cluster %s: pools %s", cluster.name, ", ".join(self._settings.pools))
-            daemon = Daemon()
+            daemon = Daemon(self._alerter.witness)
             daemon.every(cluster.reconcile_interval, "timing passes", self._alarm.set)
             daemon.every(HOUSEKEEPING_SECONDS, "tidying the ledger", self._tidy)
+            daemon.every(CHORE_SECONDS, "delivering alerts", self._alerter.deliver)
+            daemon.every(CHORE_SECONDS, "keeping lifecycle hooks alive", self._hooks.keep_alive)
+            daemon.forever("completing lifecycle hooks", self._complete_hooks)
             daemon.forever("reading the queue", self._receiver.receive)
             daemon.forever("the pass", self._pass)
             daemon.forever("terminating", self._send_terminations)
@@ -88,8 +101,12 @@ class Service:
         except Exception:
             self._alarm.set(min(self._settings.cluster.reconcile_interval, 5))
             raise
-        if result.terminations:
-            self._terminations.put(result.terminations)
+        if result.errands.terminations:
+            self._terminations.put(result.errands.terminations)
+        self._releases.put(result.errands.releases)
+        start_visits(self._reconciler, result.errands.visits, self._alarm.set)
+        if not result.books.paused:  # a paused pass gives no verdicts, which is no all-clear
+            self._alerter.report("the rules", result.plan.concerns)
         if result.look_again is not None:
             self._alarm.set(result.look_again)
         if result.books.paused != self._paused:
@@ -100,6 +117,12 @@ class Service:
         send_terminations(self._reconciler, self._terminations.get(), attended=False)
         self._alarm.set()
 
+    def _complete_hooks(self) -> None:
+        releases = self._releases.get()
+        while not self._releases.empty():
+            releases = self._releases.get()  # only the latest pass's word counts
+        self._hooks.complete(releases)
+
     def _tidy(self) -> None:
         with self._ledger.inbox() as inbox:
-            inbox.forget_dead_watchers()
+            inbox.forget_the_dead()

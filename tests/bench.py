@@ -4,13 +4,14 @@ import os
 import platform
 import statistics
 import time
+from functools import partial
 
 import click
 
 from tests.lab import network
-from tests.lab.aws import state_change
 from tests.lab.aws_layer import TERMINATE
 from tests.lab.cluster import SCHEDULERS, Lab
+from tests.lab.events import spot_warning, state_change
 from tests.lab.waiting import until
 
 POLL = 0.02
@@ -89,6 +90,25 @@ def watcher_to_schedulable(lab, runs):
         lab.wait_logged("active:", node)
 
 
+def spot_to_fence(lab, runs, by_watcher):
+    """From a busy node's Spot warning appearing until the scheduler shows the node fenced."""
+    lab.events = False
+    start_daemon(lab)
+    for run in range(runs):
+        node = lab.launch()
+        lab.wait_serving(node)
+        lab.scheduler.submit(on=node.name)
+        lab.wait_logged("active:", node)
+        time.sleep(2 + 2 * run / runs)  # let the passes die down, and vary the watcher's phase
+        began = time.monotonic()
+        if by_watcher:
+            lab.metadata[node.id].warn_of_spot(120)
+        else:
+            lab.aws.send(spot_warning(node.id))
+        until(lambda node=node: lab.scheduler.fenced(node.name), "the fence", poll=POLL)
+        yield time.monotonic() - began
+
+
 def mass_death(lab, hosts, busy):
     """Commands and seconds for one `reap-dead`. Half of the jobs are rerunnable."""
     lab.events = False
@@ -128,6 +148,8 @@ def main(scheduler, runs):
         ("Idle limit to terminate call", idle_to_terminate, 3 + CONFIRM_SECONDS[scheduler]),
         ("Requeue to running elsewhere", requeue_to_running, 5),
         ("Watcher start to schedulable", watcher_to_schedulable, 4),
+        ("Spot warning in the metadata to fenced", partial(spot_to_fence, by_watcher=True), 5),
+        ("Spot warning by SQS to fenced", partial(spot_to_fence, by_watcher=False), 2),
     ]:
         with Lab(scheduler) as lab:
             seconds = list(measure(lab, runs))

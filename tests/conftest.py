@@ -28,7 +28,7 @@ def needs_lab():
 
 def running_lab(scheduler):
     """Whatever a test does, the scheduler's master must come through it."""
-    with Lab(scheduler) as lab:
+    with Lab(scheduler, forked=True) as lab:
         yield lab
         lab.scheduler.check_health()
 

@@ -1,34 +1,18 @@
-"""`nodectl why` and `nodectl history`."""
+"""`nodectl why`."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 from nodecore.durations import format_duration
 from nodectl import selection
-from nodectl.output import Output, brief, timestamp
+from nodectl.commands.history import event_data, job_data, print_events
+from nodectl.output import Output
 from nodectl.session import Session
 from nodectl.survey import Survey
-from sqswatcher.ledger.history import Event
 from sqswatcher.rules.node import LIVE, Node
+from sqswatcher.rules.world import Visit
 
 RECENT_EVENTS = 8
-
-
-def history(session: Session, host: str | None, limit: int | None) -> None:
-    node_ids = None
-    if host is not None:
-        word = selection.parse(host)
-        node_ids = [n for n, *names in session.ledger.history.subjects() if word.covers(*names)]
-        known = session.ledger.books.load().nodes.values()
-        if not node_ids and not word.among(known):
-            raise word.unknown(known)
-    events = session.ledger.history.events(node_ids, limit)
-    session.out.data({"events": [_as_data(event) for event in events]})
-    if events:
-        _print_events(session.out, events)
-    else:
-        session.out.headline("nothing is on record")
+OUTPUT_LINES = 10
 
 
 def why(session: Session, host: str) -> None:
@@ -57,18 +41,31 @@ def _explain(session: Session, survey: Survey, node: Node) -> dict[str, Any]:
     watcher = None
     if node.state in LIVE:
         watcher = _watcher(out, survey, node)
+    visits = [_visit(out, survey, visit) for visit in session.ledger.visits.of(node.id)]
     events = session.ledger.history.events([node.id], RECENT_EVENTS)
     if events:
-        _print_events(out, events)
-    departed = [
-        {
-            key: value
-            for key, value in asdict(job).items()
-            if key in ("job", "owner", "fate", "cause")
-        }
-        for job in session.ledger.history.departed([node.id])
-    ]
-    return row | {"watcher": watcher, "evicted": departed, "events": list(map(_as_data, events))}
+        print_events(out, events)
+    return row | {
+        "watcher": watcher,
+        "ssh": visits,
+        "evicted": list(map(job_data, session.ledger.history.departed([node.id]))),
+        "events": list(map(event_data, events)),
+    }
+
+
+def _visit(out: Output, survey: Survey, visit: Visit) -> dict[str, Any]:
+    age = survey.now - visit.began_at
+    result = visit.detail or visit.reception or "under way"
+    out.line(f"SSH for {visit.purpose}, {format_duration(age)} ago: {result}", indent=2)
+    for line in visit.output.splitlines()[-OUTPUT_LINES:]:
+        out.line(f"| {line}", indent=4)
+    return {
+        "purpose": visit.purpose,
+        "seconds_ago": round(age),
+        "result": visit.reception,
+        "detail": visit.detail,
+        "output": visit.output,
+    }
 
 
 def _watcher(out: Output, survey: Survey, node: Node) -> dict[str, Any] | None:
@@ -85,28 +82,3 @@ def _watcher(out: Output, survey: Survey, node: Node) -> dict[str, Any] | None:
         "logins": report.logins,
         "hold": report.hold,
     }
-
-
-def _as_data(event: Event) -> dict[str, Any]:
-    return {
-        "time": timestamp(event.at),
-        "host": event.host,
-        "instance_id": event.instance_id,
-        "state": event.state,
-        "reason": event.reason.text,
-        "reason_code": event.reason.code,
-    }
-
-
-def _print_events(out: Output, events: Sequence[Event]) -> None:
-    rows = [
-        [
-            timestamp(e.at)[:19].replace("T", " "),
-            brief(e.host),
-            e.instance_id,
-            e.state,
-            e.reason.text,
-        ]
-        for e in events
-    ]
-    out.table(["TIME", "HOST", "INSTANCE", "STATE", "WHAT"], rows, spare="INSTANCE")

@@ -1,5 +1,6 @@
 """`nodectl messages`: those that intake set aside. No ids means all of them."""
 
+import time
 from collections.abc import Sequence
 
 from nodecore.errors import NodectlError
@@ -38,7 +39,8 @@ def retry(session: Session, ids: Sequence[int]) -> None:
     with session.ledger.inbox() as inbox:
         messages = _chosen(inbox, ids)
         if not session.dry_run:
-            letters = [Letter(m.message_id, m.body, m.sent_at) for m in messages]
+            shift = time.time() - inbox.now
+            letters = [Letter(m.message_id, m.body, m.sent_at, m.sent_at + shift) for m in messages]
             causes = file_letters(letters, inbox, session.settings).set_aside
             inbox.drop([m.id for m in messages if m.message_id not in causes])
     _report(session, "retried", [m for m in messages if m.message_id not in causes])

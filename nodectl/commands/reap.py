@@ -87,8 +87,9 @@ def _run_passes(session: Session, mandate: Mandate) -> dict[int, Node]:
     seen: dict[int, Node] = {}
     while True:
         result = session.reconciler.run(mandate)
+        session.run_errands(result.errands)
         seen = {n.id: n for n in seen.values() if n.state is State.GONE} | dict(result.books.nodes)
-        waiting = [v.node for v in result.verdicts if v.node.state is State.REAPING]
+        waiting = [v.node for v in result.plan.verdicts if v.node.state is State.REAPING]
         hopeful = [n for n in waiting if not n.trouble and n.reason.code not in _SETTLED]
         if not hopeful or time.monotonic() > deadline:
             return seen

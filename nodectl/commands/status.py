@@ -1,6 +1,7 @@
 """`nodectl status`."""
 
 import re
+import time
 from collections import Counter
 from typing import Any
 
@@ -10,6 +11,8 @@ from nodectl.session import Session
 from nodectl.survey import Survey
 from sqswatcher.rules.node import Node
 
+MOST_ALERTS = 10
+
 
 def show(session: Session, *, with_gone: bool) -> None:
     survey, out = Survey.take(session), session.out
@@ -17,11 +20,13 @@ def show(session: Session, *, with_gone: bool) -> None:
     rows = [survey.describe(node) for node in sorted(nodes, key=_natural_order)]
     with session.ledger.inbox() as inbox:
         set_aside = inbox.aside_count()
+    alerts = session.ledger.alerts.standing()
     last_pass = survey.last_pass_seconds
     reading = survey.daemon_running and (survey.books.intake_until or 0) >= survey.now
     out.data(
         {
             "nodes": rows,
+            "alerts": [alert.data for alert in alerts],
             "daemon_running": survey.daemon_running,
             "last_pass_seconds": None if last_pass is None else round(last_pass, 1),
             "intake_current": reading,
@@ -41,6 +46,11 @@ def show(session: Session, *, with_gone: bool) -> None:
         out.line("! sqswatcher has not caught up with its queue, so no idle node is retired")
     if set_aside:
         out.line(f"! Messages set aside: {set_aside}; see `nodectl messages`")
+    for alert in alerts[:MOST_ALERTS]:
+        age = format_duration(time.time() - alert.raised_at)
+        out.line(f"! Alert, {age} old: {alert.sentence}")
+    if len(alerts) > MOST_ALERTS:
+        out.line(f"! {len(alerts) - MOST_ALERTS} more alerts; --json lists them all")
     if rows:
         names = Counter(brief(host) for host in {row["host"] for row in rows})
         table = [_cells(row, full_name=names[brief(row["host"])] > 1) for row in rows]

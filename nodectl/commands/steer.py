@@ -8,7 +8,6 @@ from nodecore.errors import NodectlError, SettingsError
 from nodecore.logs import printable
 from nodectl import selection
 from nodectl.session import Session
-from sqswatcher.passes.courier import send_terminations
 from sqswatcher.rules import orders
 from sqswatcher.rules.node import Node, State, Step, Tone
 from sqswatcher.rules.verdict import Mandate
@@ -100,14 +99,16 @@ def _carry_out(session: Session, nodes: Sequence[Node]) -> tuple[list[Node], flo
     """Take these nodes as far as they can go now. Also says when another pass is worth it."""
     ids = {node.id for node in nodes}
     mandate = Mandate(only=lambda node: node.id in ids, attended=True)
-    asked: set[int] = set()
+    done: set[tuple[int, str]] = set()
     while True:
         result = session.reconciler.run(mandate)
-        send_terminations(session.reconciler, result.terminations, attended=True)
-        # A pass sends only so many terminate calls, so go on while there are new ones.
-        if asked >= (now_asked := {node.id for node in result.terminations}):
+        session.run_errands(result.errands)
+        # A pass sets only so many errands, and each may lead to another; so go on while it does.
+        errands = {(node.id, "terminate") for node in result.errands.terminations}
+        errands |= {(node.id, visit.purpose) for node, visit in result.errands.visits}
+        if done >= errands:
             break
-        asked |= now_asked
+        done |= errands
     current = session.ledger.books.load().nodes
     gone = {n.id: n for n in session.ledger.books.gone()} if ids - current.keys() else {}
     shortest, longest = WAIT_POLL_SECONDS

@@ -1,60 +1,37 @@
 """Reads EC2 and Auto Scaling into one view. Any failure fails the whole read."""
 
 import contextlib
-import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-import boto3
-
-from nodecore.aws import AwsError, aws_errors, limits
+from nodecore.aws import AwsError, aws_errors
 from nodecore.settings import Settings
 from schedulers.values import is_host_name
-from sqswatcher.adapters.awstime import aws_now
-from sqswatcher.rules.world import Cloud, Group, Instance, Member
+from sqswatcher.adapters.clients import Clients, chunks
+from sqswatcher.adapters.groups import GroupReader
+from sqswatcher.rules.world import Cloud, Group, Instance
 
 if TYPE_CHECKING:
     from mypy_boto3_autoscaling.type_defs import AutoScalingGroupTypeDef
     from mypy_boto3_ec2.type_defs import InstanceTypeDef
 
-CLUSTER_TAG = "nodectl:cluster"
 GROUP_TAG = "aws:autoscaling:groupName"
 FILTER_VALUES = 200
 
 
-def chunks(values: Collection[str], size: int) -> Iterator[list[str]]:
-    ordered = sorted(values)
-    return (ordered[start : start + size] for start in range(0, len(ordered), size))
-
-
 class CloudReader:
-    def __init__(self, settings: Settings, session: boto3.Session) -> None:
-        self._cluster = settings.cluster.name
+    def __init__(self, settings: Settings, clients: Clients, groups: GroupReader) -> None:
         self._pools = {pool.group: name for name, pool in settings.pools.items()}
-        config = limits(read_seconds=20, attempts=3)
-        with aws_errors("set up AWS clients"):
-            self._autoscaling = session.client("autoscaling", config=config)
-            self._ec2 = session.client("ec2", config=config)
+        self._groups = groups
+        self._ec2 = clients.ec2
         self._vpc_of_subnet: dict[str, str] = {}
         self._cpus_of_type: dict[str, tuple[int, int]] = {}
 
     def read(self, known: Collection[str]) -> Cloud:
         """`known` are instances to ask for by id, should the listings leave them out."""
-        with aws_errors("read the Auto Scaling groups"):
-            described, clock_lag = self._describe_groups()
-        disowned = {name: why for name in self._pools if (why := self._disown(name, described))}
-        ours = {self._pools[n]: group for n, group in described.items() if n not in disowned}
-        members = {
-            entry["InstanceId"]: Member(
-                pool,
-                entry["LifecycleState"],
-                entry["ProtectedFromScaleIn"],
-                int(entry.get("WeightedCapacity") or 1),
-            )
-            for pool, group in ours.items()
-            for entry in group.get("Instances", [])
-        }
+        listing = self._groups.read()
+        ours, members = listing.ours, listing.members
         with aws_errors("read the EC2 instances"):
             listed = self._describe_instances(list(ours.values()), {*known, *members})
         instances = {}
@@ -64,30 +41,11 @@ class CloudReader:
                 instance = self._with_cpus(instance, raw["InstanceType"])
             instances[instance_id] = instance
         groups = {pool: Group(g["MinSize"], g["DesiredCapacity"]) for pool, g in ours.items()}
-        return Cloud(groups, members, instances, tuple(disowned.values()), clock_lag)
-
-    def _describe_groups(self) -> tuple[dict[str, "AutoScalingGroupTypeDef"], float]:
-        paginator = self._autoscaling.get_paginator("describe_auto_scaling_groups")
-        groups: dict[str, AutoScalingGroupTypeDef] = {}
-        lag = 0.0
-        for page in paginator.paginate(AutoScalingGroupNames=list(self._pools)):
-            groups |= {group["AutoScalingGroupName"]: group for group in page["AutoScalingGroups"]}
-            lag = aws_now(page) - time.time()
-        # AWS's time comes rounded down to the second.
-        return groups, lag + 1 if lag > 0 else 0
-
-    def _disown(self, name: str, described: Mapping[str, "AutoScalingGroupTypeDef"]) -> str | None:
-        if name not in described:
-            return f"the Auto Scaling group {name} of [pool:{self._pools[name]}] does not exist"
-        tags = {tag["Key"]: tag.get("Value") for tag in described[name].get("Tags", [])}
-        if CLUSTER_TAG not in tags:
-            return f"the group {name} is not marked as ours; tag it {CLUSTER_TAG}={self._cluster}"
-        if tags[CLUSTER_TAG] != self._cluster:
-            return (
-                f"the group {name} belongs to cluster {tags[CLUSTER_TAG]},"
-                f" but the settings are for cluster {self._cluster}"
-            )
-        return None
+        hooks = {}
+        for pool in {member.pool for member in members.values() if member.waiting}:
+            with contextlib.suppress(AwsError):  # whoever keeps the hooks alive reports this
+                hooks[pool] = self._groups.hooks(pool).ours
+        return Cloud(groups, members, instances, listing.disowned, listing.clock_lag, hooks)
 
     def _describe_instances(
         self, groups: Sequence["AutoScalingGroupTypeDef"], wanted: set[str]

@@ -1,6 +1,7 @@
 """Name lookups and port probes: many at once, and none for long."""
 
 import contextlib
+import errno
 import queue
 import socket
 import threading
@@ -103,10 +104,14 @@ def _probe(name: str, last_address: str | None, port: int) -> Answer:
     except socket.gaierror:
         if not addresses:
             return Answer.UNKNOWN
+    answer = Answer.SILENT
     for address in addresses - {""}:
         # A failure here, such as too many open files, says nothing of the host: it stays unknown.
         with socket.socket() as connection:
             connection.settimeout(PROBE_SECONDS)
-            if connection.connect_ex((address, port)) == 0:
-                return Answer.ANSWERS
-    return Answer.SILENT
+            result = connection.connect_ex((address, port))
+        if result == 0:
+            return Answer.ANSWERS
+        if result == errno.ECONNREFUSED:
+            answer = Answer.REFUSES
+    return answer

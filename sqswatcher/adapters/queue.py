@@ -9,7 +9,7 @@ from nodecore.aws import AwsError, aws_errors, limits, queue_url
 from nodecore.errors import SettingsError
 from nodecore.settings import ClusterSettings
 from sqswatcher.adapters.awstime import aws_now
-from sqswatcher.adapters.cloud import CLUSTER_TAG
+from sqswatcher.adapters.groups import CLUSTER_TAG
 
 BATCH_SIZE = 10
 LONG_POLL_SECONDS = 20
@@ -21,13 +21,16 @@ class Delivery:
     body: str
     age_seconds: float
     receipt: str
+    stamp: float
+    """When SQS received it, in epoch seconds."""
+    sender: str
 
 
 class Queue:
     def __init__(self, cluster: ClusterSettings) -> None:
         self._cluster = cluster
         self._url = ""
-        config = limits(read_seconds=LONG_POLL_SECONDS + 10, attempts=2)
+        config = limits(read_seconds=LONG_POLL_SECONDS + 10, attempts=4)
         with aws_errors("set up an SQS client"):
             self._sqs = boto3.Session(region_name=cluster.region).client("sqs", config=config)
 
@@ -52,15 +55,22 @@ class Queue:
                 QueueUrl=self.verified_url(),
                 MaxNumberOfMessages=BATCH_SIZE,
                 WaitTimeSeconds=wait_seconds,
-                MessageSystemAttributeNames=["SentTimestamp"],
+                MessageSystemAttributeNames=["SentTimestamp", "SenderId"],
             )
         now = aws_now(response)
         deliveries = []
         for message in response.get("Messages", []):
-            sent_at = float(message.get("Attributes", {}).get("SentTimestamp", now * 1000)) / 1000
-            age = max(0, now - sent_at)
+            attributes = message.get("Attributes", {})
+            stamp = float(attributes.get("SentTimestamp", now * 1000)) / 1000
             deliveries.append(
-                Delivery(message["MessageId"], message["Body"], age, message["ReceiptHandle"])
+                Delivery(
+                    message["MessageId"],
+                    message["Body"],
+                    age_seconds=max(0, now - stamp),
+                    receipt=message["ReceiptHandle"],
+                    stamp=stamp,
+                    sender=attributes.get("SenderId", ""),
+                )
             )
         return deliveries
 

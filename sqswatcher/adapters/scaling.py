@@ -1,23 +1,16 @@
-"""The two changes that we ask of Auto Scaling."""
+"""The changes that we ask of Auto Scaling."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import cached_property
-from typing import TYPE_CHECKING
 
-import boto3
 from botocore.exceptions import ClientError
 
-from nodecore.aws import AwsError, aws_errors, limits
-from sqswatcher.adapters.cloud import chunks
-
-if TYPE_CHECKING:
-    from mypy_boto3_autoscaling import AutoScalingClient
+from nodecore.aws import AwsError, aws_errors
+from sqswatcher.adapters.clients import Clients, chunks
 
 PROTECT_BATCH = 50
-# With the time to connect, this keeps a call within the rules' SETTLE_SECONDS.
-READ_SECONDS = 7
 _PASSING = ("Throttl", "RequestLimit", "ScalingActivityInProgress", "ResourceContention", "Expired")
 
 
@@ -37,20 +30,13 @@ class Reply:
 
 
 class Scaling:
-    def __init__(self, session: boto3.Session) -> None:
-        self._session = session
-
-    @cached_property
-    def _client(self) -> "AutoScalingClient":
-        # One attempt only: terminating has no client token, so a blind repeat might lower the
-        # desired capacity twice.
-        config = limits(read_seconds=READ_SECONDS, attempts=1)
-        return self._session.client("autoscaling", config=config)
+    def __init__(self, clients: Clients) -> None:
+        self._clients = clients
 
     def terminate(self, instance_id: str, *, decrement: bool) -> Reply:
         try:
             with aws_errors(f"terminate {instance_id}"):
-                self._client.terminate_instance_in_auto_scaling_group(
+                self._clients.autoscaling_once.terminate_instance_in_auto_scaling_group(
                     InstanceId=instance_id, ShouldDecrementDesiredCapacity=decrement
                 )
         except AwsError as error:
@@ -68,12 +54,38 @@ class Scaling:
         for batch in chunks(instance_ids, PROTECT_BATCH):
             try:
                 with aws_errors("set scale-in protection"):
-                    self._client.set_instance_protection(
+                    self._clients.autoscaling_once.set_instance_protection(
                         AutoScalingGroupName=group, InstanceIds=batch, ProtectedFromScaleIn=True
                     )
             except AwsError as error:
                 failures |= dict.fromkeys(batch, str(error.__cause__))
         return failures
+
+    def keep_hook_alive(self, group: str, hook: str, instance_id: str) -> None:
+        with _while_active(f"keep the lifecycle hook {hook} of {instance_id} alive"):
+            self._clients.autoscaling.record_lifecycle_action_heartbeat(
+                AutoScalingGroupName=group, LifecycleHookName=hook, InstanceId=instance_id
+            )
+
+    def complete_hook(self, group: str, hook: str, instance_id: str) -> None:
+        with _while_active(f"complete the lifecycle hook {hook} of {instance_id}"):
+            self._clients.autoscaling.complete_lifecycle_action(
+                AutoScalingGroupName=group,
+                LifecycleHookName=hook,
+                InstanceId=instance_id,
+                LifecycleActionResult="CONTINUE",
+            )
+
+
+@contextmanager
+def _while_active(attempt: str) -> Iterator[None]:
+    """A hook that is already over is no failure, which makes its calls safe to repeat."""
+    try:
+        with aws_errors(attempt):
+            yield
+    except AwsError as error:
+        if "No active Lifecycle Action" not in str(error):
+            raise
 
 
 def _judge(error: ClientError) -> Reply:

@@ -2,18 +2,21 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
-import boto3
-
-from nodecore.aws import aws_errors
 from nodecore.errors import SettingsError
 from nodecore.settings import Settings
 from schedulers.backends import connect
 from schedulers.protocol import Scheduler
 from schedulers.values import Location, SchedulerError, Tuning
+from sqswatcher.adapters.clients import Clients
 from sqswatcher.adapters.cloud import CloudReader
+from sqswatcher.adapters.groups import GroupReader
 from sqswatcher.adapters.network import Network
 from sqswatcher.adapters.scaling import Scaling
+
+if TYPE_CHECKING:
+    from sqswatcher.adapters.ssh import Ssh
 
 
 @dataclass
@@ -36,18 +39,28 @@ class Surroundings:
             raise SettingsError(f"{self.settings.path}: {error}") from None
 
     @cached_property
+    def clients(self) -> Clients:
+        return Clients(self.settings.cluster.region)
+
+    @cached_property
+    def groups(self) -> GroupReader:
+        return GroupReader(self.settings, self.clients)
+
+    @cached_property
     def cloud(self) -> CloudReader:
-        return CloudReader(self.settings, self._session)
+        return CloudReader(self.settings, self.clients, self.groups)
 
     @cached_property
     def scaling(self) -> Scaling:
-        return Scaling(self._session)
+        return Scaling(self.clients)
 
     @cached_property
     def network(self) -> Network:
         return Network()
 
     @cached_property
-    def _session(self) -> boto3.Session:
-        with aws_errors("set up an AWS session"):
-            return boto3.Session(region_name=self.settings.cluster.region)
+    def ssh(self) -> "Ssh":
+        # Imported here because paramiko is slow to load, and many sites do without it.
+        from sqswatcher.adapters.ssh import Ssh
+
+        return Ssh(self.settings.cluster)

@@ -1,18 +1,16 @@
 """Recognises the messages that reach the queue. Unknown fields are ignored."""
 
-import json
-import re
 from dataclasses import dataclass
-from typing import Any
 
 from pydantic import ValidationError
 
 from nodecore.messages import NodeMessage
+from sqswatcher.intake.fields import Fields, UnreadableError, instance_id, parse, text
+from sqswatcher.intake.warnings import Warnings, read_warnings
 
 # Many times the largest real event.
 MAX_BODY_CHARACTERS = 64 * 1024
 
-_INSTANCE_ID = re.compile(r"i-[0-9a-f]{8,32}")
 _GROUP_EVENTS = {
     "autoscaling:EC2_INSTANCE_LAUNCH",
     "autoscaling:EC2_INSTANCE_TERMINATE",
@@ -30,14 +28,7 @@ _UNUSED = {
     "autoscaling:TEST_NOTIFICATION",
     "autoscaling:EC2_INSTANCE_LAUNCH_ERROR",
     "EC2 Instance Launch Unsuccessful",
-    "EC2 Spot Instance Interruption Warning",
-    "EC2 Instance Rebalance Recommendation",
-    "AWS Health Event",
 }
-
-
-class UnreadableError(Exception):
-    """The message is to be set aside, for this cause."""
 
 
 @dataclass(frozen=True)
@@ -59,42 +50,41 @@ class Unused:
     group: str | None = None
 
 
-def decode(body: str) -> NodeMessage | Hint | Unused:
+def decode(body: str) -> NodeMessage | Warnings | Hint | Unused:
     if len(body) > MAX_BODY_CHARACTERS:
         raise UnreadableError(f"oversized: {len(body)} characters, over {MAX_BODY_CHARACTERS}")
-    fields = _object(body, "the body")
+    fields = parse(body, "the body")
     if fields.get("Type") == "Notification":
-        fields = _object(_text(fields, "Message"), "the SNS envelope's Message")
+        fields = parse(text(fields, "Message"), "the SNS envelope's Message")
     if "nodectl" in fields:
         return _node_message(fields)
     if "detail-type" in fields:
         detail = fields.get("detail")
         if not isinstance(detail, dict):
             raise UnreadableError("missing field: detail")
-        return _event(_text(fields, "detail-type"), detail)
+        kind = text(fields, "detail-type")
+        return read_warnings(kind, fields) or _event(kind, detail)
     for key in ("Event", "LifecycleTransition"):
         if key in fields:
-            return _event(_text(fields, key), fields)
+            return _event(text(fields, key), fields)
     raise UnreadableError("unknown kind: it has no Event, detail-type or nodectl field")
 
 
-def _event(kind: str, fields: dict[str, Any]) -> Hint | Unused:
+def _event(kind: str, fields: Fields) -> Hint | Unused:
     if kind in _GROUP_EVENTS:
-        group = _text(fields, "AutoScalingGroupName")
-        return Hint(_instance_id(fields, "EC2InstanceId"), group, addressed=True)
+        group = text(fields, "AutoScalingGroupName")
+        return Hint(instance_id(fields, "EC2InstanceId"), group, addressed=True)
     if kind in _LEGACY_READY:
-        return Hint(_instance_id(fields, "EC2InstanceId"), addressed=True)
+        return Hint(instance_id(fields, "EC2InstanceId"), addressed=True)
     if kind == "EC2 Instance State-change Notification":
-        return Hint(
-            _instance_id(fields, "instance-id"), arriving=_text(fields, "state") == "running"
-        )
+        return Hint(instance_id(fields, "instance-id"), arriving=text(fields, "state") == "running")
     if kind in _UNUSED:
         named = fields.get("AutoScalingGroupName")
         return Unused(named if isinstance(named, str) else None)
     raise UnreadableError(f"unknown kind: {kind[:80]!r}")
 
 
-def _node_message(fields: dict[str, Any]) -> NodeMessage:
+def _node_message(fields: Fields) -> NodeMessage:
     try:
         return NodeMessage.model_validate(fields)
     except ValidationError as error:
@@ -103,27 +93,3 @@ def _node_message(fields: dict[str, Any]) -> NodeMessage:
             raise UnreadableError("from a newer nodewatcher; upgrade the head first") from None
         problem = "missing field" if detail["type"] == "missing" else "bad field"
         raise UnreadableError(f"{problem}: {'.'.join(map(str, detail['loc']))}") from None
-
-
-def _object(text: str, what: str) -> dict[str, Any]:
-    try:
-        value = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise UnreadableError(f"{what} is not JSON: {error}") from None
-    if not isinstance(value, dict):
-        raise UnreadableError(f"{what} is not a JSON object")
-    return value
-
-
-def _text(fields: dict[str, Any], key: str) -> str:
-    value = fields.get(key)
-    if not isinstance(value, str):
-        raise UnreadableError(f"{'missing' if value is None else 'bad'} field: {key}")
-    return value
-
-
-def _instance_id(fields: dict[str, Any], key: str) -> str:
-    value = _text(fields, key)
-    if not _INSTANCE_ID.fullmatch(value):
-        raise UnreadableError(f"bad field: {key} is not an instance id")
-    return value

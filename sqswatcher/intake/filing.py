@@ -1,18 +1,26 @@
 """Files one batch of messages in the ledger, and says how soon they call for a pass."""
 
+import math
+import time
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
 from nodecore.messages import NodeMessage
 from nodecore.settings import Settings
-from sqswatcher.intake.decoding import Hint, UnreadableError, Unused, decode
+from sqswatcher.intake import trust
+from sqswatcher.intake.decoding import Hint, Unused, decode
+from sqswatcher.intake.fields import UnreadableError
+from sqswatcher.intake.warnings import Warnings
 from sqswatcher.ledger.inbox import Inbox
-from sqswatcher.rules.node import State
-from sqswatcher.rules.world import Report
+from sqswatcher.rules.node import NOTICE_TEXTS, Cause, State
+from sqswatcher.rules.notices import OVERRUN_SECONDS, same_time
+from sqswatcher.rules.world import Notice, Report
 
 TALLIES = ("accepted", "foreign", "ignored", "set_aside")
+# A notice that may be forged fences its node for no longer than this.
+DOUBTFUL_SECONDS = 600
 
 
 class Urgency(IntEnum):
@@ -27,6 +35,9 @@ class Letter:
     body: str
     sent_at: float
     """On the ledger's steady clock."""
+    stamp: float
+    """The same moment in epoch seconds, by AWS's clock."""
+    sender: str = ""
 
 
 @dataclass
@@ -56,7 +67,10 @@ def _file(letter: Letter, inbox: Inbox, settings: Settings) -> tuple[str, Urgenc
     if isinstance(message, NodeMessage):
         if message.cluster != settings.cluster.name:
             return "foreign", Urgency.NONE
-        return "accepted", _store_report(message, letter.sent_at, inbox)
+        doubt = trust.doubt(letter.sender, message.instance_id, settings.cluster.trusted_senders)
+        return "accepted", _store_report(_report(message, letter, doubt, inbox), message, inbox)
+    if isinstance(message, Warnings):
+        return _store_warnings(message, letter, inbox, settings)
     if message.group not in (None, *(pool.group for pool in settings.pools.values())):
         return "foreign", Urgency.NONE
     if isinstance(message, Unused):
@@ -74,24 +88,80 @@ def _weigh_hint(hint: Hint, inbox: Inbox) -> tuple[str, Urgency]:
     return "foreign", Urgency.SOON if hint.arriving else Urgency.NONE
 
 
-def _store_report(message: NodeMessage, sent_at: float, inbox: Inbox) -> Urgency:
-    new = Report(
+def _store_warnings(
+    message: Warnings, letter: Letter, inbox: Inbox, settings: Settings
+) -> tuple[str, Urgency]:
+    trusted, shift = settings.cluster.trusted_senders, letter.sent_at - letter.stamp
+    doubts = [trust.doubt(letter.sender, n.instance_id, trusted) for n in message.notices]
+    ours, urgency = False, Urgency.NONE
+    for notice, doubt in zip(message.notices, doubts, strict=True):
+        steady = replace(
+            notice,
+            issued_at=min(notice.issued_at, letter.stamp),
+            deadline=None if notice.deadline is None else notice.deadline + shift,
+            expires_at=None if notice.expires_at is None else notice.expires_at + shift,
+        )
+        # Stored even if it is not ours: it may be about an instance that we have yet to see.
+        news = inbox.warn(_doubted(steady, doubt, letter))
+        if inbox.state_of(notice.instance_id):
+            ours, urgency = True, Urgency.NOW if news else urgency
+    return "accepted" if ours else "foreign" if message.notices else "ignored", urgency
+
+
+def _doubted(notice: Notice, doubt: str | None, letter: Letter) -> Notice:
+    """Filed as an event of its own, a doubtful word cannot replace or cancel a true one."""
+    if doubt is None:
+        return notice
+    expires_at = min(notice.expires_at or math.inf, letter.sent_at + DOUBTFUL_SECONDS)
+    return replace(notice, event="doubted", doubt=doubt, expires_at=expires_at)
+
+
+def _report(message: NodeMessage, letter: Letter, doubt: str | None, inbox: Inbox) -> Report:
+    notices = []
+    for said in message.notices or ():
+        if said.kind in NOTICE_TEXTS and said.kind != Cause.HOOK:
+            cause = Cause(said.kind)
+            notice = Notice(message.instance_id, cause, "watcher", letter.stamp)
+            if said.seconds_left is not None and cause in OVERRUN_SECONDS:
+                deadline = letter.sent_at + said.seconds_left
+                notice = replace(
+                    notice, deadline=deadline, expires_at=deadline + OVERRUN_SECONDS[cause]
+                )
+            notices.append(_doubted(notice, doubt, letter))
+    booted_at = None
+    if message.uptime_seconds is not None and doubt is None:
+        booted_at = time.time() - (inbox.now - letter.sent_at) - message.uptime_seconds
+    return Report(
         instance_id=message.instance_id,
         boot_id=message.boot_id,
         sequence=message.sequence,
-        sent_at=sent_at,
-        active_at=sent_at - message.quiet_seconds,
+        sent_at=letter.sent_at,
+        active_at=letter.sent_at - message.quiet_seconds,
         heartbeat_seconds=message.heartbeat_seconds,
         jobs=message.jobs,
         logins=message.logins,
         hold=message.hold,
+        notices=tuple(notices),
+        booted_at=booted_at,
     )
+
+
+def _store_report(new: Report, message: NodeMessage, inbox: Inbox) -> Urgency:
     old = inbox.report(new.instance_id)
     if old and (
         new.sequence <= old.sequence if new.boot_id == old.boot_id else new.sent_at < old.sent_at
     ):
         return Urgency.NONE
+    if old and message.notices is None:
+        new = replace(new, notices=old.notices)
     inbox.store(new)
-    if old is None or message.kind == "ready":
+    if old is None or message.kind == "ready" or not _same_notices(new, old):
         return Urgency.NOW
     return Urgency.SOON if new.activity != old.activity else Urgency.NONE
+
+
+def _same_notices(new: Report, old: Report) -> bool:
+    return len(new.notices) == len(old.notices) and all(
+        one.cause is other.cause and same_time(one.deadline, other.deadline)
+        for one, other in zip(new.notices, old.notices, strict=True)
+    )

@@ -44,7 +44,9 @@ class Receiver:
         # Until the queue has been seen empty, a long wait would only put off knowing that it is.
         deliveries = self._queue.receive(LONG_POLL_SECONDS if self._current else 1)
         now = self._database.now()
-        letters = [Letter(d.message_id, d.body, now - d.age_seconds) for d in deliveries]
+        letters = [
+            Letter(d.message_id, d.body, now - d.age_seconds, d.stamp, d.sender) for d in deliveries
+        ]
         with open_inbox(self._database) as inbox:
             filed = file_letters(letters, inbox, self._settings)
             if any(delivery.age_seconds > FRESH_SECONDS for delivery in deliveries):

@@ -1,5 +1,6 @@
 """Loads and saves the nodes. Whoever saves must hold the pass lock from before loading."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -8,9 +9,9 @@ from sqlalchemy import bindparam, select
 from sqswatcher.ledger import history
 from sqswatcher.ledger.database import Database
 from sqswatcher.ledger.history import Event
-from sqswatcher.ledger.schema import cluster, nodes, reports
+from sqswatcher.ledger.schema import cluster, nodes, notices, reports, visits
 from sqswatcher.rules.node import Ending, Node, Reason, State, Tone
-from sqswatcher.rules.world import Books, Report
+from sqswatcher.rules.world import Books, Notice, Report, Visit
 
 # EC2 lists a terminated instance for about an hour, and its reads lag by far less.
 REMEMBER_TERMINATED_SECONDS = 3 * 3600
@@ -26,7 +27,13 @@ class Bookkeeper:
         terminated = select(nodes.c.instance_id, nodes.c.host).where(
             nodes.c.since > lately, nodes.c.ending == Ending.TERMINATED
         )
+        visited = select(*(c for c in visits.c if c.name != "output")).where(
+            visits.c.node_id.in_(select(nodes.c.id).where(nodes.c.state.in_(_CURRENT)))
+        )
         with self._database.transaction() as connection:
+            warned = defaultdict(list)
+            for values in connection.execute(notices.select()).mappings():
+                warned[values["instance_id"]].append(Notice(**values))
             row = connection.execute(cluster.select()).one()
             current = connection.execute(nodes.select().where(nodes.c.state.in_(_CURRENT)))
             heard = connection.execute(reports.select())
@@ -36,6 +43,11 @@ class Bookkeeper:
                 created_at=row.created_at,
                 terminated={row.instance_id: row.host for row in connection.execute(terminated)},
                 reports={values["instance_id"]: Report(**values) for values in heard.mappings()},
+                notices=dict(warned),
+                visits={
+                    (values["node_id"], values["purpose"]): Visit(**values)
+                    for values in connection.execute(visited).mappings()
+                },
                 observed_at=row.observed_at,
                 intake_since=row.intake_since,
                 intake_until=row.intake_until,

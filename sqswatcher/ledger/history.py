@@ -120,13 +120,16 @@ class History:
             append(connection, happened)
         return happened
 
-    def departed(self, node_ids: Collection[int]) -> list[DepartedJob]:
-        query = departures.select().where(
-            departures.c.confirmed, departures.c.node_id.in_(node_ids)
-        )
+    def departed(
+        self, node_ids: Collection[int] | None, limit: int | None = None
+    ) -> list[DepartedJob]:
+        """The latest `limit` of them, oldest first."""
+        query = departures.select().where(departures.c.confirmed)
+        if node_ids is not None:
+            query = query.where(departures.c.node_id.in_(node_ids))
         with self._database.transaction() as connection:
-            rows = connection.execute(query.order_by(departures.c.at)).mappings()
-            return [DepartedJob(**row) for row in rows]
+            rows = connection.execute(query.order_by(departures.c.at.desc()).limit(limit))
+            return [DepartedJob(**row) for row in reversed(rows.mappings().all())]
 
 
 def _write(connection: Connection, row: DepartedJob) -> None:

@@ -1,4 +1,4 @@
-"""The ledger's record of messages: watchers' reports, counts, and those set aside."""
+"""The ledger's record of messages: reports, notices, counts, and those set aside."""
 
 import time
 from collections import Counter
@@ -10,12 +10,12 @@ from sqlalchemy import Connection, func, select
 from sqlalchemy.dialects.sqlite import insert
 
 from sqswatcher.ledger.database import Database
-from sqswatcher.ledger.schema import cluster, counters, nodes, reports, set_aside
+from sqswatcher.ledger.schema import cluster, counters, nodes, notices, reports, set_aside
 from sqswatcher.rules.node import LIVE, State
-from sqswatcher.rules.world import Report
+from sqswatcher.rules.world import Notice, Report
 
-# A watcher may report before EC2 lists its instance.
-UNCLAIMED_REPORT_SECONDS = 3600
+# A report or a notice may come before EC2 lists its instance.
+UNCLAIMED_SECONDS = 3600
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Inbox:
 
     def __init__(self, connection: Connection, now: float) -> None:
         self._connection = connection
-        self._now = now
+        self.now = now
 
     def state_of(self, instance_id: str) -> State | None:
         query = select(nodes.c.state).where(nodes.c.instance_id == instance_id)
@@ -48,10 +48,21 @@ class Inbox:
     def store(self, report: Report) -> None:
         self._connection.execute(reports.insert().prefix_with("OR REPLACE"), vars(report))
 
-    def forget_dead_watchers(self) -> None:
+    def warn(self, notice: Notice) -> bool:
+        """Store a notice, unless a later word on its event is on record. Says if it was stored."""
+        same = [column == getattr(notice, column.name) for column in notices.primary_key]
+        old = self._connection.execute(notices.select().where(*same)).first()
+        if old and (old.issued_at, old.cancelled) >= (notice.issued_at, notice.cancelled):
+            return False
+        self._connection.execute(notices.insert().prefix_with("OR REPLACE"), vars(notice))
+        return True
+
+    def forget_the_dead(self) -> None:
         live = select(nodes.c.instance_id).where(nodes.c.state.in_(LIVE))
-        old = reports.c.sent_at < self._now - UNCLAIMED_REPORT_SECONDS
+        old = reports.c.sent_at < self.now - UNCLAIMED_SECONDS
         self._connection.execute(reports.delete().where(old, reports.c.instance_id.not_in(live)))
+        old = notices.c.issued_at < time.time() - UNCLAIMED_SECONDS
+        self._connection.execute(notices.delete().where(old, notices.c.instance_id.not_in(live)))
 
     def count(self, tally: Counter[str]) -> None:
         for name, value in tally.items():
@@ -81,9 +92,9 @@ class Inbox:
     def mark_current(self, seconds: float) -> bool:
         """Vouch that the queue is being kept empty. Returns whether that is news."""
         row = self._connection.execute(cluster.select()).one()
-        news = row.intake_until is None or row.intake_until < self._now
-        since = self._now if news else row.intake_since
-        span = {"intake_since": since, "intake_until": self._now + seconds}
+        news = row.intake_until is None or row.intake_until < self.now
+        since = self.now if news else row.intake_since
+        span = {"intake_since": since, "intake_until": self.now + seconds}
         self._connection.execute(cluster.update(), span)
         return news
 

@@ -3,11 +3,13 @@
 from contextlib import AbstractContextManager
 
 from nodecore.settings import ClusterSettings
+from sqswatcher.ledger.alerts import AlertBoard
 from sqswatcher.ledger.books import Bookkeeper
 from sqswatcher.ledger.database import Database
 from sqswatcher.ledger.history import History
 from sqswatcher.ledger.inbox import Inbox, open_inbox
 from sqswatcher.ledger.locks import Locks
+from sqswatcher.ledger.visits import VisitLog
 
 
 class Ledger:
@@ -15,6 +17,8 @@ class Ledger:
         self.database = Database(cluster, create=create)
         self.books = Bookkeeper(self.database)
         self.history = History(self.database)
+        self.visits = VisitLog(self.database)
+        self.alerts = AlertBoard(self.database)
         self.locks = Locks(cluster.ledger)
 
     def now(self) -> float:

@@ -18,7 +18,18 @@ from sqlalchemy import (
 )
 
 from schedulers.values import Placement
-from sqswatcher.rules.node import Ending, Hold, Order, Reason, State, Termination, Trouble
+from sqswatcher.rules.node import (
+    Cause,
+    Ending,
+    Hold,
+    Order,
+    Reason,
+    Silence,
+    State,
+    Termination,
+    Trouble,
+)
+from sqswatcher.rules.world import Notice, Purpose, Reception
 
 REVISION = "0001"
 
@@ -94,6 +105,12 @@ nodes = Table(
     Column("placement", Json(Placement)),
     Column("detached", Boolean, nullable=False),
     Column("order", Json(Order)),
+    Column("notice", Json(Order)),
+    Column("dismissed", Json(tuple[Cause, ...]), nullable=False),
+    Column("hooked_at", Float),
+    Column("silence", Json(Silence)),
+    Column("boot_id", Text),
+    Column("rebooted_at", Float),
     Column("hold", Json(Hold)),
     Column("trouble", Json(Trouble)),
     Column("refusal", Json(Trouble)),
@@ -114,6 +131,60 @@ reports = Table(
     Column("jobs", Integer, nullable=False),
     Column("logins", Integer, nullable=False),
     Column("hold", Boolean, nullable=False),
+    Column("notices", Json(tuple[Notice, ...]), nullable=False),
+    Column("booted_at", Float),
+)
+
+# The columns are the fields of rules.world.Notice.
+notices = Table(
+    "notices",
+    metadata,
+    Column("instance_id", Text, primary_key=True),
+    Column("cause", Word(Cause), primary_key=True),
+    Column("event", Text, primary_key=True),
+    Column("issued_at", Float, nullable=False),
+    Column("deadline", Float),
+    Column("expires_at", Float),
+    Column("cancelled", Boolean, nullable=False),
+    Column("doubt", Text),
+)
+
+# The columns are the fields of rules.world.Visit.
+visits = Table(
+    "visits",
+    metadata,
+    Column("node_id", Integer, primary_key=True, autoincrement=False),
+    Column("purpose", Word(Purpose), primary_key=True),
+    Column("began_at", Float, nullable=False),
+    Column("limit_seconds", Float, nullable=False),
+    Column("answered_before", Boolean, nullable=False),
+    Column("ended_at", Float),
+    Column("reception", Word(Reception)),
+    Column("detail", Text, nullable=False),
+    Column("output", Text, nullable=False),
+)
+
+# By instance id, since a reused address comes with a new key.
+host_keys = Table(
+    "host_keys",
+    metadata,
+    Column("machine", Text, primary_key=True),
+    Column("key", Text, nullable=False),
+)
+
+# The columns are the fields of ledger.alerts.Alert.
+alerts = Table(
+    "alerts",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("source", Text, nullable=False),
+    Column("key", Text, nullable=False),
+    Column("code", Text, nullable=False),
+    Column("subject", Text, nullable=False),
+    Column("text", Text, nullable=False),
+    Column("raised_at", Float, nullable=False),
+    Column("announced", Boolean, nullable=False),
+    Column("cleared_at", Float),
 )
 
 # Names are copied in, so that history outlives the nodes. `at` is epoch seconds.

@@ -5,19 +5,30 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
+from nodecore.aws import AwsError
 from nodecore.errors import NodectlError, SettingsError
-from nodecore.logs import Outage
+from nodecore.logs import Outage, Witness
 from schedulers.values import SchedulerError
+from sqswatcher.adapters.checkups import read_checkups
 from sqswatcher.adapters.surroundings import Surroundings
+from sqswatcher.rules import notices
 from sqswatcher.rules.decide import Plan, decide
-from sqswatcher.rules.node import LIVE, STRANGERS, Step
+from sqswatcher.rules.node import LIVE, STRANGERS, Cause, Node, Step
 from sqswatcher.rules.verdict import Mandate, Verdict
-from sqswatcher.rules.world import Books, Cloud, World
+from sqswatcher.rules.world import Books, Checkup, Cloud, World
 
 log = logging.getLogger(__name__)
 
 # More than any node needs to take every step; it only guards against a fault in the rules.
 MAX_ROUNDS = 40
+# EC2's status checks are read in every pass while some node needs them, else once in this many.
+PASSES_BETWEEN_CHECKUPS = 6
+# If they cannot be read, the scheduled events last seen stand for this long.
+EVENTS_STAND_SECONDS = 600
+
+
+class SchedulerDownError(NodectlError):
+    """The scheduler could not be read or reached."""
 
 
 @contextmanager
@@ -25,15 +36,20 @@ def scheduler_errors() -> Iterator[None]:
     try:
         yield
     except SchedulerError as error:
-        raise NodectlError(str(error)) from error
+        raise SchedulerDownError(str(error)) from error
 
 
 class Observer:
-    def __init__(self, outside: Surroundings, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, outside: Surroundings, clock: Callable[[], float], witness: Witness | None = None
+    ) -> None:
         self._outside = outside
         self._clock = clock
         self._groups_verified = False
-        self._group_outage = Outage(log, "managing a pool")
+        self._group_outage = Outage(log, "managing a pool", witness)
+        self._checkup_outage = Outage(log, "reading status checks", witness)
+        self._checkups: dict[str, Checkup] = {}
+        self._asked_at = self._checked_at = clock()
 
     def observe(self, books: Books) -> World:
         live = [node for node in books.nodes.values() if node.state in LIVE]
@@ -41,11 +57,13 @@ class Observer:
         cloud_read_at = self._clock()
         cloud = self._outside.cloud.read([node.instance_id for node in live if node.instance_id])
         self._check_groups(cloud)
+        checkups = self._check_up(live, books, cloud)
         scheduler_read_at = self._clock()
         with scheduler_errors():
             snapshot = scheduler.snapshot()
         named = {node.instance_id for node in live if node.host in snapshot.hosts}
-        nameless = (cloud.members.keys() & cloud.instances.keys()) - named
+        joining = {key for key, member in cloud.members.items() if not member.warm}
+        nameless = (joining & cloud.instances.keys()) - named
         # A dead node's name may have passed to a new instance, and be matched by address only.
         claims = live if nameless else [n for n in books.nodes.values() if n.state not in STRANGERS]
         unmatched = snapshot.hosts.keys() - {node.host for node in claims}
@@ -65,6 +83,7 @@ class Observer:
             addresses={name: address for name, address in found.items() if address},
             unresolved=frozenset(unmatched - found.keys()),
             names=names,
+            checkups=checkups,
         )
 
     def probe(self, world: World, verdicts: Sequence[Verdict]) -> World:
@@ -85,7 +104,25 @@ class Observer:
                 break
             books = plan.books.with_nodes(verdict.node for verdict in plan.taking(None))
             plan = decide(world, books, self._outside.settings, mandate)
-        return Plan(present, tuple(verdicts.values()))
+        return replace(plan, books=present, verdicts=tuple(verdicts.values()))
+
+    def _check_up(self, live: Sequence[Node], books: Books, cloud: Cloud) -> dict[str, Checkup]:
+        """A pass does not fail for want of these: it only has one witness fewer."""
+        now, interval = self._clock(), self._outside.settings.cluster.reconcile_interval
+        due = now > self._asked_at + PASSES_BETWEEN_CHECKUPS * interval
+        if due or any(_needs_checkup(node, books, cloud) for node in live):
+            self._asked_at = now
+            try:
+                self._checkups = read_checkups(self._outside.clients, cloud.members, self._clock)
+            except AwsError as error:
+                self._checkup_outage.failed(error)
+            else:
+                self._checked_at = now
+                self._checkup_outage.ended()
+                return self._checkups
+        if now > self._checked_at + EVENTS_STAND_SECONDS:
+            self._checkups = {}
+        return {key: replace(checkup, impaired=False) for key, checkup in self._checkups.items()}
 
     def _check_groups(self, cloud: Cloud) -> None:
         """Wrong at the start is a mistake in the settings. Later, the other pools must go on."""
@@ -96,3 +133,9 @@ class Observer:
             self._group_outage.failed(NodectlError("; ".join(cloud.disowned)))
         else:
             raise SettingsError(f"{self._outside.settings.path}: {'; '.join(cloud.disowned)}")
+
+
+def _needs_checkup(node: Node, books: Books, cloud: Cloud) -> bool:
+    member = cloud.members.get(node.instance_id or "")
+    causes = [each.cause for each in (node.notice, *notices.heard(node, books)) if each]
+    return bool(node.silence or Cause.MAINTENANCE in causes or (member and member.waiting))

@@ -5,10 +5,10 @@ batched, and every step is chosen from a read made after the one before.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from nodecore.logs import printable
+from nodecore.logs import Witness, printable
 from schedulers.values import Outcome, SchedulerError
 from sqswatcher.adapters.surroundings import Surroundings
 from sqswatcher.ledger.history import Event
@@ -18,7 +18,7 @@ from sqswatcher.rules import results
 from sqswatcher.rules.decide import Plan, decide
 from sqswatcher.rules.node import Node, Step
 from sqswatcher.rules.verdict import Mandate, Verdict
-from sqswatcher.rules.world import Books, World
+from sqswatcher.rules.world import Books, Visit, World
 
 # The scheduler is read again after every step, but AWS only once; so a slow pass ends early.
 CLOUD_FRESH_SECONDS = 60
@@ -27,19 +27,34 @@ Listener = Callable[[Event], None]
 
 
 @dataclass
+class Errands:
+    """What a pass has decided and recorded, and leaves to be done outside the lock."""
+
+    terminations: list[Node] = field(default_factory=list)
+    releases: dict[str, str] = field(default_factory=dict)
+    """Instances whose lifecycle hooks are to be completed, and their pools."""
+    visits: list[tuple[Node, Visit]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Result:
     books: Books
     world: World
-    verdicts: Sequence[Verdict] = ()
+    plan: Plan
     """The last round's: why each node stays as it is."""
-    terminations: list[Node] = field(default_factory=list)
-    """Recorded, and now to be sent by a Courier, outside the lock."""
-    look_again: float | None = None
+    errands: Errands
+    look_again: float | None
 
 
 class Reconciler:
-    def __init__(self, outside: Surroundings, ledger: Ledger, listener: Listener) -> None:
-        self.observer = Observer(outside, ledger.now)
+    def __init__(
+        self,
+        outside: Surroundings,
+        ledger: Ledger,
+        listener: Listener,
+        witness: Witness | None = None,
+    ) -> None:
+        self.observer = Observer(outside, ledger.now, witness)
         self.outside = outside
         self.ledger = ledger
         self.listener = listener
@@ -63,7 +78,7 @@ class _Pass:
         self._books = books
         self._may_act = mandate.attended or not books.paused
         self._tried: set[tuple[int, Step]] = set()
-        self._terminations: list[Node] = []
+        self._errands = Errands()
 
     def run(self) -> Result:
         deadline = self._world.now + CLOUD_FRESH_SECONDS
@@ -84,9 +99,13 @@ class _Pass:
             self._take(step, batch)
             self._world = replace(self._world, now=self._ledger.now())
         waits = [v.look_again for v in plan.verdicts if v.look_again and v.look_again > 0]
-        waits += [1 for v in plan.verdicts if v.step not in (None, Step.PROTECT)]
-        look_again = min(waits, default=None)
-        return Result(self._books, self._world, plan.verdicts, self._terminations, look_again)
+        waits += [1 for v in plan.verdicts if v.step not in (None, Step.PROTECT, Step.RELEASE)]
+        self._release(plan.dead_in_hooks)
+        return Result(self._books, self._world, plan, self._errands, min(waits, default=None))
+
+    def _release(self, instance_ids: Iterable[str]) -> None:
+        members = self._world.cloud.members
+        self._errands.releases |= {key: members[key].pool for key in instance_ids}
 
     def _most_urgent(self, plan: Plan) -> tuple[Step | None, list[Verdict]]:
         for step in Step:
@@ -99,7 +118,11 @@ class _Pass:
         if step is Step.PROBE:
             self._world = self._observer.probe(self._world, batch)
         elif step is Step.TERMINATE:
-            self._terminations += nodes
+            self._errands.terminations += nodes
+        elif step is Step.RELEASE:
+            self._release(node.instance_id or "" for node in nodes)
+        elif step is Step.VISIT:
+            self._plan_visits([(v.node, v.visit) for v in batch if v.visit])
         elif step is Step.PROTECT:
             self._settle(step, nodes, self._protect(nodes))
         else:
@@ -141,6 +164,12 @@ class _Pass:
             case Step.PURGE:
                 return scheduler.purge(nodes.keys())
         raise ValueError(f"{step} is not a change to the scheduler")
+
+    def _plan_visits(self, planned: list[tuple[Node, Visit]]) -> None:
+        self._ledger.visits.begin([visit for _, visit in planned])
+        begun = {(node.id, visit.purpose): visit for node, visit in planned}
+        self._books = replace(self._books, visits={**self._books.visits, **begun})
+        self._errands.visits += planned
 
     def _protect(self, nodes: list[Node]) -> dict[str, str]:
         labels: dict[str, dict[str, str]] = defaultdict(dict)

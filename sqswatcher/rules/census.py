@@ -5,18 +5,23 @@ from functools import cached_property
 
 from nodecore.settings import Settings
 from schedulers.values import Host
+from sqswatcher.rules import notices
 from sqswatcher.rules.matching import Directory, candidates, matches, short_name
-from sqswatcher.rules.node import LIVE, STRANGERS, Ending, Node, Reason, State, Tone
+from sqswatcher.rules.node import LIVE, STRANGERS, Ending, Node, Reason, Silence, State, Tone
 from sqswatcher.rules.world import Books, World
 
 # How late a pass may be before we count ourselves as not having watched.
 LATE_PASS_SECONDS = 10
+# More silent nodes than both of these are taken for a fault of the network or the head.
+MASS_FAILURE_SHARE = 0.2
+MASS_FAILURE_NODES = 2
 
 
 class Census:
     def __init__(self, world: World, books: Books, settings: Settings) -> None:
         self._world = world
         self._books = books
+        self._settings = settings
         self._cluster = settings.cluster
         self._nodes = dict(books.nodes)
         self._next_id = books.next_id
@@ -30,6 +35,10 @@ class Census:
         self._match_hosts()
         for node in self._in(LIVE | {State.REAPING}):
             self._nodes[node.id] = self._read_host(node)
+        for node in self._in(LIVE):
+            heeded = notices.heed(node, self._world, self._books, self._settings)
+            self._nodes[node.id] = self._read_boot(heeded)
+        self._time_silences()
         self._list_strangers()
         return replace(
             self._books, nodes=self._nodes, next_id=self._next_id, observed_at=self._world.now
@@ -88,9 +97,7 @@ class Census:
             instance = self._world.cloud.instances.get(instance_id)
             if instance_id in known or not instance or instance.dead or instance.dying:
                 continue
-            if member.lifecycle.startswith("Warmed") or self.off_limits(
-                instance.name, instance.address
-            ):
+            if member.warm or self.off_limits(instance.name, instance.address):
                 continue
             node = self._new(State.BOOTING, Reason("launched", f"it is in pool {member.pool}"))
             self._nodes[node.id] = replace(
@@ -148,9 +155,42 @@ class Census:
             return node
         return replace(node, idle_since=idle_since, fence=fence, admin_fence=admin_fence)
 
+    def _read_boot(self, node: Node) -> Node:
+        report = self._books.reports.get(node.instance_id or "")
+        if report is None or report.boot_id == node.boot_id:
+            return node
+        if node.boot_id is None or node.state is State.BOOTING:
+            return replace(node, boot_id=report.boot_id)
+        reason = Reason("rebooted", "its watcher says that it has rebooted")
+        return replace(node, boot_id=report.boot_id, rebooted_at=report.booted_at, reason=reason)
+
+    def _time_silences(self) -> None:
+        hosts, now = self._world.scheduler.hosts, self._world.now
+        fleet = [node for node in self._in(LIVE) if node.joined and node.host in hosts]
+        fleet = [n for n in fleet if n.state is not State.BOOTING and not self._ending(n)]
+        silent = {node.id for node in fleet if not hosts[node.label].reachable}
+        widespread = len(silent) > max(MASS_FAILURE_NODES, MASS_FAILURE_SHARE * len(fleet))
+        for node in self._in(LIVE):
+            silence = node.silence
+            if node.id not in silent:
+                silence = None
+            elif silence is None or self._blind_seconds or (silence.widespread and not widespread):
+                # When a wide fault ends, the last nodes to be heard again get their full time.
+                silence = Silence(now, widespread)
+            else:
+                silence = Silence(silence.since, widespread)
+            if silence != node.silence:
+                self._nodes[node.id] = replace(node, silence=silence)
+
+    def _ending(self, node: Node) -> bool:
+        instance = self._world.cloud.instances.get(node.instance_id or "")
+        return (
+            not instance or instance.dying or bool(node.termination and node.termination.accepted)
+        )
+
     @cached_property
     def _blind_seconds(self) -> float:
-        """How long nobody watched. Such time counts neither as idle nor towards a boot deadline."""
+        """How long nobody watched. Such time counts as neither idle, silent nor booting."""
         gap = self._world.now - (self._books.observed_at or self._world.now)
         return gap if gap > 2 * self._cluster.reconcile_interval + LATE_PASS_SECONDS else 0
 

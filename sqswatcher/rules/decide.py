@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from operator import attrgetter
 
 from nodecore.settings import Settings
-from sqswatcher.rules import reaper, retiring, serving
+from sqswatcher.rules import notices, reaper, reboots, retiring, serving
+from sqswatcher.rules.alerts import Concern, concerns
 from sqswatcher.rules.census import Census
 from sqswatcher.rules.node import LIVE, Node, Reason, State, Step, Tone
 from sqswatcher.rules.verdict import Case, Mandate, Verdict, wait
@@ -28,14 +30,18 @@ class Plan:
     """Up to date with the world, before any verdict."""
     verdicts: tuple[Verdict, ...]
     """The next move of each node that the mandate covers."""
+    dead_in_hooks: frozenset[str] = frozenset()
+    """Instances that a lifecycle hook holds though nothing runs there."""
+    concerns: tuple[Concern, ...] = ()
 
     def taking(self, step: Step | None) -> list[Verdict]:
         return [verdict for verdict in self.verdicts if verdict.step is step]
 
     @property
     def moves(self) -> bool:
-        """Whether some node changes state with no effect, and so is due another verdict."""
-        return any(v.node.state is not self.books.nodes[v.node.id].state for v in self.taking(None))
+        """Whether some node changes course with no effect, and so is due another verdict."""
+        course = attrgetter("state", "order", "rebooted_at")
+        return any(course(v.node) != course(self.books.nodes[v.node.id]) for v in self.taking(None))
 
 
 def decide(world: World, books: Books, settings: Settings, mandate: Mandate) -> Plan:
@@ -48,7 +54,21 @@ def decide(world: World, books: Books, settings: Settings, mandate: Mandate) -> 
     for node in sorted(case.books.nodes.values(), key=lambda n: (n.idle_since or 0, n.id)):
         if (mandate.only is None or mandate.only(node)) and (rule := _rule_for(node, case)):
             verdicts.append(_with_patience(node, _guarded(rule, node, case), case))
-    return Plan(case.books, tuple(verdicts))
+    return Plan(case.books, tuple(verdicts), _dead_in_hooks(case), tuple(concerns(verdicts, case)))
+
+
+def _dead_in_hooks(case: Case) -> frozenset[str]:
+    cloud, found = case.world.cloud, set()
+    for instance_id, member in cloud.members.items():
+        if member.waiting and not case.mandate.only:
+            instance = cloud.instances.get(instance_id)
+            over = instance_id in case.books.terminated or (
+                instance and (instance.dead or instance.dying)
+            )
+            never_served = member.lifecycle == "Warmed:Terminating:Wait"
+            if over or (never_served and instance_id not in case.host_of_instance):
+                found.add(instance_id)
+    return frozenset(found)
 
 
 def _rule_for(node: Node, case: Case) -> Rule | None:
@@ -57,11 +77,18 @@ def _rule_for(node: Node, case: Case) -> Rule | None:
     cloud = case.world.cloud
     instance = cloud.instances.get(node.instance_id or "")
     member = cloud.members.get(node.instance_id or "")
-    if (instance and instance.dying) or (member and member.leaving and instance):
+    leaving = member and member.leaving and not notices.held_by_our_hook(node, case.world)
+    if instance and (instance.dying or leaving):
         return reaper.dying
     if not instance or not member:
         return reaper.missing
-    return None if case.mandate.reap_only else _LIFECYCLE[node.state]
+    if case.mandate.reap_only:
+        return None
+    if node.rebooted_at is not None:
+        return reboots.rebooted
+    if node.notice and node.state in (State.BOOTING, State.ACTIVE):
+        return retiring.warned
+    return _LIFECYCLE[node.state]
 
 
 def _guarded(rule: Rule, node: Node, case: Case) -> Verdict:

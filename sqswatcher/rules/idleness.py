@@ -13,17 +13,14 @@ MISSED_HEARTBEATS = 3
 def obstacle(node: Node, host: Host, case: Case) -> Reason | None:
     """What stops this node being retired for idleness, however long it has been quiet."""
     if node.admin_fence:
-        what = host.note or ", ".join(node.admin_fence)
-        text = f"an administrator has fenced it ({what}); we leave it as it is"
-        return Reason("admin_fence", text, Tone.ALERT)
+        return claim(node, case)
     if not host.reachable:
-        return Reason("unreachable", "the scheduler cannot reach it; EC2 says it runs", Tone.ALERT)
+        return Reason("unreachable", "the scheduler cannot reach it; EC2 says it runs")
     if not host.attached:
         text = f"it is out of service, and not by us ({host.note or 'it is in no queue'})"
         return Reason("admin_fence", text, Tone.ALERT)
     if node.hold:
-        left = f" for {format_duration(node.hold.until - case.now)} more" if node.hold.until else ""
-        return Reason("held", f"held{left} {node.hold.reason}")
+        return claim(node, case)
     instance = case.world.cloud.instances[node.instance_id or ""]
     if old := [job.id for job in host.jobs if case.world.cloud.predates(job, instance)]:
         text = f"job {old[0]} began before this instance did; if it is dead, requeue or delete it"
@@ -32,6 +29,19 @@ def obstacle(node: Node, host: Host, case: Case) -> Reason | None:
         return Reason("busy", f"it has {describe_work(host)}", Tone.ROUTINE)
     if case.world.cloud.members[node.instance_id or ""].lifecycle != "InService":
         return Reason("not_in_service", "Auto Scaling does not have it in service")
+    return claim(node, case)
+
+
+def claim(node: Node, case: Case) -> Reason | None:
+    """Who wants the node, or may, apart from the scheduler's jobs."""
+    if node.admin_fence:
+        host = case.host(node)
+        what = (host and host.note) or ", ".join(node.admin_fence)
+        text = f"an administrator has fenced it ({what}); we leave it as it is"
+        return Reason("admin_fence", text, Tone.ALERT)
+    if node.hold:
+        left = f" for {format_duration(node.hold.until - case.now)} more" if node.hold.until else ""
+        return Reason("held", f"held{left} {node.hold.reason}")
     return _seen_by_watcher(node, case)
 
 
@@ -45,14 +55,14 @@ def idle_seconds(node: Node, case: Case) -> float:
 def current_report(node: Node, case: Case) -> Report | None:
     """The watcher's word, unless it has lapsed. Silence counts only while we were listening."""
     report = case.books.reports.get(node.instance_id or "")
-    if report is None or not _intake_current(case):
+    if report is None or not intake_current(case):
         return report
     limit = max(case.settings.cluster.dead_after, MISSED_HEARTBEATS * report.heartbeat_seconds)
     silent_since = max(report.sent_at, case.books.intake_since or report.sent_at)
     return report if case.now - silent_since <= limit else None
 
 
-def _intake_current(case: Case) -> bool:
+def intake_current(case: Case) -> bool:
     return case.books.intake_until is not None and case.now <= case.books.intake_until
 
 
@@ -64,7 +74,7 @@ def _seen_by_watcher(node: Node, case: Case) -> Reason | None:
         return Reason("logged_in", "someone is logged in")
     if report and report.jobs:
         return Reason("busy", "its watcher sees a job's processes", Tone.ROUTINE)
-    if not _intake_current(case):
+    if not intake_current(case):
         text = "it has no job, but stays until sqswatcher has caught up with the queue"
         return Reason("intake_behind", text, Tone.ROUTINE)
     return None

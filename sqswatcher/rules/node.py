@@ -1,5 +1,6 @@
 """A node as the ledger remembers it, and the transitions that it may make."""
 
+import math
 from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 
@@ -39,8 +40,8 @@ STRANGERS = frozenset({State.UNMANAGED, State.SUSPECT})
 class Step(StrEnum):
     """An effect on the world, most urgent first."""
 
-    PROBE = auto()
     FENCE = auto()
+    PROBE = auto()
     EVICT = auto()
     RESTORE = auto()
     UNFENCE = auto()
@@ -48,7 +49,11 @@ class Step(StrEnum):
     DETACH = auto()
     PURGE = auto()
     PROTECT = auto()
+    VISIT = auto()
+    """Connect to it by SSH."""
     TERMINATE = auto()
+    RELEASE = auto()
+    """Complete the lifecycle hook that holds it."""
 
 
 class Tone(StrEnum):
@@ -77,7 +82,23 @@ class Cause(StrEnum):
     IDLE = auto()
     BOOT_TIMEOUT = auto()
     OPERATOR = auto()
+    UNREACHABLE = auto()
     AWS = auto()
+    """It is ending the instance now. Those below are its notices that it will."""
+    SPOT = auto()
+    HOOK = auto()
+    MAINTENANCE = auto()
+    REBALANCE = auto()
+
+
+# The notices that leave us a choice: the instance may outlive them.
+ADVISORY = frozenset({Cause.MAINTENANCE, Cause.REBALANCE})
+NOTICE_TEXTS = {
+    Cause.SPOT: "AWS is reclaiming the Spot instance",
+    Cause.HOOK: "Auto Scaling is removing the instance",
+    Cause.MAINTENANCE: "AWS has scheduled maintenance of the instance",
+    Cause.REBALANCE: "AWS recommends leaving the Spot instance",
+}
 
 
 class Ending(StrEnum):
@@ -96,6 +117,17 @@ class Order:
     cause: Cause
     terminate: bool
     evict_at: float | None = None
+    doubt: str | None = None
+    """Why a notice is not believed far enough to do more than fence."""
+
+
+@dataclass(frozen=True)
+class Silence:
+    """The scheduler cannot reach a host whose instance runs."""
+
+    since: float
+    widespread: bool = False
+    """So many are silent that the fault is more likely the network's, or the head's."""
 
 
 @dataclass(frozen=True)
@@ -155,6 +187,15 @@ class Node:
     """How to undo a detach that has begun."""
     detached: bool = False
     order: Order | None = None
+    """An operator's or our own. AWS's is kept apart, so that either can be withdrawn alone."""
+    notice: Order | None = None
+    dismissed: tuple[Cause, ...] = ()
+    """The kinds of notice that an operator has overruled."""
+    hooked_at: float | None = None
+    silence: Silence | None = None
+    boot_id: str | None = None
+    rebooted_at: float | None = None
+    """Epoch seconds; set until the jobs of the earlier boot have been cleared."""
     hold: Hold | None = None
     trouble: Trouble | None = None
     refusal: Trouble | None = None
@@ -167,13 +208,25 @@ class Node:
         return self.host or self.instance_id or f"node {self.id}"
 
     @property
+    def pressing(self) -> Order | None:
+        """Of its order and its notice, the one that evicts first; if neither does, the order."""
+        orders = filter(None, [self.order, self.notice])
+        return min(
+            orders, key=lambda o: math.inf if o.evict_at is None else o.evict_at, default=None
+        )
+
+    @property
     def eviction_cause(self) -> str:
-        match self.ending:
-            case None:
-                return "an operator forced its node to drain"
-            case Ending.PRESUMED:
-                return "its host was presumed dead"
-        return f"its instance was {self.ending}"
+        order = self.pressing
+        if self.ending is Ending.PRESUMED:
+            return "its host was presumed dead"
+        if self.ending and self.termination and order and order.cause is Cause.UNREACHABLE:
+            return "its host was unreachable, and we terminated it"
+        if self.ending:
+            return f"its instance was {self.ending}"
+        if self.rebooted_at is not None:
+            return "its host rebooted"
+        return (order and NOTICE_TEXTS.get(order.cause)) or "an operator forced its node to drain"
 
     def moved(self, state: State, reason: Reason, now: float) -> "Node":
         """The only way to change state. The ledger turns each change into an event."""

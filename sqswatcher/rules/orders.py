@@ -3,7 +3,17 @@
 from dataclasses import replace
 
 from nodecore.errors import NodectlError
-from sqswatcher.rules.node import LIVE, Cause, Hold, Node, Order, Reason, State
+from sqswatcher.rules.node import (
+    ADVISORY,
+    LIVE,
+    NOTICE_TEXTS,
+    Cause,
+    Hold,
+    Node,
+    Order,
+    Reason,
+    State,
+)
 
 
 def drain(node: Node, now: float, by: str, *, terminate: bool, within: float | None) -> Node:
@@ -22,8 +32,16 @@ def undrain(node: Node, now: float, by: str) -> Node:
     _require_ours(node)
     if node.termination or (node.order and node.order.cause is Cause.AWS):
         raise NodectlError(f"{node.label} is already being terminated")
-    if node.order is None:
+    if notice := node.notice:
+        if notice.cause not in ADVISORY and not notice.doubt:
+            raise NodectlError(f"{node.label} cannot return: {NOTICE_TEXTS[notice.cause]}")
+        if notice.cause not in ADVISORY:
+            raise NodectlError(f"{node.label} returns by itself if the Spot warning proves false")
+        node = replace(node, notice=None, dismissed=(*node.dismissed, notice.cause))
+    elif node.order is None:
         return node
+    if node.silence:
+        node = replace(node, silence=replace(node.silence, since=now))
     return node.back_in_service(Reason("undrained", f"returned to service by {by}"), now)
 
 

@@ -21,6 +21,11 @@ def dying(node: Node, case: Case) -> Verdict:
     host = case.host(node)
     if host and host.open_gates:
         return fence(node, host)
+    member = case.world.cloud.members.get(node.instance_id or "")
+    if member and member.warm:
+        return wait(
+            node, Reason("warm", "it is in the warm pool, and stays fenced until it leaves")
+        )
     return poll(node, Reason("awaiting_end", "waiting for EC2 to say that it has ended"), case.now)
 
 
@@ -116,7 +121,7 @@ def _unless_silent(node: Node, case: Case) -> Verdict | None:
         case Answer.UNKNOWN:
             text = "its name cannot be looked up just now, so it is left alone"
             return wait(node, Reason("probe_unknown", text, Tone.ALERT))
-        case Answer.SILENT:
+        case Answer.SILENT | Answer.REFUSES:
             return None
 
 
@@ -159,7 +164,7 @@ def _make_way(node: Node, host: Host | None, heir: Instance, case: Case) -> Verd
         answer = case.world.answers.get(host.name)
         if answer is None:
             return Verdict(node, Step.PROBE)
-        if answer is Answer.SILENT and host.open_gates:
+        if answer.no_daemon and host.open_gates:
             return fence(node, host)
         if answer is Answer.ANSWERS and (verdict := undo(node, host)):
             return verdict

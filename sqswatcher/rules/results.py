@@ -1,5 +1,6 @@
 """What the result of a step means for a node's record."""
 
+import random
 from dataclasses import replace
 
 from sqswatcher.rules.node import Node, Reason, State, Step, Tone, Trouble
@@ -38,6 +39,10 @@ def failed(node: Node, step: Step, cause: str, now: float) -> Node:
     """The step is known not to have worked. It is tried again for ever, less and less often."""
     earlier = node.trouble if node.trouble and node.trouble.step is step else None
     trouble = _again(earlier, step, cause, now, RETRY_SECONDS)
+    if step is Step.TERMINATE:
+        # These calls are made one by one, so those throttled together must not return together.
+        jitter = random.Random(f"{node.id} {trouble.failures}").uniform(0.5, 1)
+        trouble = replace(trouble, retry_at=now + (trouble.retry_at - now) * jitter)
     termination = None if step is Step.TERMINATE else node.termination
     return replace(node, trouble=trouble, reason=trouble.reason, termination=termination)
 

@@ -8,9 +8,19 @@ from dataclasses import replace
 
 from nodecore.durations import format_duration
 from schedulers.values import Eviction, Host
-from sqswatcher.rules import idleness
+from sqswatcher.rules import idleness, intent, notices, silence, visits
 from sqswatcher.rules.capacity import SETTLE_SECONDS, in_doubt
-from sqswatcher.rules.node import Cause, Node, Order, Reason, State, Step, Termination, Tone
+from sqswatcher.rules.intent import Intent
+from sqswatcher.rules.node import (
+    NOTICE_TEXTS,
+    Cause,
+    Node,
+    Reason,
+    State,
+    Step,
+    Termination,
+    Tone,
+)
 from sqswatcher.rules.results import refused
 from sqswatcher.rules.verdict import SETTLING, Case, Verdict, describe_work, fence, poll, wait
 from sqswatcher.rules.world import Answer
@@ -21,56 +31,62 @@ _UNMATCHED = Reason(
     " --terminate --force overrides this",
     Tone.ALERT,
 )
+_RELEASED = Reason("hook_completed", "it is ready to go; completing its lifecycle hook")
+
+
+def warned(node: Node, case: Case) -> Verdict:
+    """For a node in service that has a notice from AWS."""
+    cause = node.notice.cause if node.notice else Cause.AWS
+    return Verdict(node.moved(State.DRAINING, Reason(cause.value, NOTICE_TEXTS[cause]), case.now))
 
 
 def draining(node: Node, case: Case) -> Verdict:
     """Also the rule for a drained node, which must stay fenced and empty."""
-    host, order = case.host(node), _order(node)
-    if _never_registered(node, case) and node.label not in case.world.answers:
-        return Verdict(node, Step.PROBE)
-    if reprieve := _reprieve(node, host, case):
-        return Verdict(node.back_in_service(reprieve, case.now))
+    host = case.host(node)
+    if verdict := intent.reconsider(node, host, case):
+        return verdict
+    aim = intent.of(node, case)
+    busy = node.moved(State.DRAINING, node.reason, case.now)
     if host is None:
-        if not _may_go_unseen(node, case):
-            return wait(node.moved(State.DRAINING, node.reason, case.now), _UNMATCHED)
+        if not (intent.may_go_unseen(node, case) if aim.terminate else node.notice):
+            return wait(busy, _UNMATCHED)
     elif host.open_gates:
         return fence(node, host)
+    elif _rests_on_silence(node, host, aim, case):
+        if verdict := silence.unless_lost(busy, host, case):
+            return verdict
+        if host.jobs:
+            return _terminate_first(busy, host, case)
     elif not host.empty:
-        return _await_jobs(node.moved(State.DRAINING, node.reason, case.now), host, case)
-    elif node.id in case.books.unsettled:
+        return _await_jobs(busy, host, aim, case)
+    if node.id in case.books.unsettled:
         return wait(node, SETTLING, 1)
-    elif order.terminate and (verdict := _await_durable_fence(node, case)):
+    if not aim.terminate:
+        return Verdict(node.moved(State.DRAINED, aim.parked, case.now))
+    if host and (verdict := _await_durable_fence(busy, case)):
         return verdict
-    if order.terminate:
-        reason = Reason("empty", "it is fenced and empty")
-        return Verdict(node.moved(State.TERMINATING, reason, case.now))
-    reason = Reason("drained", "fenced and empty; `nodectl undrain` returns it to service")
-    return Verdict(node.moved(State.DRAINED, reason, case.now))
+    reason = Reason("empty", "it is fenced and empty")
+    return Verdict(busy.moved(State.TERMINATING, reason, case.now))
 
 
 def terminating(node: Node, case: Case) -> Verdict:
-    host = case.host(node)
-    if node.termination and node.termination.accepted:
-        if case.now > node.termination.asked_at + max(60, case.settings.cluster.dead_after):
-            return Verdict(
-                refused(node, "it accepted the call, but the instance runs on", case.now)
-            )
-        return poll(node, Reason("terminate_accepted", "AWS is terminating it"), case.now)
-    if node.termination and in_doubt(node, case.world):
-        left = node.termination.asked_at + SETTLE_SECONDS - case.now
-        return wait(node, node.reason, max(0.1, min(2, left)))
-    if _never_registered(node, case) and node.label not in case.world.answers:
-        return Verdict(node, Step.PROBE)
-    if reprieve := _reprieve(node, host, case):
-        return Verdict(node.back_in_service(reprieve, case.now))
-    clear = host.fenced and (host.empty or _forced(_order(node), case)) if host else False
-    if not clear and (host or not _may_go_unseen(node, case)):
-        reason = Reason("not_empty", "it is no longer fenced and empty")
-        node = replace(node, detached=False, termination=None)
-        return Verdict(node.moved(State.DRAINING, reason, case.now))
+    host, hooked = case.host(node), notices.held_by_our_hook(node, case.world)
+    if node.termination and (verdict := _await_reply(node, node.termination, case, hooked=hooked)):
+        return verdict
+    if verdict := intent.reconsider(node, host, case):
+        return verdict
+    aim = intent.of(node, case)
+    if verdict := _unless_clear(node, host, aim, case):
+        return verdict
     # A host that still has jobs is not detached: that could requeue them while they yet run.
     if host and host.empty and (host.attached or not node.detached):
         return Verdict(node, Step.DETACH)
+    if not (host and host.jobs) and (verdict := _say_farewell(node, aim, case)):
+        return verdict
+    if hooked:
+        return replace(poll(node, _RELEASED, case.now), step=Step.RELEASE)
+    if aim.left_to_aws:
+        return poll(node, Reason("awaiting_end", "waiting for AWS to end it"), case.now)
     if not case.capacity.may_call(node):
         reason = Reason("queued", "waiting for earlier terminate calls", Tone.ROUTINE)
         return wait(node, reason, 2)
@@ -80,29 +96,59 @@ def terminating(node: Node, case: Case) -> Verdict:
     return Verdict(replace(node, termination=call, reason=reason), Step.TERMINATE)
 
 
-def _order(node: Node) -> Order:
-    if node.order is None:
-        raise ValueError(f"{node.label} is {node.state} with no order")
-    return node.order
+def _await_reply(node: Node, call: Termination, case: Case, *, hooked: bool) -> Verdict | None:
+    """None if the call is known to have done nothing."""
+    host = case.host(node)
+    if hooked and host and host.open_gates:
+        return None  # someone has put it back in service, and the hook lets us drain it again
+    if hooked:
+        node = replace(node, termination=replace(call, accepted=True))
+        return replace(poll(node, _RELEASED, case.now), step=Step.RELEASE)
+    if call.accepted:
+        if case.now > call.asked_at + max(60, case.settings.cluster.dead_after):
+            cause = "it accepted the call, but the instance runs on"
+            return Verdict(refused(node, cause, case.now))
+        return poll(node, Reason("terminate_accepted", "AWS is terminating it"), case.now)
+    if in_doubt(node, case.world):
+        return wait(node, node.reason, max(0.1, min(2, call.asked_at + SETTLE_SECONDS - case.now)))
+    return None
 
 
-def _forced(order: Order, case: Case) -> bool:
-    return order.evict_at is not None and case.now >= order.evict_at
+def _rests_on_silence(node: Node, host: Host, aim: Intent, case: Case) -> bool:
+    """Whether only the evidence that it is lost could justify terminating it."""
+    if not aim.terminate or aim.forced:
+        return False
+    return aim.for_silence or (bool(host.jobs) and silence.overdue(node, case))
 
 
-def _never_registered(node: Node, case: Case) -> bool:
-    """Where hosts register themselves, one that never came up has no host to fence."""
-    unheard = not node.joined or _order(node).cause is Cause.BOOT_TIMEOUT
-    return case.world.traits.registers_itself and unheard and case.host(node) is None
+def _unless_clear(node: Node, host: Host | None, aim: Intent, case: Case) -> Verdict | None:
+    """Go back to draining, unless the latest read still permits the end."""
+    reason = Reason("not_empty", "it is no longer fenced and empty")
+    if not aim.terminate:
+        reason = aim.parked
+    elif host is None:
+        if intent.may_go_unseen(node, case):
+            return None
+    elif host.fenced and _rests_on_silence(node, host, aim, case):
+        verdict = silence.unless_lost(node, host, case)
+        if verdict is None or verdict.node.reason.code == "awaiting_witnesses" or verdict.step:
+            return verdict
+        reason = verdict.node.reason
+    elif host.fenced and (host.empty or aim.forced):
+        return None
+    node = replace(node, detached=False, termination=None)
+    return Verdict(node.moved(State.DRAINING, reason, case.now))
 
 
-def _may_go_unseen(node: Node, case: Case) -> bool:
-    """Whether to terminate a node that has no host, and so cannot be shown fenced and empty."""
-    order = _order(node)
-    no_daemon = node.address and case.world.answers.get(node.label) is Answer.SILENT
-    overlooked = node.id in case.census.ambiguous or case.unidentified_host
-    certain = _never_registered(node, case) and no_daemon and not overlooked
-    return order.terminate and bool(certain or _forced(order, case))
+def _say_farewell(node: Node, aim: Intent, case: Case) -> Verdict | None:
+    may_keep = not (aim.forced or aim.left_to_aws or aim.for_silence)
+    if verdict := visits.farewell(node, case, may_keep=may_keep):
+        return verdict
+    report = idleness.current_report(node, case)
+    if report and report.logins and aim.yields_to_logins:
+        text = "waiting to see whether the session there is ours"
+        return wait(node, Reason("awaiting_logout", text, Tone.ROUTINE), 1)
+    return None
 
 
 def _await_durable_fence(node: Node, case: Case) -> Verdict | None:
@@ -116,50 +162,34 @@ def _await_durable_fence(node: Node, case: Case) -> Verdict | None:
     return wait(replace(node, fenced_at=fenced_at), reason, left)
 
 
-def _reprieve(node: Node, host: Host | None, case: Case) -> Reason | None:
-    """Why a node that we, not an operator, chose to take out of service should stay after all."""
-    cause = _order(node).cause
-    if cause is Cause.OPERATOR:
-        return None
-    if cause is Cause.AWS:
-        settled = case.now > node.since + case.settings.cluster.dead_after
-        return Reason("reprieved", "AWS is no longer ending it") if settled else None
-    if host is None:
-        lost = Reason("reprieved", "not retired after all: nothing shows that it is empty")
-        return None if _may_go_unseen(node, case) else lost
-    if cause is Cause.BOOT_TIMEOUT:
-        wanted = host.reachable or not host.empty or node.hold
-        return Reason("reprieved", "it came into use at the last moment") if wanted else None
-    # Our own detach must not be taken for an administrator's.
-    obstacle = idleness.obstacle(node, replace(host, attached=True), case)
-    if obstacle:
-        return Reason("reprieved", f"not retired after all: {obstacle.text}")
-    if case.capacity.would_be_replaced(node):
-        return Reason("reprieved", "not retired after all: the group is down to its MinSize")
-    return None
-
-
-def _await_jobs(node: Node, host: Host, case: Case) -> Verdict:
-    order, work = _order(node), describe_work(host)
+def _await_jobs(node: Node, host: Host, aim: Intent, case: Case) -> Verdict:
+    work = describe_work(host)
     reservations = host.reservations if case.world.traits.cancels_reservations else ()
-    if not _forced(order, case) or not (host.jobs or reservations):
-        text = f"fenced; waiting for {work} to end"
-        if order.evict_at is None or _forced(order, case):
+    if aim.forced and aim.left_to_aws and not (host.jobs or reservations):
+        reason = Reason("reserved", f"its time is up, though {work} names it")
+        return Verdict(node.moved(State.TERMINATING, reason, case.now))
+    if not aim.forced or not (host.jobs or reservations):
+        text = f"{aim.preamble}fenced; waiting for {work} to end"
+        if aim.doubted:
+            return poll(node, aim.parked, case.now)
+        if aim.evict_at is None or aim.forced:
             return poll(node, Reason("awaiting_jobs", text), case.now)
-        left = order.evict_at - case.now
+        left = aim.evict_at - case.now
         return wait(node, Reason("awaiting_jobs", f"{text}, {format_duration(left)} more"), left)
     eviction = Eviction(host.name, host.jobs, reservations)
     answer = case.world.answers.get(host.name)
     if answer is None:
         return Verdict(node, Step.PROBE, eviction)
     if host.reachable and answer is Answer.ANSWERS:
-        reason = Reason("evicting", f"evicting {work}, as the operator asked")
+        reason = Reason("evicting", f"evicting {work}, because {node.eviction_cause}")
         return Verdict(replace(node, reason=reason), Step.EVICT, eviction)
-    # A job on a host that is merely cut off runs on, so a requeue now could run it twice at once.
-    if order.terminate:
-        reason = Reason(
-            "unreachable", f"it does not answer, so it is terminated before {work} move"
-        )
-        return Verdict(node.moved(State.TERMINATING, reason, case.now))
+    if aim.terminate:
+        return _terminate_first(node, host, case)
     text = f"it does not answer, so {work} may still run; only --terminate can move them safely"
     return wait(node, Reason("evict_unsafe", text, Tone.ALERT))
+
+
+def _terminate_first(node: Node, host: Host, case: Case) -> Verdict:
+    """A job on a host that is merely cut off runs on, so a requeue now could run it twice."""
+    text = f"it does not answer, so it is terminated before {describe_work(host)} can move"
+    return Verdict(node.moved(State.TERMINATING, Reason("unreachable", text), case.now))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from nodecore.durations import format_duration
 from schedulers.values import Host, NewHost
-from sqswatcher.rules import idleness
+from sqswatcher.rules import idleness, silence, visits
 from sqswatcher.rules.node import Cause, Node, Order, Reason, State, Step, Tone
 from sqswatcher.rules.verdict import Case, Verdict, fence, poll, undo, wait
 from sqswatcher.rules.world import Answer
@@ -50,8 +50,17 @@ def active(node: Node, case: Case) -> Verdict:
         return _recall(node, case) or wait(node, lost)
     if host is None:
         return _join(node, case)
+    if node.silence:
+        return silence.unreachable(node, case)
+    if host.open_gates and not host.attached:
+        # Open, so no administrator did it: the scheduler did, while it could not reach the host.
+        reason = Reason("resuming", f"it is back, so it is put into service again ({host.note})")
+        return Verdict(replace(node, reason=reason), Step.ADD, addition=NewHost(host.name))
     verdict = _retire_if_idle(node, host, case)
+    if verdict.node.state is not State.ACTIVE:
+        return verdict
     member = case.world.cloud.members[node.instance_id or ""]
+    verdict = visits.greet(verdict, case)
     if verdict.step is None and member.lifecycle == "InService" and not member.protected:
         return replace(verdict, step=Step.PROTECT)
     return verdict

@@ -1,7 +1,7 @@
 """What the rules are asked, and what they answer."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from nodecore.settings import PoolSettings, Settings
@@ -9,7 +9,7 @@ from schedulers.values import Eviction, Host, NewHost
 from sqswatcher.rules.capacity import Capacity
 from sqswatcher.rules.census import Census
 from sqswatcher.rules.node import LIVE, Node, Reason, State, Step
-from sqswatcher.rules.world import Books, World
+from sqswatcher.rules.world import Books, Purpose, Visit, World
 
 SETTLING = Reason("settling", "waiting for the scheduler to finish with its jobs")
 
@@ -34,6 +34,7 @@ class Verdict:
     eviction: Eviction | None = None
     """What will be cleared from the host, at this step or a later one."""
     addition: NewHost | None = None
+    visit: Visit | None = None
     look_again: float | None = None
     """Seconds until the answer could change with no word from outside."""
 
@@ -51,6 +52,8 @@ class Verdict:
         return {
             Step.EVICT: "evict its jobs",
             Step.PROTECT: "protect it from scale-in",
+            Step.VISIT: "connect to it by SSH",
+            Step.RELEASE: "complete its lifecycle hook",
         }.get(self.step, f"{self.step} it")
 
 
@@ -63,6 +66,8 @@ class Case:
     settings: Settings
     mandate: Mandate
     census: Census
+    visitors: dict[Purpose, int] = field(default_factory=dict)
+    """A tally of the SSH connections that are open, or that earlier verdicts will open."""
 
     @property
     def now(self) -> float:

@@ -1,11 +1,11 @@
 """What the rules are given: observations of the world, and the contents of the ledger."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from enum import Enum, auto
+from enum import Enum, StrEnum, auto
 
 from schedulers.values import Job, Snapshot, Traits
-from sqswatcher.rules.node import Node
+from sqswatcher.rules.node import Cause, Node
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,16 @@ class Member:
 
     @property
     def leaving(self) -> bool:
-        return self.lifecycle.startswith("Terminat")
+        return self.lifecycle.startswith("Terminat") or self.warm
+
+    @property
+    def warm(self) -> bool:
+        return self.lifecycle.startswith("Warmed")
+
+    @property
+    def waiting(self) -> bool:
+        """Whether a terminating hook may be holding it, on its way out or into a warm pool."""
+        return self.lifecycle.endswith(("Terminating:Wait", "Warmed:Pending:Wait"))
 
     @property
     def counted(self) -> bool:
@@ -55,6 +64,40 @@ class Group:
 
 
 @dataclass(frozen=True)
+class Hook:
+    name: str
+    timeout_seconds: float
+    limit_seconds: float
+    """How long AWS lets heartbeats keep it alive."""
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Word that AWS will, or may, end an instance."""
+
+    instance_id: str
+    cause: Cause
+    event: str
+    """Tells apart several of one cause. A later word on the same event replaces an earlier one."""
+    issued_at: float
+    """Epoch seconds by AWS's clock."""
+    deadline: float | None = None
+    expires_at: float | None = None
+    """An instance that still runs then has outlived the notice."""
+    cancelled: bool = False
+    doubt: str | None = None
+    """Why it may come from neither AWS nor the node itself."""
+
+
+@dataclass(frozen=True)
+class Checkup:
+    """EC2's status checks of one instance, and its scheduled events."""
+
+    impaired: bool = False
+    events: tuple[Notice, ...] = ()
+
+
+@dataclass(frozen=True)
 class Cloud:
     groups: Mapping[str, Group]
     """By pool; only those that carry our tag."""
@@ -65,6 +108,8 @@ class Cloud:
     """Why each of the other configured groups is not ours."""
     clock_lag: float = 0
     """How far the head's clock is behind AWS's."""
+    hooks: Mapping[str, tuple[Hook, ...]] = field(default_factory=dict)
+    """Our terminating hooks, for the pools where a member waits. Absent means unknown."""
 
     def predates(self, job: Job, instance: Instance) -> bool:
         """Whether a job clearly began before an instance was launched, and so cannot be on it."""
@@ -77,8 +122,14 @@ class Answer(Enum):
     """The result of connecting to the scheduler's daemon on a host."""
 
     ANSWERS = auto()
+    REFUSES = auto()
+    """A machine is there, but the daemon is not."""
     SILENT = auto()
     UNKNOWN = auto()
+
+    @property
+    def no_daemon(self) -> bool:
+        return self in (Answer.REFUSES, Answer.SILENT)
 
 
 @dataclass(frozen=True)
@@ -100,6 +151,8 @@ class World:
     """For instances that have no host yet, a name that resolves."""
     answers: Mapping[str, Answer] = field(default_factory=dict)
     """By host; only those that this pass has asked for."""
+    checkups: Mapping[str, Checkup] = field(default_factory=dict)
+    """By instance; only those with something to tell."""
 
 
 @dataclass(frozen=True)
@@ -115,10 +168,42 @@ class Report:
     jobs: int = 0
     logins: int = 0
     hold: bool = False
+    notices: tuple[Notice, ...] = ()
+    booted_at: float | None = None
+    """Epoch seconds by the head's clock."""
 
     @property
     def activity(self) -> tuple[bool, bool, bool]:
         return self.jobs > 0, self.logins > 0, self.hold
+
+
+class Purpose(StrEnum):
+    PROBE = auto()
+    FAREWELL = "before_terminate"
+
+
+class Reception(StrEnum):
+    """How a visit ended."""
+
+    DONE = auto()
+    FAILED = auto()
+    """The machine is there, or we could not ask; but the work was not done."""
+    SILENT = auto()
+
+
+@dataclass(frozen=True)
+class Visit:
+    """The latest SSH connection to a node for one purpose. It is recorded before it is made."""
+
+    node_id: int
+    purpose: Purpose
+    began_at: float
+    limit_seconds: float
+    answered_before: bool = False
+    ended_at: float | None = None
+    reception: Reception | None = None
+    detail: str = ""
+    output: str = ""
 
 
 @dataclass(frozen=True)
@@ -133,6 +218,9 @@ class Books:
     unsettled: frozenset[int] = frozenset()
     """Nodes with evicted jobs whose fate the scheduler has yet to show."""
     reports: Mapping[str, Report] = field(default_factory=dict)
+    notices: Mapping[str, Sequence[Notice]] = field(default_factory=dict)
+    """By instance; those that came as AWS's events. A watcher's are in its report."""
+    visits: Mapping[tuple[int, Purpose], Visit] = field(default_factory=dict)
     observed_at: float | None = None
     """When both the scheduler and AWS were last read."""
     intake_since: float | None = None

@@ -2,8 +2,9 @@
 
 import time
 
-from tests.lab.aws_layer import TERMINATE, error
+from tests.lab.aws_layer import TERMINATE
 from tests.lab.cluster import CONFIG, PROGRAMS
+from tests.lab.replies import error
 from tests.lab.waiting import until
 
 

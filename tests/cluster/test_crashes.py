@@ -4,7 +4,8 @@ import signal
 
 import pytest
 
-from tests.lab.aws_layer import TERMINATE, error
+from tests.lab.aws_layer import TERMINATE
+from tests.lab.replies import error
 from tests.lab.waiting import until
 
 KILL = {"before": "kill -9 $PPID; exit", "after": '"$real" "$@"; kill -9 $PPID; exit'}

@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from tests.lab.aws_layer import TERMINATE, error
+from tests.lab.aws_layer import TERMINATE
+from tests.lab.replies import error
 from tests.lab.waiting import until
 
 

@@ -1,5 +1,5 @@
-from tests.lab.aws import group_event, state_change
 from tests.lab.aws_layer import TERMINATE
+from tests.lab.events import group_event, state_change
 from tests.lab.waiting import until
 
 

@@ -1,12 +1,15 @@
 """The scheduler, AWS, the disk or the clock fails: nothing is destroyed, and work resumes."""
 
+import collections
+import itertools
 import signal
 import time
 
 import pytest
 
-from tests.lab.aws_layer import TERMINATE, error
+from tests.lab.aws_layer import TERMINATE
 from tests.lab.network import PACKAGES
+from tests.lab.replies import error, throttled
 from tests.lab.waiting import until
 
 
@@ -143,3 +146,48 @@ def test_a_clock_step_in_a_far_time_zone_changes_neither_idle_times_nor_polling(
     lab.wait_forgotten(node)
     assert lab.aws.made(TERMINATE)[0].at - began >= 12
     lab.wait_passes(5)  # with no node left, only the periodic timer can cause these
+
+
+def test_with_half_of_all_calls_throttled_every_idle_node_retires_and_no_other(lab):
+    lab.configure("pool:compute", idle_time="1s")
+    busy, *idle = lab.running_nodes(6)
+    job = lab.scheduler.submit(on=busy.name)
+    turns = collections.defaultdict(lambda: itertools.cycle([True, False]))
+
+    def throttle(call, proceed):
+        return throttled(call.service) if next(turns[call.action]) else proceed()
+
+    lab.aws.faults.update(dict.fromkeys(["ec2", "autoscaling", "sqs"], throttle))
+    lab.start_daemon()
+
+    until(lambda: all(lab.scheduler.forgot(n.name) for n in idle), "all to retire", 120, poll=1)
+    assert {lab.aws.state(node.id) for node in idle} == {"terminated"}
+    assert lab.aws.desired() == 1
+    assert lab.scheduler.running() == {job: {busy.name}}
+    assert "draining" not in "".join(x for x in lab.daemon.output.splitlines() if busy.id in x)
+
+
+def test_a_scheduler_outage_and_a_stuck_drain_each_raise_one_alert_and_one_all_clear(lab):
+    lab.use_topic()
+    lab.configure("cluster", stuck_after="1s", scheduler_bin=lab.shims.folder)
+    (node,) = lab.running_nodes(1)
+    job = lab.scheduler.submit(on=node.name)
+    lab.nodectl("drain", node.id)
+    lab.start_daemon()
+    until(lambda: lab.alerts() == ["stuck"], "the first alert")
+
+    lab.shims.on("*", "exit 1")
+    until(lambda: len(lab.alerts()) == 2, "the second alert")
+    lab.daemon.stop()
+    lab.start_daemon()
+    lab.wait_passes(5)
+    shown = lab.json("status", expect=1)["alerts"]
+    assert [alert["reason_code"] for alert in shown] == ["stuck", "scheduler_outage"]
+    assert lab.alerts("all_clear") == []
+
+    lab.shims.heal()
+    until(lambda: lab.alerts("all_clear") == ["scheduler_outage"], "the first all-clear")
+    lab.scheduler.cancel(job)
+    until(lambda: len(lab.alerts("all_clear")) == 2, "the second all-clear")
+    assert lab.alerts() == ["stuck", "scheduler_outage"]
+    until(lambda: lab.json("status")["alerts"] == [], "status to show none")

@@ -1,6 +1,6 @@
 import time
 
-from tests.lab.aws import group_event
+from tests.lab.events import group_event
 from tests.lab.waiting import until
 
 

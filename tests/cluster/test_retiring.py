@@ -2,7 +2,8 @@ from collections import Counter
 
 import pytest
 
-from tests.lab.aws_layer import TERMINATE, error
+from tests.lab.aws_layer import TERMINATE
+from tests.lab.replies import error
 from tests.lab.waiting import until
 
 HOME = "/opt/lab/home"

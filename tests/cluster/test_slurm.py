@@ -3,7 +3,8 @@
 import signal
 import time
 
-from tests.lab.aws_layer import TERMINATE, error
+from tests.lab.aws_layer import TERMINATE
+from tests.lab.replies import error
 from tests.lab.waiting import until
 
 HOME = "/opt/lab/home"

@@ -2,6 +2,7 @@
 
 import json
 import socket
+from datetime import UTC, datetime
 
 import boto3
 from botocore.config import Config
@@ -19,20 +20,6 @@ DUMMY_ENVIRONMENT = {
 }
 
 _session = boto3.Session("lab", "lab", region_name=REGION)
-
-
-def state_change(instance_id, state):
-    detail = {"instance-id": instance_id, "state": state}
-    return {"detail-type": "EC2 Instance State-change Notification", "detail": detail}
-
-
-def group_event(instance_id, event, group="demo-compute"):
-    message = {
-        "Event": f"autoscaling:EC2_INSTANCE_{event}",
-        "EC2InstanceId": instance_id,
-        "AutoScalingGroupName": group,
-    }
-    return {"Type": "Notification", "Message": json.dumps(message)}
 
 
 class Aws(Layer):
@@ -118,11 +105,18 @@ class Aws(Layer):
             self.ec2.stop_instances([instance_id])
             self.after_change()
 
-    def group_of(self, instance_id):
-        for group in self.groups.values():
-            if any(state.instance.id == instance_id for state in group.instance_states):
-                return group
-        return None
+    def start(self, instance_id):
+        with self.lock:
+            self.ec2.start_instances([instance_id])
+            self.ec2.get_instance(instance_id).launch_time = datetime.now(UTC)
+            self.after_change()
+
+    def scale_in(self, instance_id, notify=True):
+        """Auto Scaling picks this instance."""
+        for hook in self.hold_in_hooks(instance_id):
+            if notify:
+                group = self.group_of(instance_id).name
+                self.send(hook | {"EC2InstanceId": instance_id, "AutoScalingGroupName": group})
 
     def state(self, instance_id):
         with self.lock:
@@ -131,9 +125,15 @@ class Aws(Layer):
     def desired(self, group="demo-compute"):
         return self.groups[group].desired_capacity
 
-    def send(self, body):
+    def send(self, body, sender=None):
+        """By default with moto's SenderId, which looks like one of AWS's own."""
         text = body if isinstance(body, str) else json.dumps(body)
+        self.senders[text] = sender
         self.sqs.send_message(QueueUrl=self.queue, MessageBody=text)
+
+    def age_messages(self, seconds):
+        for message in self.queues["demo-events"]._messages:
+            message.sent_timestamp -= seconds * 1000
 
     def backlog(self):
         """Messages not yet acknowledged."""

@@ -1,11 +1,13 @@
 """moto's server behind a thin layer that adds what it lacks, records calls and injects faults."""
 
 import io
+import json
 import os
 import re
 import threading
 import time
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from xml.etree import ElementTree
 
 os.environ["MOTO_EC2_LOAD_DEFAULT_AMIS"] = "false"  # read on import; saves a second for each lab
@@ -17,10 +19,13 @@ from moto.server import DomainDispatcherApplication, create_backend_app
 from moto.sqs.models import sqs_backends
 from werkzeug import Request, Response
 
+from tests.lab.hooks import Hooks
 from tests.lab.network import ec2_name
+from tests.lab.replies import autoscaling_reply, ec2_reply, error
 
 REGION = "us-west-2"
 TERMINATE = "TerminateInstanceInAutoScalingGroup"
+NODE_ROLE = "AROALABNODES"
 
 _moto = DomainDispatcherApplication(create_backend_app)
 
@@ -33,12 +38,6 @@ class Call:
     at: float
 
 
-def error(code, message, status=400):
-    """An error as Auto Scaling words it. EC2's clients read it too."""
-    detail = f"<Error><Code>{code}</Code><Message>{message}</Message></Error>"
-    return Response(f"<ErrorResponse>{detail}<Errors>{detail}</Errors></ErrorResponse>", status)
-
-
 class Layer:
     def __init__(self):
         for backends in (ec2_backends, autoscaling_backends, sqs_backends):
@@ -46,6 +45,7 @@ class Layer:
         self.ec2 = ec2_backends[DEFAULT_ACCOUNT_ID][REGION]
         self.group_backend = autoscaling_backends[DEFAULT_ACCOUNT_ID][REGION]
         self.groups = self.group_backend.autoscaling_groups
+        self.queues = sqs_backends[DEFAULT_ACCOUNT_ID][REGION].queues
         self.lock = threading.RLock()
         self.calls = []
         """Those made by the product."""
@@ -54,6 +54,13 @@ class Layer:
         self.unlisted = set()
         self.addressless = set()
         self.shown_state = {}
+        self.impaired = set()
+        self.scheduled = {}
+        """By instance: the start of its scheduled event, in epoch seconds, and its description."""
+        self.hooks = Hooks(self._let_go)
+        self.published = []
+        self.senders = {}
+        """SenderIds, by message body."""
         self.after_change = lambda: None
 
     @Request.application
@@ -72,18 +79,82 @@ class Layer:
     def made(self, action):
         return [call for call in self.calls if call.action == action]
 
+    def group_of(self, instance_id):
+        for group in self.groups.values():
+            if any(state.instance.id == instance_id for state in group.instance_states):
+                return group
+        return None
+
+    def hold_in_hooks(self, instance_id, decrement=True):
+        """Begin to take an instance out of its group. Returns the hooks that then hold it."""
+        with self.lock:
+            group, hooks = self.group_of(instance_id), self.hooks.hold(instance_id)
+            for state in group.instance_states:
+                if hooks and state.instance.id == instance_id:
+                    state.lifecycle_state = "Terminating:Wait"
+                    group.desired_capacity -= decrement
+            return hooks
+
+    def _let_go(self, instance_id):
+        group = self.group_of(instance_id)
+        group.instance_states = [s for s in group.instance_states if s.instance.id != instance_id]
+        self.ec2.terminate_instances([instance_id])
+        group.set_desired_capacity(group.desired_capacity)
+        self.after_change()
+
     def _serve(self, request, call):
         if call.service == "sqs":
-            return _forward(request)
+            return self._serve_queue(request, call)
         with self.lock:
-            if call.action == TERMINATE and (refusal := self._refuse_termination(call.parameters)):
-                return refusal
+            self.hooks.expire()
+            if response := self.hooks.serve(call) or self._serve_without_moto(call):
+                return response
             response = _forward(request)
             if call.action == "DescribeInstances" and response.status_code == 200:
                 response.set_data(self._as_ec2_would_list(response.get_data()))
             elif not call.action.startswith("Describe"):
                 self.after_change()
             return response
+
+    def _serve_queue(self, request, call):
+        if call.action == "SendMessage":
+            for instance in self.ec2.all_instances():
+                if (instance.private_ip, instance.state) == (request.remote_addr, "running"):
+                    self.senders[call.parameters["MessageBody"]] = f"{NODE_ROLE}:{instance.id}"
+        response = _forward(request)
+        if call.action == "ReceiveMessage" and response.status_code == 200:
+            reply = json.loads(response.get_data())
+            for message in reply.get("Messages", []):
+                if sender := self.senders.get(message["Body"]):
+                    message["Attributes"]["SenderId"] = sender
+            response.set_data(json.dumps(reply))
+            response.headers.remove("x-amz-crc32")
+        return response
+
+    def _serve_without_moto(self, call):
+        parameters = call.parameters
+        if call.action == "Publish":
+            self.published.append(json.loads(parameters["Message"]))
+            return autoscaling_reply(call.action, {"MessageId": "1"})
+        if call.action == "DescribeInstanceStatus":
+            running = [i.id for i in self.ec2.all_instances() if i.state == "running"]
+            return ec2_reply(call.action, {"instanceStatusSet": list(map(self._status, running))})
+        if call.action == TERMINATE:
+            if refusal := self._refuse_termination(parameters):
+                return refusal
+            lowering = parameters["ShouldDecrementDesiredCapacity"] == "true"
+            if self.hold_in_hooks(parameters["InstanceId"], lowering):
+                return autoscaling_reply(call.action, {})
+        return None
+
+    def _status(self, instance_id):
+        events = []
+        if instance_id in self.scheduled:
+            start, description = self.scheduled[instance_id]
+            when = datetime.fromtimestamp(start, UTC).isoformat()
+            events = [{"code": "instance-stop", "description": description, "notBefore": when}]
+        check = {"status": "impaired" if instance_id in self.impaired else "ok"}
+        return {"instanceId": instance_id, "instanceStatus": check, "eventsSet": events}
 
     def _refuse_termination(self, parameters):
         for group in self.groups.values():

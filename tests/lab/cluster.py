@@ -7,9 +7,11 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.lab.aws import Aws, group_event, state_change
+from tests.lab import sshd
+from tests.lab.aws import Aws
+from tests.lab.events import group_event, state_change
 from tests.lab.gridengine import GridEngine
-from tests.lab.metadata import metadata_service
+from tests.lab.metadata import MetadataService
 from tests.lab.network import HEAD_ADDRESS, Network, ec2_name
 from tests.lab.server import Server
 from tests.lab.shims import Shims
@@ -42,11 +44,13 @@ class Lab(contextlib.ExitStack):
     """Hosts are powered on and off with their instances.
 
     `boot` says what a new host runs: "watcher" (nodewatcher, which starts the scheduler's
-    daemon), "bare" (nothing) or None (the host is not even powered on).
+    daemon), "bare" (nothing) or None (the host is not even powered on). With `forked`, the
+    product's programs start from a fork server, unless they are given an environment of their own.
     """
 
-    def __init__(self, scheduler="sge"):
+    def __init__(self, scheduler="sge", forked=False):
         super().__init__()
+        self._forked = forked
         self._scheduler_kind = SCHEDULERS[scheduler]
         self._addresses = (f"10.77.{n // 240}.{n % 240 + 11}" for n in itertools.count())
         self._states, self._boots, self._settings = {}, {}, {}
@@ -54,6 +58,8 @@ class Lab(contextlib.ExitStack):
         self.events = True
         self.daemon = None
         self.watchers = {}
+        self.metadata = {}
+        self.sshd = False
 
     def __enter__(self):
         with contextlib.ExitStack() as undo_on_failure:
@@ -85,6 +91,20 @@ class Lab(contextlib.ExitStack):
         for name, keys in self._settings.items():
             lines += [f"[{name}]", *(f"{key} = {value}" for key, value in keys.items())]
         self.head.write(CONFIG, "\n".join(lines) + "\n")
+
+    def use_ssh(self, passphrase=""):
+        """Hosts that are powered on from now on run sshd, and the head has a key to them."""
+        sshd.make_key(self.head, sshd.KEY, passphrase)
+        self.configure("cluster", ssh_user="root", ssh_key=sshd.KEY)
+        self.sshd = True
+
+    def use_topic(self):
+        self.configure("cluster", alert_topic="arn:aws:sns:us-west-2:123456789012:demo-alerts")
+
+    def alerts(self, status="alert"):
+        """The reason code of each that has been sent to the topic."""
+        sent = [message for message in self.aws.published if message["status"] == status]
+        return [alert["reason_code"] for message in sent for alert in message["alerts"]]
 
     # Instances and hosts
 
@@ -130,6 +150,11 @@ class Lab(contextlib.ExitStack):
     def kill(self, *nodes):
         self.aws.end(*(node.id for node in nodes))
 
+    def reboot(self, node):
+        """EC2 says `running` throughout."""
+        self.network.power_off(node.address)
+        self._power_on(node.id, node.address, self.aws.ec2.get_instance(node.id).instance_type)
+
     def _follow_instances(self):
         here = [i for i in self.aws.ec2.all_instances() if i.subnet_id == self.aws.subnet]
         changed = [instance for instance in here if self._states.get(instance.id) != instance.state]
@@ -149,30 +174,39 @@ class Lab(contextlib.ExitStack):
     def _power_on(self, instance_id, address, kind):
         if boot := self._boots.setdefault(address, self.boot):
             machine = self.network.power_on(address)
-            server = Server(machine.listen("127.0.0.1", 8169), metadata_service(instance_id))
+            service = self.metadata.setdefault(instance_id, MetadataService(instance_id))
+            server = Server(machine.listen("127.0.0.1", 8169), service.serve)
             self.callback(server.close)
             machine.env["AWS_EC2_METADATA_SERVICE_ENDPOINT"] = server.url
             machine.env["LAB_CPUS"] = {"c5.xlarge": "4", "c5.2xlarge": "8"}[kind]
             self.scheduler.prepare(machine)
+            if self.sshd:
+                sshd.start(machine, instance_id)
             if boot == "watcher":
                 self.start_watcher(address)
 
     # The product
 
     def start_watcher(self, address):
-        log = f"/opt/lab/logs/nodewatcher-{address}"
-        self.watchers[address] = self.network.machines[address].spawn(
-            PROGRAMS / "nodewatcher", log=log
-        )
+        machine = self.network.machines[address]
+        self.watchers[address] = self._spawn(machine, "nodewatcher", log=f"nodewatcher-{address}")
 
     def start_daemon(self, *arguments, env=None):
-        self.daemon = self.head.spawn(
-            PROGRAMS / "sqswatcher", *arguments, log="/opt/lab/logs/sqswatcher", env=env
-        )
+        self.daemon = self._spawn(self.head, "sqswatcher", *arguments, log="sqswatcher", env=env)
         return self.daemon
 
+    def _spawn(self, machine, program, *arguments, log, env=None):
+        forked = self._forked and not env
+        program = program if forked else PROGRAMS / program
+        return machine.spawn(
+            program, *arguments, log=f"/opt/lab/logs/{log}", env=env, forked=forked
+        )
+
     def nodectl(self, *arguments, expect=0, env=None):
-        result = self.head.run(PROGRAMS / "nodectl", *arguments, check=False, env=env)
+        if self._forked and not env:
+            result = self.head.run_forked("nodectl", *arguments)
+        else:
+            result = self.head.run(PROGRAMS / "nodectl", *arguments, check=False, env=env)
         assert result.returncode == expect, (
             f"exit {result.returncode}: {result.stdout}{result.stderr}"
         )
@@ -188,6 +222,13 @@ class Lab(contextlib.ExitStack):
     def codes(self, node):
         events = self.json("history", node.id or node.name)["events"]
         return [event["reason_code"] for event in events]
+
+    def pass_time(self, seconds):
+        """With the daemon down: move its steady clock on, and age the messages that wait."""
+        change = f"UPDATE cluster SET clock_offset = clock_offset + {seconds}"
+        program = f"import sqlite3; sqlite3.connect({LEDGER!r}).executescript({change!r})"
+        self.head.run(sys.executable, "-c", program)
+        self.aws.age_messages(seconds)
 
     # Waiting
 

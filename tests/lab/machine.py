@@ -8,8 +8,11 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 import psutil
+
+from tests.lab.forking import Fork
 
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 CLONE_NEWNET = 0x40000000
@@ -64,6 +67,10 @@ class Machine:
             'ip link set eth0 address "$2" up; ip address add "$3/16" dev eth0',
             *(self.name, mac, self.address),
         )
+        if self._parent:
+            self.shell(
+                "cd /proc/sys/kernel/random; cat uuid >/run/boot; mount -B /run/boot boot_id"
+            )
 
     def path(self, inside):
         """Where a file on this machine can be reached from outside."""
@@ -92,8 +99,14 @@ class Machine:
     def shell(self, script, *arguments):
         return self.run("sh", "-ec", script, "sh", *arguments)
 
-    def spawn(self, *argv, log, env=None):
-        child = Child(self, argv, log, self.env | (env or {}))
+    def run_forked(self, *argv, timeout=120):
+        """Like `run`, for one of the product's programs."""
+        with NamedTemporaryFile("r") as stdout, NamedTemporaryFile("r") as stderr:
+            status = Fork(self.pid, argv, self.env, stdout.name, stderr.name).wait(timeout)
+            return subprocess.CompletedProcess(argv, status, stdout.read(), stderr.read())
+
+    def spawn(self, *argv, log, env=None, forked=False):
+        child = Child(self, argv, log, self.env | (env or {}), forked)
         self._children.append(child)
         return child
 
@@ -145,9 +158,12 @@ class Machine:
 class Child:
     """A background process on a machine, with its output in a file there."""
 
-    def __init__(self, machine, argv, log, env):
+    def __init__(self, machine, argv, log, env, forked):
         self._log = machine.path(log).open("a+", errors="replace")
         self._start = self._log.tell()
+        if forked:
+            self._wrapper = Fork(machine.pid, argv, env, machine.path(log), machine.path(log))
+            return
         self._wrapper = subprocess.Popen(
             [*machine.entrance, *map(str, argv)],
             stdin=subprocess.DEVNULL,

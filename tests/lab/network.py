@@ -69,10 +69,12 @@ class Network:
         self._lock = threading.Lock()
         self.head.shell(MOUNT_OPT, PACKAGES)
         account = f"{USER}:x:4242:4242::/opt/lab/home:/bin/sh\n"
+        account += "sshd:x:4243:4243::/run/sshd:/bin/false\n"
         files = {
             "hosts": "127.0.0.1 localhost\n",
             "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\nservices: files\n",
             "passwd": f"root:x:0:0::/opt/lab/home:/bin/sh\n{account}",
+            "shadow": "",
             "group": f"root:x:0:\n{USER}:x:4242:\n",
         }
         for name, text in files.items():

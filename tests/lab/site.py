@@ -8,6 +8,9 @@ import contextlib
 from tests.lab.network import USER
 from tests.lab.waiting import until
 
+UNTIL_TOLD = "until [ -e /opt/lab/home/told ]; do sleep 0.2; done"
+"""A script that runs until a test creates that file."""
+
 
 class Site:
     def signal_master(self, number):

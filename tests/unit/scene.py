@@ -8,7 +8,7 @@ from schedulers.values import Gate, Host, Snapshot, Traits
 from sqswatcher.rules.decide import decide
 from sqswatcher.rules.node import Node, Reason, State
 from sqswatcher.rules.verdict import Mandate
-from sqswatcher.rules.world import Books, Cloud, Group, Instance, Member, Report, World
+from sqswatcher.rules.world import Books, Cloud, Group, Instance, Member, Report, Visit, World
 
 NOW = 100_000
 LAUNCHED = 50_000
@@ -18,14 +18,15 @@ CLOSED = {"all.q": Gate.CLOSED}
 class Scene:
     """Everything about node N is found under the key N."""
 
-    def __init__(self, **cluster):
+    def __init__(self, pool=None, **cluster):
         names = {"name": "demo", "region": "us-west-2", "scheduler": "sge", "queue": "q"}
-        pools = {"compute": PoolSettings(group="g")}
+        pools = {"compute": PoolSettings(group="g", **pool or {})}
         self.settings = Settings(Path(), ClusterSettings(**names, **cluster), pools, NodeSettings())
         self.nodes, self.hosts, self.instances, self.members, self.reports = {}, {}, {}, {}, {}
         self.books = {"observed_at": NOW - 1, "intake_since": 0, "intake_until": NOW + 10}
         self.world = {"traits": Traits(daemon_port=1)}
         self.minimum, self.desired, self.clock_lag = 0, None, 0
+        self.hooks, self.visits = {}, {}
 
     def add(self, n=1, **node):
         """An active node that has long been idle."""
@@ -51,6 +52,18 @@ class Scene:
         self.reports[n] = Report(f"i-{n}", "b", 1, NOW - ago, NOW - ago - quiet, 60, **seen)
         return self
 
+    def visit(self, purpose, reception, n=1, ago=1, **more):
+        ended_at = reception and NOW - ago
+        visit = Visit(n, purpose, NOW - ago, 5, ended_at=ended_at, reception=reception, **more)
+        self.visits[n, purpose] = visit
+        return self
+
+    def settle(self, n=1):
+        """The verdict once no more changes follow without an effect."""
+        while (plan := self.plan()).moves:
+            self.nodes = {verdict.node.id: verdict.node for verdict in plan.verdicts}
+        return self.outcome(n)
+
     def plan(self, **mandate):
         desired = len(self.members) if self.desired is None else self.desired
         cloud = Cloud(
@@ -58,10 +71,11 @@ class Scene:
             members={f"i-{n}": member for n, member in self.members.items()},
             instances={instance.id: instance for instance in self.instances.values()},
             clock_lag=self.clock_lag,
+            hooks=self.hooks,
         )
         snapshot = Snapshot({host.name: host for host in self.hosts.values()})
         reports = {report.instance_id: report for report in self.reports.values()}
-        books = Books(self.nodes, 1000, 0, reports=reports, **self.books)
+        books = Books(self.nodes, 1000, 0, reports=reports, visits=self.visits, **self.books)
         world = World(
             NOW,
             snapshot,

@@ -1,4 +1,5 @@
 import json
+import time
 from pathlib import Path
 
 import pytest
@@ -6,9 +7,13 @@ from click.testing import CliRunner
 
 from nodectl.cli import main
 from sqswatcher.adapters.queue import Delivery
-from sqswatcher.intake.decoding import Hint, UnreadableError, Unused, decode
+from sqswatcher.intake.decoding import Hint, Unused, decode
+from sqswatcher.intake.fields import UnreadableError
 from sqswatcher.intake.filing import Letter, Urgency, file_letters
 from sqswatcher.intake.receiver import Receiver
+from sqswatcher.intake.trust import doubt
+from sqswatcher.intake.warnings import Warnings
+from tests.lab import events
 
 EVENTS = sorted((Path(__file__).parents[1] / "samples" / "events").glob("*.json"))
 INSTANCE = "i-0a1b2c3d4e5f60001"
@@ -23,9 +28,11 @@ def report(**changes):
 
 @pytest.fixture
 def deliver(ledger, settings):
-    def deliver(body, sent_at=100):
+    def deliver(body, sent_at=100, sender="AIDAOPAQUE"):
+        text = body if isinstance(body, str) else json.dumps(body)
+        letter = Letter(f"m{hash(text)}", text, sent_at, time.time(), sender)
         with ledger.inbox() as inbox:
-            return file_letters([Letter(f"m{hash(body)}", body, sent_at)], inbox, settings).urgency
+            return file_letters([letter], inbox, settings).urgency
 
     return deliver
 
@@ -34,8 +41,12 @@ def deliver(ledger, settings):
 def test_every_sample_event_is_understood(path):
     message = decode(path.read_text())
 
-    if any(word in path.stem for word in ("test", "launch-error", "spot", "health")):
+    if any(word in path.stem for word in ("test", "launch-error")):
         assert isinstance(message, Unused)
+    elif path.stem.startswith(("spot", "health")):
+        (notice,) = message.notices
+        lead = {"spot-interruption": 120, "health-scheduled": 14 * 86400 - 30}.get(path.stem)
+        assert (notice.instance_id, notice.deadline) == (INSTANCE, lead and notice.issued_at + lead)
     else:
         assert isinstance(message, Hint)
         assert message.instance_id.startswith("i-0a1b2c3d4e5f6")
@@ -55,6 +66,8 @@ def test_every_sample_event_is_understood(path):
         ('{"Event": "cfncluster:COMPUTE_READY"}', "missing field: EC2InstanceId"),
         ('{"Event": "cfncluster:COMPUTE_READY", "EC2InstanceId": "*"}', "not an instance id"),
         ('{"detail-type": "x", "detail": 1}', "missing field: detail"),
+        (json.dumps(events.spot_warning(INSTANCE) | {"time": "soon"}), "time is not a time"),
+        (json.dumps(events.rebalance("*")), "not an instance id"),
         (report(nodectl=2), "newer nodewatcher"),
         (report(quiet_seconds=float("nan")), "bad field: quiet_seconds"),
         (report(sequence=2**70), "bad field: sequence"),
@@ -86,6 +99,65 @@ def test_a_heartbeat_that_changes_nothing_wakes_no_pass(deliver):
     assert deliver(report(sequence=3, hold=True)) is Urgency.SOON
 
 
+@pytest.mark.parametrize(
+    ("sender", "trusted", "believed"),
+    [
+        ("AIDAOPAQUE", (), True),
+        (f"AROANODES:{INSTANCE}", (), True),
+        ("AROAPEOPLE:alice", (), False),
+        ("", (), False),
+        ("AIDAOPAQUE", ("AROANODES",), False),
+        (f"AROAPEOPLE:{INSTANCE}", ("AROANODES",), False),
+        (f"AROANODES:{INSTANCE}", ("AROANODES",), True),
+    ],
+)
+def test_only_aws_and_the_node_itself_are_believed(sender, trusted, believed):
+    assert (doubt(sender, INSTANCE, trusted) is None) == believed
+
+
+def test_one_node_cannot_report_for_another(deliver, ledger):
+    deliver(report(), sender="AROANODES:i-0123456789abcdef0")
+
+    assert not ledger.books.load().reports
+    with ledger.inbox() as inbox:
+        assert inbox.aside()[0].cause.startswith("forged")
+
+
+def test_a_notice_is_cancelled_by_a_later_word_from_aws_alone(deliver, ledger):
+    def standing():
+        return [n for n in ledger.books.load().notices[INSTANCE] if not n.cancelled]
+
+    start = time.time() + 86400
+    deliver(events.maintenance(INSTANCE, start, age=50))
+    deliver(events.maintenance(INSTANCE, start, "closed", age=60))
+    deliver(events.maintenance(INSTANCE, start, "closed"), sender="AROAPEOPLE:mallory")
+    assert standing()[0].deadline == pytest.approx(100 + 86400, abs=10)
+    deliver(events.maintenance(INSTANCE, start, "closed", age=40))
+    deliver(events.maintenance(INSTANCE, start, age=50))
+    assert not standing()
+
+
+def test_health_events_that_end_no_job_set_no_deadline():
+    def read(**detail):
+        event = events.maintenance(INSTANCE, 0, kind="INSTANCE_NETWORK_MAINTENANCE")
+        return decode(json.dumps(event | {"detail": event["detail"] | detail}))
+
+    assert read().notices[0].deadline is None
+    assert read(service="RDS") == read(eventTypeCategory="issue") == Warnings(())
+
+
+def test_a_watchers_notices_wake_a_pass_once_and_outlast_a_report_that_cannot_tell(deliver, ledger):
+    def spot(seconds):
+        return [{"kind": "spot", "seconds_left": seconds}, {"kind": "meteor"}]
+
+    deliver(report(notices=[]))
+    assert deliver(report(sequence=2, notices=spot(120))) is Urgency.NOW
+    assert deliver(report(sequence=3, notices=spot(60)), sent_at=160) is Urgency.NONE
+    deliver(report(sequence=4))
+
+    assert [n.deadline for n in ledger.books.load().reports[INSTANCE].notices] == [220]
+
+
 def test_another_clusters_messages_are_counted_and_dropped(deliver, ledger):
     foreign = EVENTS[0].read_text().replace("demo-compute", "demo2-compute")
 
@@ -99,7 +171,7 @@ def test_another_clusters_messages_are_counted_and_dropped(deliver, ledger):
 def test_intake_is_current_only_once_the_backlog_is_gone(ledger, settings):
     class Backlog:
         def __init__(self):
-            self.batches = [[], [Delivery("m", report(), age_seconds=600, receipt="r")], []]
+            self.batches = [[], [Delivery("m", report(), 600, "receipt", 0, "")], []]
             self.acknowledge = lambda _: None
 
         def receive(self, _):

@@ -130,11 +130,14 @@ def test_a_repeat_does_not_decrement_again_when_only_the_members_list_is_stale()
     assert scene.verdict().node.termination == Termination(NOW, decrement=False)
 
 
-def test_an_instance_that_is_already_terminating_is_not_terminated():
+@pytest.mark.parametrize(
+    ("lifecycle", "outcome"), [("Terminating", "awaiting_end"), ("Terminating:Wait", Step.RELEASE)]
+)
+def test_an_instance_that_is_already_terminating_is_not_terminated(lifecycle, outcome):
     scene = detached(termination=Termination(NOW - 20, decrement=True))
-    scene.members[1] = Member("compute", "Terminating:Wait")
+    scene.members[1] = Member("compute", lifecycle)
 
-    assert scene.outcome() == "awaiting_end"
+    assert scene.outcome() == outcome
 
 
 def test_an_accepted_call_that_never_takes_effect_counts_as_refused():

@@ -2,16 +2,18 @@ import logging
 import socket
 import subprocess
 import sys
+import time
 
 import pytest
 
 from nodecore.errors import NodectlError, SettingsError
 from nodecore.logs import Outage
+from nodewatcher.lookout import Lookout
 from nodewatcher.metadata import Metadata
 from nodewatcher.sampling import processes_by_name, take_sample
 from nodewatcher.starter import Starter
 from schedulers.processes import ProcessNames
-from tests.lab.metadata import metadata_service
+from tests.lab.metadata import MetadataService
 from tests.lab.server import Server
 from tests.lab.waiting import until
 
@@ -19,9 +21,11 @@ from tests.lab.waiting import until
 @pytest.fixture
 def serve_metadata(monkeypatch, request):
     def serve(instance_id):
-        server = Server(socket.create_server(("127.0.0.1", 0)), metadata_service(instance_id))
+        service = MetadataService(instance_id)
+        server = Server(socket.create_server(("127.0.0.1", 0)), service.serve)
         request.addfinalizer(server.close)
         monkeypatch.setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", f"{server.url}/")
+        return service
 
     return serve
 
@@ -39,6 +43,32 @@ def test_an_answer_that_is_no_instance_id_is_refused(serve_metadata):
 
     with pytest.raises(NodectlError, match="as the instance id"):
         Metadata().instance_id()
+
+
+def test_a_spot_warning_is_read_past_an_expired_token_junk_and_a_wrong_clock(
+    serve_metadata, monkeypatch
+):
+    service, heard = serve_metadata("i-0123456789abcdef0"), []
+    metadata = Metadata()
+    metadata.instance_id()
+    service.token = "renewed"
+    service.warn_of_spot(120)
+    service.items["events/maintenance/scheduled"] = '[{"State": "active"}]'
+    monkeypatch.setattr("nodewatcher.metadata.time", None)  # the node's own clock is not asked
+
+    with pytest.raises(NodectlError, match="cannot understand a notice"):
+        Lookout(metadata, heard.append).look()
+
+    assert heard == [{"spot": pytest.approx(time.monotonic() + 120, abs=10)}]
+
+
+def test_network_maintenance_has_no_deadline(serve_metadata):
+    service, heard = serve_metadata("i-0123456789abcdef0"), []
+    service.schedule_maintenance(60, code="system-maintenance")
+
+    Lookout(Metadata(), heard.append).look()
+
+    assert heard[-1] == {"maintenance": None}
 
 
 def test_a_disabled_metadata_service_is_never_asked():

@@ -31,19 +31,50 @@ def upgrade() -> None:
         "nodes",
         Column("id", Integer, primary_key=True, autoincrement=False),
         *optional(Text, "instance_id pool host address"),
-        *required(Text, "state reason fence admin_fence"),
+        *required(Text, "state reason fence admin_fence dismissed"),
         *required(Float, "since"),
         *required(Boolean, "joined detached"),
         *optional(Float, "launched_at idle_since last_seen fenced_at"),
         *optional(Text, "placement order hold trouble refusal termination ending"),
+        *optional(Text, "notice silence boot_id"),
+        *optional(Float, "hooked_at rebooted_at"),
     )
     op.create_table(
         "reports",
         Column("instance_id", Text, primary_key=True),
-        *required(Text, "boot_id"),
+        *required(Text, "boot_id notices"),
         *required(Integer, "sequence jobs logins"),
         *required(Float, "sent_at active_at heartbeat_seconds"),
         *required(Boolean, "hold"),
+        *optional(Float, "booted_at"),
+    )
+    op.create_table(
+        "notices",
+        *required(Text, "instance_id cause event"),
+        *required(Float, "issued_at"),
+        *optional(Float, "deadline expires_at"),
+        *required(Boolean, "cancelled"),
+        *optional(Text, "doubt"),
+        PrimaryKeyConstraint("instance_id", "cause", "event"),
+    )
+    op.create_table(
+        "visits",
+        *required(Integer, "node_id"),
+        *required(Text, "purpose detail output"),
+        *required(Float, "began_at limit_seconds"),
+        *required(Boolean, "answered_before"),
+        *optional(Float, "ended_at"),
+        *optional(Text, "reception"),
+        PrimaryKeyConstraint("node_id", "purpose"),
+    )
+    op.create_table("host_keys", Column("machine", Text, primary_key=True), *required(Text, "key"))
+    op.create_table(
+        "alerts",
+        Column("id", Integer, primary_key=True),
+        *required(Text, "source key code subject text"),
+        *required(Float, "raised_at"),
+        *required(Boolean, "announced"),
+        *optional(Float, "cleared_at"),
     )
     op.create_table(
         "events",

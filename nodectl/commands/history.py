@@ -1,0 +1,80 @@
+"""`nodectl history`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from nodectl import selection
+from nodectl.output import Output, brief, timestamp
+from nodectl.session import Session
+from sqswatcher.ledger.history import DepartedJob, Event
+
+
+def events(session: Session, host: str | None, limit: int | None) -> None:
+    found = session.ledger.history.events(_node_ids(session, host), limit)
+    session.out.data({"events": list(map(event_data, found))})
+    if found:
+        print_events(session.out, found)
+    else:
+        session.out.headline("nothing is on record")
+
+
+def jobs(session: Session, host: str | None, limit: int | None) -> None:
+    found = session.ledger.history.departed(_node_ids(session, host), limit)
+    session.out.data({"jobs": list(map(job_data, found))})
+    rows = [
+        [_brief_time(j.at), j.job, j.owner, brief(j.host), j.fate, _cause_and_note(j)]
+        for j in found
+    ]
+    if rows:
+        session.out.table(["TIME", "JOB", "OWNER", "HOST", "FATE", "CAUSE"], rows, spare="HOST")
+    else:
+        session.out.headline("no job has been requeued or deleted")
+
+
+def job_data(job: DepartedJob) -> dict[str, Any]:
+    shown = ("job", "owner", "host", "instance_id", "fate", "cause", "note")
+    return {"time": timestamp(job.at), **{key: getattr(job, key) for key in shown}}
+
+
+def event_data(event: Event) -> dict[str, Any]:
+    return {
+        "time": timestamp(event.at),
+        "host": event.host,
+        "instance_id": event.instance_id,
+        "state": event.state,
+        "reason": event.reason.text,
+        "reason_code": event.reason.code,
+    }
+
+
+def print_events(out: Output, events: Sequence[Event]) -> None:
+    rows = [
+        [
+            _brief_time(e.at),
+            brief(e.host),
+            e.instance_id,
+            e.state,
+            e.reason.text,
+        ]
+        for e in events
+    ]
+    out.table(["TIME", "HOST", "INSTANCE", "STATE", "WHAT"], rows, spare="INSTANCE")
+
+
+def _node_ids(session: Session, host: str | None) -> list[int] | None:
+    if host is None:
+        return None
+    word = selection.parse(host)
+    node_ids = [n for n, *names in session.ledger.history.subjects() if word.covers(*names)]
+    known = session.ledger.books.load().nodes.values()
+    if not node_ids and not word.among(known):
+        raise word.unknown(known)
+    return node_ids
+
+
+def _brief_time(epoch_seconds: float) -> str:
+    return timestamp(epoch_seconds)[:19].replace("T", " ")
+
+
+def _cause_and_note(job: DepartedJob) -> str:
+    return f"{job.cause} ({job.note})" if job.note else job.cause

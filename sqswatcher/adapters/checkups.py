@@ -1,0 +1,53 @@
+"""Reads EC2's status checks and scheduled events."""
+
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING
+
+from nodecore.aws import aws_errors
+from sqswatcher.adapters.awstime import aws_now
+from sqswatcher.adapters.clients import Clients
+from sqswatcher.rules.node import Cause
+from sqswatcher.rules.notices import OVERRUN_SECONDS
+from sqswatcher.rules.world import Checkup, Notice
+
+if TYPE_CHECKING:
+    from mypy_boto3_ec2.type_defs import InstanceStatusEventTypeDef, InstanceStatusTypeDef
+
+
+def read_checkups(
+    clients: Clients, wanted: Collection[str], clock: Callable[[], float]
+) -> dict[str, Checkup]:
+    """The whole region is listed: asking by id takes 100 at a time, and fails if one is gone."""
+    found = {}
+    with aws_errors("read EC2's status checks"):
+        paginator = clients.ec2.get_paginator("describe_instance_status")
+        for page in paginator.paginate(PaginationConfig={"PageSize": 1000}):
+            shift = clock() - aws_now(page)
+            for status in page["InstanceStatuses"]:
+                if status["InstanceId"] in wanted:
+                    found[status["InstanceId"]] = _checkup(status, shift)
+    return {key: checkup for key, checkup in found.items() if checkup != Checkup()}
+
+
+def _checkup(status: "InstanceStatusTypeDef", shift: float) -> Checkup:
+    checks = status.get("InstanceStatus", {}), status.get("SystemStatus", {})
+    events = [event for event in status.get("Events", []) if "NotBefore" in event]
+    return Checkup(
+        impaired=any(check.get("Status") == "impaired" for check in checks),
+        events=tuple(_notice(status["InstanceId"], event, shift) for event in events),
+    )
+
+
+def _notice(instance_id: str, event: "InstanceStatusEventTypeDef", shift: float) -> Notice:
+    start = event["NotBefore"].timestamp()
+    end = event.get("NotAfter", event["NotBefore"]).timestamp()
+    return Notice(
+        instance_id,
+        Cause.MAINTENANCE,
+        event.get("InstanceEventId", ""),
+        issued_at=0,
+        deadline=None if event.get("Code") == "system-maintenance" else start + shift,
+        expires_at=max(end, start + OVERRUN_SECONDS[Cause.MAINTENANCE]) + shift,
+        # An event stays listed for days after it is over, with only this to show it.
+        cancelled=event.get("Description", "").startswith(("[Canceled]", "[Completed]")),
+    )

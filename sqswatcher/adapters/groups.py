@@ -1,0 +1,148 @@
+"""Reads the Auto Scaling groups: whose they are, their members, and their lifecycle hooks."""
+
+import contextlib
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from nodecore.aws import AwsError, aws_errors
+from nodecore.settings import Settings
+from sqswatcher.adapters.awstime import aws_now
+from sqswatcher.adapters.clients import Clients
+from sqswatcher.rules.world import Hook, Member
+
+if TYPE_CHECKING:
+    from mypy_boto3_autoscaling.type_defs import AutoScalingGroupTypeDef, LifecycleHookTypeDef
+
+CLUSTER_TAG = "nodectl:cluster"
+TERMINATING = "autoscaling:EC2_INSTANCE_TERMINATING"
+HOOKS_FRESH_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Listing:
+    ours: Mapping[str, "AutoScalingGroupTypeDef"]
+    """By pool."""
+    members: Mapping[str, Member]
+    disowned: tuple[str, ...]
+    clock_lag: float
+
+
+@dataclass(frozen=True)
+class Hooks:
+    ours: tuple[Hook, ...]
+    undecided: tuple[str, ...] = ()
+    """The names of several, any of which might be ours."""
+
+
+class GroupReader:
+    def __init__(self, settings: Settings, clients: Clients) -> None:
+        self._settings = settings
+        self._clients = clients
+        self._pools = {pool.group: name for name, pool in settings.pools.items()}
+        self._members: Mapping[str, Member] = {}
+        self._asked_at = time.monotonic()
+        self._hooks: dict[str, tuple[float, Hooks]] = {}
+
+    def read(self) -> Listing:
+        self._asked_at = time.monotonic()
+        with aws_errors("read the Auto Scaling groups"):
+            described, clock_lag = self._describe()
+            disowned = {name: why for name in self._pools if (why := self._disown(name, described))}
+            ours = {self._pools[n]: group for n, group in described.items() if n not in disowned}
+            members = {k: m for pool, group in ours.items() for k, m in self._list(pool, group)}
+        self._members = members
+        return Listing(ours, members, tuple(disowned.values()), clock_lag)
+
+    def recent_members(self, seconds: float) -> Mapping[str, Member]:
+        """Read again if the last listing is older than this; failing that, as last listed."""
+        if time.monotonic() > self._asked_at + seconds:
+            with contextlib.suppress(AwsError):  # the pass reports it
+                self.read()
+        return self._members
+
+    def hooks(self, pool: str) -> Hooks:
+        """The group's terminating hooks. Should they become unreadable, the last reading stands."""
+        read_at, hooks = self._hooks.get(pool, (0, None))
+        if hooks and time.monotonic() < read_at + HOOKS_FRESH_SECONDS:
+            return hooks
+        group = self._settings.pools[pool].group
+        try:
+            with aws_errors(f"read the lifecycle hooks of {group}"):
+                reply = self._clients.autoscaling.describe_lifecycle_hooks(
+                    AutoScalingGroupName=group
+                )
+            listed = [h for h in reply["LifecycleHooks"] if h["LifecycleTransition"] == TERMINATING]
+            hooks = self._choose(pool, listed)
+        except AwsError:
+            if hooks is None:
+                raise
+        self._hooks[pool] = time.monotonic(), hooks
+        return hooks
+
+    def _choose(self, pool: str, hooks: list["LifecycleHookTypeDef"]) -> Hooks:
+        """Completing another program's hook would cut its work short."""
+        queue = self._settings.cluster.queue.rpartition("/")[2]
+        if name := self._settings.pools[pool].lifecycle_hook:
+            ours = [hook for hook in hooks if hook["LifecycleHookName"] == name]
+        elif not (ours := [hook for hook in hooks if _queue_of(hook) == queue]):
+            ours = [hook for hook in hooks if _queue_of(hook) is None]
+            if len(ours) > 1:
+                return Hooks((), tuple(hook["LifecycleHookName"] for hook in ours))
+        return Hooks(tuple(map(_hook, ours)))
+
+    def _describe(self) -> tuple[dict[str, "AutoScalingGroupTypeDef"], float]:
+        paginator = self._clients.autoscaling.get_paginator("describe_auto_scaling_groups")
+        groups: dict[str, AutoScalingGroupTypeDef] = {}
+        lag = 0.0
+        for page in paginator.paginate(AutoScalingGroupNames=list(self._pools)):
+            groups |= {group["AutoScalingGroupName"]: group for group in page["AutoScalingGroups"]}
+            lag = aws_now(page) - time.time()
+        # AWS's time comes rounded down to the second.
+        return groups, lag + 1 if lag > 0 else 0
+
+    def _list(self, pool: str, group: "AutoScalingGroupTypeDef") -> list[tuple[str, Member]]:
+        entries = list(group.get("Instances", []))
+        if group.get("WarmPoolConfiguration"):
+            paginator = self._clients.autoscaling.get_paginator("describe_warm_pool")
+            for page in paginator.paginate(AutoScalingGroupName=group["AutoScalingGroupName"]):
+                entries += page.get("Instances", [])
+        return [
+            (
+                entry["InstanceId"],
+                Member(
+                    pool,
+                    entry["LifecycleState"],
+                    entry.get("ProtectedFromScaleIn", False),
+                    int(entry.get("WeightedCapacity") or 1),
+                ),
+            )
+            for entry in entries
+        ]
+
+    def _disown(self, name: str, described: Mapping[str, "AutoScalingGroupTypeDef"]) -> str | None:
+        cluster = self._settings.cluster.name
+        if name not in described:
+            return f"the Auto Scaling group {name} of [pool:{self._pools[name]}] does not exist"
+        tags = {tag["Key"]: tag.get("Value") for tag in described[name].get("Tags", [])}
+        if CLUSTER_TAG not in tags:
+            return f"the group {name} is not marked as ours; tag it {CLUSTER_TAG}={cluster}"
+        if tags[CLUSTER_TAG] != cluster:
+            return (
+                f"the group {name} belongs to cluster {tags[CLUSTER_TAG]},"
+                f" but the settings are for cluster {cluster}"
+            )
+        return None
+
+
+def _queue_of(hook: "LifecycleHookTypeDef") -> str | None:
+    """The SQS queue that it notifies directly, if any."""
+    target = hook.get("NotificationTargetARN", "")
+    return target.rpartition(":")[2] if ":sqs:" in target else None
+
+
+def _hook(hook: "LifecycleHookTypeDef") -> Hook:
+    timeout = hook.get("HeartbeatTimeout", 3600)
+    limit = hook.get("GlobalTimeout") or min(48 * 3600, 100 * timeout)
+    return Hook(hook["LifecycleHookName"], timeout, limit)

@@ -1,0 +1,134 @@
+"""Turns concerns that last into one alert and one all-clear each.
+
+The alerts are kept in memory and copied to the ledger, so that a full disk can be announced too.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import groupby, islice
+from operator import attrgetter
+
+from nodecore.errors import NodectlError
+from nodecore.logs import printable
+from nodecore.settings import ClusterSettings
+from sqswatcher.adapters.topic import Topic
+from sqswatcher.ledger.alerts import Alert, AlertBoard
+from sqswatcher.ledger.history import Event
+from sqswatcher.passes.observing import SchedulerDownError
+from sqswatcher.rules.alerts import Concern
+from sqswatcher.rules.node import Reason, Tone
+
+log = logging.getLogger(__name__)
+
+# A concern must last this many passes, though at most this long: one throttled call wakes nobody.
+LASTING_PASSES = 3
+LASTING_SECONDS = 60
+# Alerts that come together go in one message, which SNS limits to 256 KiB.
+ALERTS_PER_MESSAGE = 100
+MAX_TEXT = 1000
+
+
+class Alerter:
+    def __init__(self, cluster: ClusterSettings, board: AlertBoard, topic: Topic | None) -> None:
+        self._cluster = cluster.name
+        self._delay = min(LASTING_SECONDS, LASTING_PASSES * cluster.reconcile_interval)
+        self._board = board
+        self._topic = topic
+        self._lock = threading.Lock()
+        self._saved = board.load()
+        self._alerts = list(self._saved)
+        self._events: list[Event] = []
+        self._first_seen: dict[str, dict[str, float]] = {}
+
+    def witness(self, activity: str, error: Exception | None) -> None:
+        code = "scheduler_outage" if isinstance(error, SchedulerDownError) else "outage"
+        concerns = {"": Concern(code, f"{activity} fails: {error}")} if error else {}
+        self._update(activity, concerns)  # one outage, however its cause changes
+
+    def report(self, source: str, concerns: Iterable[Concern]) -> None:
+        """Everything that `source` now sees."""
+        self._update(source, {f"{each.code} {each.subject}": each for each in concerns})
+
+    def deliver(self) -> None:
+        """Record and send what is new. Neither waits for the other to work."""
+        failures = []
+        for step in (self._save, self._announce, self._save):
+            try:
+                step()
+            except NodectlError as error:
+                failures.append(error)
+        if failures:
+            raise failures[0]
+
+    def _update(self, source: str, concerns: dict[str, Concern]) -> None:
+        now = time.monotonic()
+        with self._lock:
+            earlier = self._first_seen.get(source, {})
+            seen = self._first_seen[source] = {key: earlier.get(key, now) for key in concerns}
+            for index, alert in enumerate(self._alerts):
+                standing = alert.source == source and alert.cleared_at is None
+                if standing and concerns.pop(alert.key, None) is None:
+                    self._alerts[index] = self._clear(alert)
+            for key, concern in concerns.items():
+                if now >= seen[key] + self._delay:
+                    self._alerts.append(self._raise(source, key, concern))
+
+    def _raise(self, source: str, key: str, concern: Concern) -> Alert:
+        text = printable(concern.text)[:MAX_TEXT]
+        alert = Alert(source, key, concern.code, concern.subject, text, time.time())
+        self._note(Reason("alert", f"{alert.sentence} [{alert.code}]", Tone.ALERT), "ALERT")
+        return alert
+
+    def _clear(self, alert: Alert) -> Alert:
+        self._note(Reason("all_clear", f"over: {alert.sentence} [{alert.code}]"), "ALL CLEAR")
+        return replace(alert, cleared_at=time.time())
+
+    def _note(self, reason: Reason, banner: str) -> None:
+        log.warning("%s %s", banner, reason.text)
+        self._events.append(Event(reason))
+
+    def _save(self) -> None:
+        with self._lock:
+            alerts, events = list(self._alerts), list(self._events)
+        if alerts != self._saved or events:
+            self._board.replace(alerts, events)
+            self._saved = alerts
+            with self._lock:
+                del self._events[: len(events)]
+
+    def _announce(self) -> None:
+        for batch in self._batches(lambda alert: not alert.announced):
+            self._publish("alert", batch)
+            sent = {_identity(alert) for alert in batch}
+            with self._lock:
+                self._alerts = [
+                    replace(alert, announced=True) if _identity(alert) in sent else alert
+                    for alert in self._alerts
+                ]
+        for batch in self._batches(lambda alert: alert.announced and bool(alert.cleared_at)):
+            self._publish("all_clear", batch)
+            with self._lock:
+                self._alerts = [alert for alert in self._alerts if alert not in batch]
+
+    def _batches(self, wanted: Callable[[Alert], bool]) -> Iterator[list[Alert]]:
+        with self._lock:
+            due = sorted(filter(wanted, self._alerts), key=attrgetter("code"))
+        for _, of_one_kind in groupby(due, attrgetter("code")):
+            while batch := list(islice(of_one_kind, ALERTS_PER_MESSAGE)):
+                yield batch
+
+    def _publish(self, status: str, batch: list[Alert]) -> None:
+        if self._topic is not None:
+            about = batch[0].subject if len(batch) == 1 else f"{len(batch)} subjects"
+            banner = status.upper().replace("_", " ")
+            self._topic.publish(
+                f"nodectl {self._cluster} {banner}: {batch[0].code} {about}".strip(),
+                {"cluster": self._cluster, "status": status, "alerts": [a.data for a in batch]},
+            )
+
+
+def _identity(alert: Alert) -> tuple[str, str, float]:
+    return alert.source, alert.key, alert.raised_at

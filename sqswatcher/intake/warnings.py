@@ -1,0 +1,82 @@
+"""Reads the EventBridge events by which AWS warns of an instance's end."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from email.utils import parsedate_to_datetime
+
+from nodecore.logs import printable
+from sqswatcher.intake import fields
+from sqswatcher.intake.fields import INSTANCE_ID, Fields, UnreadableError
+from sqswatcher.rules.node import Cause
+from sqswatcher.rules.notices import OVERRUN_SECONDS
+from sqswatcher.rules.world import Notice
+
+SPOT_WARNING_SECONDS = 120
+# Other scheduled changes, such as to the network or the power supply, leave the jobs running.
+_ENDS_JOBS = ("REBOOT", "STOP", "RETIREMENT", "TERMINAT")
+
+
+@dataclass(frozen=True)
+class Warnings:
+    notices: tuple[Notice, ...]
+    """With every time in epoch seconds, by AWS's clock."""
+
+
+def _spot(detail: Fields, issued_at: float) -> Warnings:
+    # Hibernation begins at once.
+    grace = 0 if detail.get("instance-action") == "hibernate" else SPOT_WARNING_SECONDS
+    deadline = issued_at + grace
+    instance_id = fields.instance_id(detail, "instance-id")
+    expires_at = deadline + OVERRUN_SECONDS[Cause.SPOT]
+    return Warnings((Notice(instance_id, Cause.SPOT, "", issued_at, deadline, expires_at),))
+
+
+def _rebalance(detail: Fields, issued_at: float) -> Warnings:
+    instance_id = fields.instance_id(detail, "instance-id")
+    return Warnings((Notice(instance_id, Cause.REBALANCE, "", issued_at),))
+
+
+def _health(detail: Fields, issued_at: float) -> Warnings:
+    if (detail.get("service"), detail.get("eventTypeCategory")) != ("EC2", "scheduledChange"):
+        return Warnings(())
+    entities = detail.get("affectedEntities", [])
+    if not isinstance(entities, list) or not all(isinstance(each, dict) for each in entities):
+        raise UnreadableError("bad field: affectedEntities")
+    entities = [e for e in entities if INSTANCE_ID.fullmatch(str(e.get("entityValue")))]
+    if not entities:
+        return Warnings(())
+    start = fields.epoch(detail, "startTime", parsedate_to_datetime)
+    end = start + OVERRUN_SECONDS[Cause.MAINTENANCE]
+    if "endTime" in detail:
+        end = max(end, fields.epoch(detail, "endTime", parsedate_to_datetime))
+    harmful = any(word in fields.text(detail, "eventTypeCode") for word in _ENDS_JOBS)
+    return Warnings(
+        tuple(
+            Notice(
+                entity["entityValue"],
+                Cause.MAINTENANCE,
+                printable(fields.text(detail, "eventArn")),
+                issued_at,
+                deadline=start if harmful else None,
+                expires_at=end,
+                cancelled=detail.get("statusCode") == "closed"
+                or entity.get("status") == "RESOLVED",
+            )
+            for entity in entities
+        )
+    )
+
+
+_READERS: dict[str, Callable[[Fields, float], Warnings]] = {
+    "EC2 Spot Instance Interruption Warning": _spot,
+    "EC2 Instance Rebalance Recommendation": _rebalance,
+    "AWS Health Event": _health,
+}
+
+
+def read_warnings(kind: str, event: Fields) -> Warnings | None:
+    """None if the event is of another kind."""
+    if kind not in _READERS:
+        return None
+    return _READERS[kind](event["detail"], fields.epoch(event, "time", datetime.fromisoformat))

@@ -1,0 +1,40 @@
+"""The record of SSH connections, and of each machine's host key."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import select
+
+from sqswatcher.ledger import history
+from sqswatcher.ledger.database import Database
+from sqswatcher.ledger.history import Event
+from sqswatcher.ledger.schema import host_keys, visits
+from sqswatcher.rules.world import Visit
+
+
+class VisitLog:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def begin(self, planned: Sequence[Visit]) -> None:
+        with self._database.transaction() as connection:
+            connection.execute(visits.insert().prefix_with("OR REPLACE"), list(map(vars, planned)))
+
+    def end(self, visit: Visit, events: Sequence[Event]) -> None:
+        """A result that comes after the visit was given up and begun again is dropped."""
+        same = [visits.c[key] == getattr(visit, key) for key in ("node_id", "purpose", "began_at")]
+        with self._database.transaction() as connection:
+            connection.execute(visits.update().where(*same), vars(visit))
+            history.append(connection, events)
+
+    def of(self, node_id: int) -> list[Visit]:
+        query = visits.select().where(visits.c.node_id == node_id).order_by(visits.c.began_at)
+        with self._database.transaction() as connection:
+            return [Visit(**row) for row in connection.execute(query).mappings()]
+
+    def pin(self, machine: str, key: str) -> bool:
+        """Trust the first key that a machine shows. Says whether this is that key."""
+        with self._database.transaction() as connection:
+            first = {"machine": machine, "key": key}
+            connection.execute(host_keys.insert().prefix_with("OR IGNORE"), first)
+            pinned = select(host_keys.c.key).where(host_keys.c.machine == machine)
+            return bool(connection.scalar(pinned) == key)

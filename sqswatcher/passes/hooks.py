@@ -1,0 +1,66 @@
+"""Keeps lifecycle hooks alive, and completes them.
+
+Heartbeats do not wait on a pass: while the scheduler is down, or nodectl is paused, a hook that
+lapsed would let AWS end a busy node.
+"""
+
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from nodecore.errors import NodectlError
+from sqswatcher.adapters.surroundings import Surroundings
+from sqswatcher.rules.world import Hook
+
+# A third of the shortest timeout that AWS allows.
+LISTING_FRESH_SECONDS = 10
+# So that two in a row may fail.
+BEATS_PER_TIMEOUT = 3
+
+
+class HookKeeper:
+    def __init__(self, outside: Surroundings) -> None:
+        self._outside = outside
+        self._beaten_at: dict[tuple[str, str], float] = {}
+
+    def keep_alive(self) -> None:
+        members = self._outside.groups.recent_members(LISTING_FRESH_SECONDS)
+        waiting = {key: member.pool for key, member in members.items() if member.waiting}
+        self._beaten_at = {key: at for key, at in self._beaten_at.items() if key[0] in waiting}
+        self._for_each_hook(waiting, self._beat)
+
+    def complete(self, instances: Mapping[str, str]) -> None:
+        """`instances` gives the pool of each."""
+        scaling = self._outside.scaling
+        self._for_each_hook(
+            instances, lambda key, group, hook: scaling.complete_hook(group, hook.name, key)
+        )
+
+    def _beat(self, instance_id: str, group: str, hook: Hook) -> None:
+        now, last = time.monotonic(), self._beaten_at.get((instance_id, hook.name))
+        if last is None or now >= last + hook.timeout_seconds / BEATS_PER_TIMEOUT:
+            self._outside.scaling.keep_hook_alive(group, hook.name, instance_id)
+            self._beaten_at[instance_id, hook.name] = now
+
+    def _for_each_hook(
+        self, instances: Mapping[str, str], call: Callable[[str, str, Hook], None]
+    ) -> None:
+        """One failure holds up no other instance. The first is raised at the end."""
+        failures = []
+        for instance_id, pool in instances.items():
+            try:
+                self._for_hooks_of(pool, partial(call, instance_id))
+            except NodectlError as error:
+                failures.append(error)
+        if failures:
+            raise failures[0]
+
+    def _for_hooks_of(self, pool: str, call: Callable[[str, Hook], None]) -> None:
+        group, hooks = self._outside.settings.pools[pool].group, self._outside.groups.hooks(pool)
+        if hooks.undecided:
+            raise NodectlError(
+                f"{group} has the terminating hooks {' and '.join(hooks.undecided)};"
+                f" name ours as lifecycle_hook in [pool:{pool}]"
+            )
+        for hook in hooks.ours:
+            call(group, hook)

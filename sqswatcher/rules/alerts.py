@@ -1,0 +1,40 @@
+"""What needs a person, given a pass's verdicts."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from nodecore.durations import format_duration
+from sqswatcher.rules.node import State, Tone
+from sqswatcher.rules.verdict import Case, Verdict
+
+_PASSING = {State.DRAINING, State.TERMINATING, State.REAPING}
+
+
+@dataclass(frozen=True)
+class Concern:
+    """The same code and subject are the same concern, however the text changes."""
+
+    code: str
+    text: str
+    subject: str = ""
+    """A host or a pool; none if it is about the whole cluster."""
+
+
+def concerns(verdicts: Sequence[Verdict], case: Case) -> Iterator[Concern]:
+    cluster = case.settings.cluster
+    nodes = [verdict.node for verdict in verdicts]
+    silences = [node.silence for node in nodes if node.silence and node.silence.widespread]
+    if any(case.now >= silence.since + cluster.dead_after for silence in silences):
+        text = (
+            f"the scheduler cannot reach {len(silences)} running nodes. That is too many to be"
+            " their own fault, so none is terminated; check the network and the master"
+        )
+        yield Concern("mass_failure", text)
+    for node in nodes:
+        seconds = case.now - node.since
+        expected = node.state not in _PASSING or node.reason.code in ("warm", "mass_failure")
+        if node.reason.tone is Tone.ALERT:
+            yield Concern(node.reason.code, node.reason.text, node.label)
+        elif not expected and seconds > cluster.stuck_after:
+            text = f"{node.state} for {format_duration(seconds)}: {node.reason.text}"
+            yield Concern("stuck", text, node.label)

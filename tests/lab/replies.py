@@ -1,0 +1,35 @@
+"""Replies as AWS words them."""
+
+from xml.sax.saxutils import escape
+
+from werkzeug import Response
+
+
+def error(code, message, status=400):
+    """An error as Auto Scaling words it. EC2's clients read it too."""
+    detail = _xml({"Error": {"Code": code, "Message": message}}, "")
+    return Response(f"<ErrorResponse>{detail}<Errors>{detail}</Errors></ErrorResponse>", status)
+
+
+def throttled(service):
+    if service == "sqs":
+        return Response('{"__type": "com.amazonaws.sqs#RequestThrottled"}', 400)
+    if service == "ec2":
+        return error("RequestLimitExceeded", "Request limit exceeded.", 503)
+    return error("Throttling", "Rate exceeded")
+
+
+def autoscaling_reply(action, result):
+    return Response(_xml({f"{action}Response": {f"{action}Result": result}}, "member"))
+
+
+def ec2_reply(action, result):
+    return Response(_xml({f"{action}Response": result}, "item"))
+
+
+def _xml(value, item):
+    if isinstance(value, dict):
+        return "".join(f"<{k}>{_xml(v, item)}</{k}>" for k, v in value.items() if v is not None)
+    if isinstance(value, list):
+        return "".join(_xml({item: each}, item) for each in value)
+    return escape(str(value))

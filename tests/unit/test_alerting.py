@@ -1,0 +1,77 @@
+import pytest
+
+from nodecore.aws import AwsError
+from sqswatcher.alerting import Alerter
+from sqswatcher.ledger.database import LedgerError
+from sqswatcher.rules.alerts import Concern
+
+STUCK = Concern("stuck", "draining for 7h", "node1")
+
+
+class Topic(list):
+    down = False
+
+    def publish(self, subject, document):
+        if self.down:
+            raise AwsError("SNS is down")
+        self.append((document["status"], [alert["subject"] for alert in document["alerts"]]))
+
+
+@pytest.fixture
+def topic():
+    return Topic()
+
+
+@pytest.fixture
+def start(settings, ledger, topic):
+    hasty = settings.cluster.model_copy(update={"reconcile_interval": 0})
+    return lambda: Alerter(hasty, ledger.alerts, topic)
+
+
+def test_a_passing_fault_alerts_nobody(settings, ledger, topic):
+    alerter = Alerter(settings.cluster, ledger.alerts, topic)
+
+    for error in (AwsError("throttled"), None):
+        alerter.witness("the pass", error)
+        alerter.deliver()
+
+    assert topic == ledger.history.events(None, None) == []
+
+
+def test_alerts_that_come_together_are_sent_together_and_once_across_a_restart(start, topic):
+    concerns = [STUCK, Concern("stuck", "draining for 8h", "node2")]
+
+    for seen in (concerns, concerns, concerns[1:], concerns[1:]):
+        alerter = start()
+        alerter.report("the rules", seen)
+        alerter.deliver()
+
+    assert topic == [("alert", ["node1", "node2"]), ("all_clear", ["node1"])]
+
+
+def test_what_sns_missed_is_sent_later_in_order(start, topic, ledger):
+    alerter, topic.down = start(), True
+    for seen, standing in [([STUCK], 1), ([], 0)]:
+        alerter.report("the rules", seen)
+        with pytest.raises(AwsError):
+            alerter.deliver()
+        assert len(ledger.alerts.standing()) == standing
+
+    topic.down = False
+    start().deliver()
+
+    assert topic == [("alert", ["node1"]), ("all_clear", ["node1"])]
+    assert ledger.alerts.load() == []
+
+
+def test_a_full_disk_is_announced_though_it_cannot_be_recorded(start, topic, ledger):
+    alerter = start()
+    with ledger.database.transaction() as connection:
+        connection.connection.execute("PRAGMA query_only = ON")
+
+    alerter.witness("the pass", LedgerError("disk is full"))
+    for _ in range(2):
+        with pytest.raises(LedgerError):
+            alerter.deliver()
+
+    assert topic == [("alert", [None])]
