@@ -79,15 +79,15 @@ class Alerter:
     def _raise(self, source: str, key: str, concern: Concern) -> Alert:
         text = printable(concern.text)[:MAX_TEXT]
         alert = Alert(source, key, concern.code, concern.subject, text, time.time())
-        self._note(Reason("alert", f"{alert.sentence} [{alert.code}]", Tone.ALERT), "ALERT")
+        self._note(Reason("alert", f"ALERT {alert.code}: {alert.sentence}", Tone.ALERT))
         return alert
 
     def _clear(self, alert: Alert) -> Alert:
-        self._note(Reason("all_clear", f"over: {alert.sentence} [{alert.code}]"), "ALL CLEAR")
+        self._note(Reason("all_clear", f"ALL CLEAR {alert.code}: {alert.sentence}"))
         return replace(alert, cleared_at=time.time())
 
-    def _note(self, reason: Reason, banner: str) -> None:
-        log.warning("%s %s", banner, reason.text)
+    def _note(self, reason: Reason) -> None:
+        log.warning("%s", reason.text)
         self._events.append(Event(reason))
 
     def _save(self) -> None:

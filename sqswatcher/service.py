@@ -103,6 +103,7 @@ class Service:
             raise
         if result.errands.terminations:
             self._terminations.put(result.errands.terminations)
+        self._hooks.follow(result.world, result.books)
         self._releases.put(result.errands.releases)
         start_visits(self._reconciler, result.errands.visits, self._alarm.set)
         if not result.books.paused:  # a paused pass gives no verdicts, which is no all-clear

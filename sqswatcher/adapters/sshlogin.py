@@ -16,6 +16,8 @@ from nodecore.settings import ClusterSettings
 
 USUAL_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
 
+Options = dict[str, str | list[str]]
+
 
 @dataclass(frozen=True)
 class Login:
@@ -53,25 +55,33 @@ class Login:
 
 def find_login(cluster: ClusterSettings, host: str, address: str | None) -> Login:
     path = cluster.ssh_config or Path("~/.ssh/config").expanduser()
-    options: dict[str, str | list[str]] = {}
+    options: Options = {}
     try:
         if cluster.ssh_config or path.exists():
-            config = paramiko.SSHConfig.from_path(str(path))
-            # What a Host block says of its address counts too, but less than of its name.
-            options = {**config.lookup(address or host), **config.lookup(host)}
+            options = _look_up(paramiko.SSHConfig.from_path(str(path)), host, address)
         port = int(str(options.get("port", 22)))
     except (OSError, ValueError, paramiko.SSHException) as error:
         raise NodectlError(f"cannot read {path}: {error}") from None
     usual = [key for key in USUAL_KEYS if Path(key).expanduser().exists()]
     keys = [str(cluster.ssh_key)] if cluster.ssh_key else options.get("identityfile", usual)
-    named = str(options.get("hostname", host))
     return Login(
-        address=named if named != host else address or host,
+        address=str(options.get("hostname") or address or host),
         port=port,
         user=cluster.ssh_user or str(options.get("user") or getpass.getuser()),
         key_files=tuple(Path(key).expanduser() for key in keys),
         passphrase_file=cluster.ssh_passphrase_file,
     )
+
+
+def _look_up(config: paramiko.SSHConfig, host: str, address: str | None) -> Options:
+    """What the file says of the host's name, else of its address, else of any host."""
+    general = config.lookup("any-other-host.invalid")
+    options: Options = {key: value for key, value in general.items() if key != "hostname"}
+    for name in filter(None, [address, host]):
+        for key, value in config.lookup(name).items():
+            if value != general.get(key) and (key, value) != ("hostname", name):
+                options[key] = value
+    return options
 
 
 @lru_cache(maxsize=16)

@@ -21,6 +21,7 @@ from sqswatcher.rules.world import Notice, Report
 TALLIES = ("accepted", "foreign", "ignored", "set_aside")
 # A notice that may be forged fences its node for no longer than this.
 DOUBTFUL_SECONDS = 600
+BOOTS_REMEMBERED = 8
 
 
 class Urgency(IntEnum):
@@ -143,21 +144,32 @@ def _report(message: NodeMessage, letter: Letter, doubt: str | None, inbox: Inbo
         hold=message.hold,
         notices=tuple(notices),
         booted_at=booted_at,
+        doubted=doubt is not None,
     )
 
 
 def _store_report(new: Report, message: NodeMessage, inbox: Inbox) -> Urgency:
     old = inbox.report(new.instance_id)
-    if old and (
-        new.sequence <= old.sequence if new.boot_id == old.boot_id else new.sent_at < old.sent_at
-    ):
+    if old and not _supersedes(new, old):
         return Urgency.NONE
+    if old and not old.doubted:
+        ended = (old.boot_id,) if old.boot_id != new.boot_id else ()
+        new = replace(new, former_boots=(*old.former_boots, *ended)[-BOOTS_REMEMBERED:])
     if old and message.notices is None:
         new = replace(new, notices=old.notices)
     inbox.store(new)
     if old is None or message.kind == "ready" or not _same_notices(new, old):
         return Urgency.NOW
     return Urgency.SOON if new.activity != old.activity else Urgency.NONE
+
+
+def _supersedes(new: Report, old: Report) -> bool:
+    if new.doubted != old.doubted:
+        return old.doubted
+    if new.boot_id == old.boot_id:
+        return new.sequence > old.sequence
+    # A message that is sent again gets a new timestamp, and must not pass for a reboot.
+    return new.sent_at >= old.sent_at and new.boot_id not in old.former_boots
 
 
 def _same_notices(new: Report, old: Report) -> bool:

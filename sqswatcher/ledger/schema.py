@@ -133,6 +133,8 @@ reports = Table(
     Column("hold", Boolean, nullable=False),
     Column("notices", Json(tuple[Notice, ...]), nullable=False),
     Column("booted_at", Float),
+    Column("former_boots", Json(tuple[str, ...]), nullable=False),
+    Column("doubted", Boolean, nullable=False),
 )
 
 # The columns are the fields of rules.world.Notice.

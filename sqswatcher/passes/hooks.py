@@ -10,7 +10,8 @@ from functools import partial
 
 from nodecore.errors import NodectlError
 from sqswatcher.adapters.surroundings import Surroundings
-from sqswatcher.rules.world import Hook
+from sqswatcher.rules.node import LIVE
+from sqswatcher.rules.world import Books, Hook, World
 
 # A third of the shortest timeout that AWS allows.
 LISTING_FRESH_SECONDS = 10
@@ -22,10 +23,17 @@ class HookKeeper:
     def __init__(self, outside: Surroundings) -> None:
         self._outside = outside
         self._beaten_at: dict[tuple[str, str], float] = {}
+        self._strangers: set[str] = set()
+
+    def follow(self, world: World, books: Books) -> None:
+        """Learn from a pass which members are no nodes of ours, such as static hosts."""
+        nodes = {node.instance_id for node in books.nodes.values() if node.state in LIVE}
+        members = world.cloud.members.keys() & world.cloud.instances.keys()
+        self._strangers = {key for key in members if key not in nodes}
 
     def keep_alive(self) -> None:
         members = self._outside.groups.recent_members(LISTING_FRESH_SECONDS)
-        waiting = {key: member.pool for key, member in members.items() if member.waiting}
+        waiting = {k: m.pool for k, m in members.items() if m.waiting and k not in self._strangers}
         self._beaten_at = {key: at for key, at in self._beaten_at.items() if key[0] in waiting}
         self._for_each_hook(waiting, self._beat)
 

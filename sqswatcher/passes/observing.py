@@ -23,8 +23,6 @@ log = logging.getLogger(__name__)
 MAX_ROUNDS = 40
 # EC2's status checks are read in every pass while some node needs them, else once in this many.
 PASSES_BETWEEN_CHECKUPS = 6
-# If they cannot be read, the scheduled events last seen stand for this long.
-EVENTS_STAND_SECONDS = 600
 
 
 class SchedulerDownError(NodectlError):
@@ -48,8 +46,7 @@ class Observer:
         self._groups_verified = False
         self._group_outage = Outage(log, "managing a pool", witness)
         self._checkup_outage = Outage(log, "reading status checks", witness)
-        self._checkups: dict[str, Checkup] = {}
-        self._asked_at = self._checked_at = clock()
+        self._checked_at = clock()
 
     def observe(self, books: Books) -> World:
         live = [node for node in books.nodes.values() if node.state in LIVE]
@@ -106,23 +103,22 @@ class Observer:
             plan = decide(world, books, self._outside.settings, mandate)
         return replace(plan, books=present, verdicts=tuple(verdicts.values()))
 
-    def _check_up(self, live: Sequence[Node], books: Books, cloud: Cloud) -> dict[str, Checkup]:
+    def _check_up(
+        self, live: Sequence[Node], books: Books, cloud: Cloud
+    ) -> dict[str, Checkup] | None:
         """A pass does not fail for want of these: it only has one witness fewer."""
         now, interval = self._clock(), self._outside.settings.cluster.reconcile_interval
-        due = now > self._asked_at + PASSES_BETWEEN_CHECKUPS * interval
-        if due or any(_needs_checkup(node, books, cloud) for node in live):
-            self._asked_at = now
-            try:
-                self._checkups = read_checkups(self._outside.clients, cloud.members, self._clock)
-            except AwsError as error:
-                self._checkup_outage.failed(error)
-            else:
-                self._checked_at = now
-                self._checkup_outage.ended()
-                return self._checkups
-        if now > self._checked_at + EVENTS_STAND_SECONDS:
-            self._checkups = {}
-        return {key: replace(checkup, impaired=False) for key, checkup in self._checkups.items()}
+        due = now > self._checked_at + PASSES_BETWEEN_CHECKUPS * interval
+        if not due and not any(_needs_checkup(node, books, cloud) for node in live):
+            return None
+        self._checked_at = now
+        try:
+            checkups = read_checkups(self._outside.clients, cloud.members, self._clock)
+        except AwsError as error:
+            self._checkup_outage.failed(error)
+            return None
+        self._checkup_outage.ended()
+        return checkups
 
     def _check_groups(self, cloud: Cloud) -> None:
         """Wrong at the start is a mistake in the settings. Later, the other pools must go on."""

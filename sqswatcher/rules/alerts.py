@@ -23,10 +23,10 @@ class Concern:
 def concerns(verdicts: Sequence[Verdict], case: Case) -> Iterator[Concern]:
     cluster = case.settings.cluster
     nodes = [verdict.node for verdict in verdicts]
-    silences = [node.silence for node in nodes if node.silence and node.silence.widespread]
-    if any(case.now >= silence.since + cluster.dead_after for silence in silences):
+    if any(node.reason.code == "mass_failure" for node in nodes):
+        silent = sum(node.silence is not None for node in nodes)
         text = (
-            f"the scheduler cannot reach {len(silences)} running nodes. That is too many to be"
+            f"the scheduler cannot reach {silent} running nodes. That is too many to be"
             " their own fault, so none is terminated; check the network and the master"
         )
         yield Concern("mass_failure", text)

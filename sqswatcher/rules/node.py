@@ -119,6 +119,8 @@ class Order:
     evict_at: float | None = None
     doubt: str | None = None
     """Why a notice is not believed far enough to do more than fence."""
+    listed: bool = False
+    """It rests on EC2's own list of scheduled events."""
 
 
 @dataclass(frozen=True)

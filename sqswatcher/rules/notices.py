@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from nodecore.settings import PoolSettings, Settings
 from sqswatcher.rules.node import Cause, Node, Order
-from sqswatcher.rules.world import Books, Notice, World
+from sqswatcher.rules.world import Books, Checkup, Notice, World
 
 # Each source gives a deadline to the second at best, and so a little differently every time.
 SAME_DEADLINE_SECONDS = 5
@@ -54,15 +54,19 @@ def _orders(node: Node, world: World, books: Books, pool: PoolSettings) -> Itera
     ignored = {Cause.REBALANCE: pool.on_rebalance, Cause.MAINTENANCE: pool.on_maintenance}
     # One from before its launch was meant for an earlier life of the instance.
     notices = [n for n in heard(node, books) if n.issued_at >= (node.launched_at or 0)]
-    checkup = world.checkups.get(node.instance_id or "")
-    for notice in _standing(notices, checkup.events if checkup else (), world.now):
+    if world.checkups is None and node.notice and node.notice.listed:
+        # EC2 had the last word, and cannot be asked: neither undo nor evict until it can.
+        notices = [notice for notice in notices if notice.cause is not Cause.MAINTENANCE]
+        yield replace(node.notice, evict_at=None)
+    listed = (world.checkups or {}).get(node.instance_id or "", Checkup()).events
+    for notice in _standing(notices, listed, world.now):
         if ignored.get(notice.cause) == "ignore":
             continue
         if notice.doubt:
             yield Order(notice.cause, terminate=False, doubt=notice.doubt)
         else:
             evict_at = None if notice.deadline is None else notice.deadline - pool.spot_margin
-            yield Order(notice.cause, terminate=True, evict_at=evict_at)
+            yield Order(notice.cause, terminate=True, evict_at=evict_at, listed=notice in listed)
 
 
 def _standing(notices: Sequence[Notice], listed: Sequence[Notice], now: float) -> list[Notice]:

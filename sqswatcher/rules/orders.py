@@ -33,10 +33,10 @@ def undrain(node: Node, now: float, by: str) -> Node:
     if node.termination or (node.order and node.order.cause is Cause.AWS):
         raise NodectlError(f"{node.label} is already being terminated")
     if notice := node.notice:
-        if notice.cause not in ADVISORY and not notice.doubt:
-            raise NodectlError(f"{node.label} cannot return: {NOTICE_TEXTS[notice.cause]}")
+        if notice.doubt:
+            raise NodectlError(f"{node.label} returns by itself when the doubtful notice lapses")
         if notice.cause not in ADVISORY:
-            raise NodectlError(f"{node.label} returns by itself if the Spot warning proves false")
+            raise NodectlError(f"{node.label} cannot return: {NOTICE_TEXTS[notice.cause]}")
         node = replace(node, notice=None, dismissed=(*node.dismissed, notice.cause))
     elif node.order is None:
         return node

@@ -134,6 +134,13 @@ def _unless_clear(node: Node, host: Host | None, aim: Intent, case: Case) -> Ver
         if verdict is None or verdict.node.reason.code == "awaiting_witnesses" or verdict.step:
             return verdict
         reason = verdict.node.reason
+    elif host.fenced and aim.forced and host.jobs:
+        answer = case.world.answers.get(host.name)
+        if answer is None:
+            return Verdict(node, Step.PROBE)
+        if not host.reachable or answer is not Answer.ANSWERS:
+            return None
+        reason = Reason("answers", "it answers after all, so its jobs can be moved first")
     elif host.fenced and (host.empty or aim.forced):
         return None
     node = replace(node, detached=False, termination=None)
@@ -141,7 +148,8 @@ def _unless_clear(node: Node, host: Host | None, aim: Intent, case: Case) -> Ver
 
 
 def _say_farewell(node: Node, aim: Intent, case: Case) -> Verdict | None:
-    may_keep = not (aim.forced or aim.left_to_aws or aim.for_silence)
+    host = case.host(node)
+    may_keep = bool(host and host.reachable) and not (aim.forced or aim.left_to_aws)
     if verdict := visits.farewell(node, case, may_keep=may_keep):
         return verdict
     report = idleness.current_report(node, case)
@@ -168,6 +176,8 @@ def _await_jobs(node: Node, host: Host, aim: Intent, case: Case) -> Verdict:
     if aim.forced and aim.left_to_aws and not (host.jobs or reservations):
         reason = Reason("reserved", f"its time is up, though {work} names it")
         return Verdict(node.moved(State.TERMINATING, reason, case.now))
+    if not aim.forced and host.jobs and silence.overdue(node, case):
+        return silence.spare(node, host, "it is kept for an operator or a user")
     if not aim.forced or not (host.jobs or reservations):
         text = f"{aim.preamble}fenced; waiting for {work} to end"
         if aim.doubted:

@@ -6,7 +6,7 @@ from nodecore.durations import format_duration
 from schedulers.values import Host, NewHost
 from sqswatcher.rules import idleness, silence, visits
 from sqswatcher.rules.node import Cause, Node, Order, Reason, State, Step, Tone
-from sqswatcher.rules.verdict import Case, Verdict, fence, poll, undo, wait
+from sqswatcher.rules.verdict import Case, Verdict, fence, poll, postponed, undo, wait
 from sqswatcher.rules.world import Answer
 
 # By then a node's daemon has usually registered, so one that has not is worth a probe.
@@ -36,8 +36,8 @@ def booting(node: Node, case: Case) -> Verdict:
     if claimed or older_than_ledger or unaccounted:
         text += "; it may be in use, so it stays"
         return wait(node, Reason("boot_overdue", text, Tone.ALERT))
-    if postponed := _postponed(node, case):
-        return postponed
+    if verdict := postponed(node, case):
+        return verdict
     return _retire(node, host, Cause.BOOT_TIMEOUT, Reason("boot_timeout", text, Tone.ALERT), case)
 
 
@@ -119,8 +119,8 @@ def _retire_if_idle(node: Node, host: Host, case: Case) -> Verdict:
     if reason := idleness.obstacle(node, host, case):
         until = node.hold and node.hold.until
         return wait(node, reason, until - case.now if until else None)
-    if postponed := _postponed(node, case):
-        return postponed
+    if verdict := postponed(node, case):
+        return verdict
     idle, limit = idleness.idle_seconds(node, case), case.pool(node).idle_time
     text = f"idle for {format_duration(idle)}"
     if limit is None:
@@ -132,14 +132,6 @@ def _retire_if_idle(node: Node, host: Host, case: Case) -> Verdict:
         text += f"; kept for the group's MinSize of {case.capacity.minimum(node)}"
         return wait(node, Reason("min_size", text, Tone.ROUTINE))
     return _retire(node, host, Cause.IDLE, Reason("idle_limit", text), case)
-
-
-def _postponed(node: Node, case: Case) -> Verdict | None:
-    if node.refusal is None or case.now >= node.refusal.retry_at:
-        return None
-    left = node.refusal.retry_at - case.now
-    text = f"AWS refused to terminate it: {node.refusal.cause}; next try in {format_duration(left)}"
-    return wait(node, Reason("terminate_refused", text, Tone.ALERT), left)
 
 
 def _retire(node: Node, host: Host | None, cause: Cause, reason: Reason, case: Case) -> Verdict:

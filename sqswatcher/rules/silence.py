@@ -9,7 +9,7 @@ from nodecore.durations import format_duration
 from schedulers.values import Host
 from sqswatcher.rules import idleness, visits
 from sqswatcher.rules.node import Cause, Node, Order, Reason, State, Step, Tone
-from sqswatcher.rules.verdict import Case, Verdict, describe_work, wait
+from sqswatcher.rules.verdict import Case, Verdict, describe_work, postponed, wait
 from sqswatcher.rules.world import Answer, Purpose, Reception
 
 # An SSH probe older than this says too little about the present.
@@ -20,7 +20,7 @@ _WIDESPREAD = Reason("mass_failure", "unreachable, like many others, so it is le
 
 def unreachable(node: Node, case: Case) -> Verdict:
     """For an active node: wait out a reboot or a restart of the master, and then drain it."""
-    if verdict := _unless_overdue(node, case):
+    if verdict := _unless_overdue(node, case) or postponed(node, case):
         return verdict
     limit = format_duration(case.settings.cluster.dead_after)
     reason = Reason("silent", f"the scheduler has not reached it for {limit}")
@@ -39,7 +39,7 @@ def unless_lost(node: Node, host: Host, case: Case) -> Verdict | None:
     if not idleness.intake_current(case):
         return _await_witnesses(node)  # its watcher's word may be in the queue
     if node.hold:
-        return _spare(node, host, f"it is held {node.hold.reason}")
+        return spare(node, host, f"it is held {node.hold.reason}")
     if not host.jobs and not idleness.claim(node, case):
         return None
     return _unless_witnessed(node, host, case)
@@ -50,6 +50,9 @@ def _unless_overdue(node: Node, case: Case) -> Verdict | None:
         return Verdict(node)
     left = node.silence.since + case.settings.cluster.dead_after - case.now
     if left > 0 and not _condemned(node, case):
+        # A gap in our watching restarts the wait, but is no all-clear.
+        if node.reason.code == ("mass_failure" if node.silence.widespread else "silent_spared"):
+            return wait(node, node.reason, left)
         text = "the scheduler cannot reach it; EC2 says it runs"
         return wait(node, Reason("unreachable", text), left)
     return wait(node, _WIDESPREAD) if node.silence.widespread else None
@@ -58,12 +61,12 @@ def _unless_overdue(node: Node, case: Case) -> Verdict | None:
 def _unless_witnessed(node: Node, host: Host, case: Case) -> Verdict | None:
     """A second witness must be silent too, or EC2's checks must fail; and none may answer."""
     if _watcher_answers(node, case):
-        return _spare(node, host, "its watcher still reports")
+        return spare(node, host, "its watcher still reports")
     if idleness.current_report(node, case) and not _condemned(node, case):
         return _await_witnesses(node)
     had_watcher = node.instance_id in case.books.reports
     if not (had_watcher or visits.ever_answered(node, case) or _impaired(node, case)):
-        return _spare(node, host, "no second witness can say whether it is dead")
+        return spare(node, host, "no second witness can say whether it is dead")
     if case.settings.uses_ssh and (verdict := _unless_ssh_is_silent(node, host, case)):
         return verdict
     match case.world.answers.get(host.name):
@@ -72,8 +75,8 @@ def _unless_witnessed(node: Node, host: Host, case: Case) -> Verdict | None:
         case Answer.SILENT:
             return None
         case Answer.UNKNOWN:
-            return _spare(node, host, "it cannot be probed just now")
-    return _spare(node, host, "the machine answers on the network")
+            return spare(node, host, "it cannot be probed just now")
+    return spare(node, host, "the machine answers on the network")
 
 
 def _unless_ssh_is_silent(node: Node, host: Host, case: Case) -> Verdict | None:
@@ -87,7 +90,7 @@ def _unless_ssh_is_silent(node: Node, host: Host, case: Case) -> Verdict | None:
         return visits.await_end(node, probe, waiting, case)
     if probe.reception is Reception.SILENT:
         return None
-    return _spare(node, host, f"SSH: {probe.detail}" if probe.detail else "it answers SSH")
+    return spare(node, host, f"SSH: {probe.detail}" if probe.detail else "it answers SSH")
 
 
 def _watcher_answers(node: Node, case: Case) -> bool:
@@ -96,7 +99,7 @@ def _watcher_answers(node: Node, case: Case) -> bool:
 
 
 def _impaired(node: Node, case: Case) -> bool:
-    checkup = case.world.checkups.get(node.instance_id or "")
+    checkup = (case.world.checkups or {}).get(node.instance_id or "")
     return checkup is not None and checkup.impaired
 
 
@@ -112,7 +115,7 @@ def _await_witnesses(node: Node) -> Verdict:
     return wait(node, Reason("awaiting_witnesses", text), 2)
 
 
-def _spare(node: Node, host: Host, why: str) -> Verdict:
+def spare(node: Node, host: Host, why: str) -> Verdict:
     work = f" with {describe_work(host)}" if host.jobs else ""
     text = (
         f"the scheduler cannot reach it, so it is fenced{work}; not terminated: {why}."

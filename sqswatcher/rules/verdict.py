@@ -4,11 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from nodecore.durations import format_duration
 from nodecore.settings import PoolSettings, Settings
 from schedulers.values import Eviction, Host, NewHost
 from sqswatcher.rules.capacity import Capacity
 from sqswatcher.rules.census import Census
-from sqswatcher.rules.node import LIVE, Node, Reason, State, Step
+from sqswatcher.rules.node import LIVE, Node, Reason, State, Step, Tone
 from sqswatcher.rules.world import Books, Purpose, Visit, World
 
 SETTLING = Reason("settling", "waiting for the scheduler to finish with its jobs")
@@ -112,6 +113,14 @@ def wait(node: Node, reason: Reason, look_again: float | None = None) -> Verdict
 def poll(node: Node, reason: Reason, now: float) -> Verdict:
     """Wait for something that sends no message: look often at first, then less and less."""
     return wait(node, reason, max(1, (now - node.since) / 10))
+
+
+def postponed(node: Node, case: Case) -> Verdict | None:
+    if node.refusal is None or case.now >= node.refusal.retry_at:
+        return None
+    left = node.refusal.retry_at - case.now
+    text = f"AWS refused to terminate it: {node.refusal.cause}; next try in {format_duration(left)}"
+    return wait(node, Reason("terminate_refused", text, Tone.ALERT), left)
 
 
 def fence(node: Node, host: Host) -> Verdict:

@@ -151,8 +151,8 @@ class World:
     """For instances that have no host yet, a name that resolves."""
     answers: Mapping[str, Answer] = field(default_factory=dict)
     """By host; only those that this pass has asked for."""
-    checkups: Mapping[str, Checkup] = field(default_factory=dict)
-    """By instance; only those with something to tell."""
+    checkups: Mapping[str, Checkup] | None = None
+    """By instance; only those with something to tell. None if this pass has not read them."""
 
 
 @dataclass(frozen=True)
@@ -171,6 +171,8 @@ class Report:
     notices: tuple[Notice, ...] = ()
     booted_at: float | None = None
     """Epoch seconds by the head's clock."""
+    former_boots: tuple[str, ...] = ()
+    doubted: bool = False
 
     @property
     def activity(self) -> tuple[bool, bool, bool]:

@@ -109,6 +109,7 @@ class Lab(contextlib.ExitStack):
     # Instances and hosts
 
     def launch(self, boot="watcher", address=None, name=None, **options):
+        self.network.wait_cold(address)
         with self.aws.lock:
             taken = {instance.private_ip for instance in self.aws.ec2.all_instances()}
             address = address or next(a for a in self._addresses if a not in taken)
@@ -153,6 +154,7 @@ class Lab(contextlib.ExitStack):
     def reboot(self, node):
         """EC2 says `running` throughout."""
         self.network.power_off(node.address)
+        self.network.wait_cold(node.address)
         self._power_on(node.id, node.address, self.aws.ec2.get_instance(node.id).instance_type)
 
     def _follow_instances(self):

@@ -5,14 +5,17 @@ import shutil
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 from tests.lab.machine import SYSTEM_PATH, Machine
+from tests.lab.waiting import until
 
 PACKAGES = Path(__file__).parents[2] / ".lab" / "root"
 DOMAIN = "us-west-2.compute.internal"
 HEAD_ADDRESS = "10.77.100.10"
 USER = "labuser"
+COLD_SECONDS = 5
 
 # The lab's files live in memory under /opt, as on a real head node. Whatever else the machine
 # keeps there stays visible, since the checkout or Python may be among it; its schedulers do not.
@@ -66,6 +69,7 @@ class Network:
         self.head = Machine(ec2_name(HEAD_ADDRESS), HEAD_ADDRESS)
         self.machines = {}
         self._names = {}
+        self._freed_at = {}
         self._lock = threading.Lock()
         self.head.shell(MOUNT_OPT, PACKAGES)
         account = f"{USER}:x:4242:4242::/opt/lab/home:/bin/sh\n"
@@ -108,6 +112,12 @@ class Network:
     def power_off(self, address):
         if machine := self.machines.pop(address, None):
             machine.power_off()
+            self._freed_at[address] = time.monotonic()
+
+    def wait_cold(self, address):
+        """Slurm takes a machine that comes back within moments for the one that it replaced."""
+        cold_at = self._freed_at.get(address, -COLD_SECONDS) + COLD_SECONDS
+        until(lambda: time.monotonic() > cold_at, "the last machine's connections to time out")
 
     def close(self):
         for address in list(self.machines):

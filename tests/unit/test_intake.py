@@ -123,6 +123,17 @@ def test_one_node_cannot_report_for_another(deliver, ledger):
         assert inbox.aside()[0].cause.startswith("forged")
 
 
+def test_neither_a_doubted_report_nor_one_from_a_former_boot_replaces_the_true_one(deliver, ledger):
+    deliver(report(boot_id="b", sequence=2**60), sender="AROAPEOPLE:mallory")
+    deliver(report(boot_id="a"))
+    deliver(report(boot_id="b", logins=1), sent_at=200)
+
+    deliver(report(boot_id="b", sequence=2**60), sent_at=300, sender="AROAPEOPLE:mallory")
+    deliver(report(boot_id="a"), sent_at=300)
+
+    assert ledger.books.load().reports[INSTANCE].logins == 1
+
+
 def test_a_notice_is_cancelled_by_a_later_word_from_aws_alone(deliver, ledger):
     def standing():
         return [n for n in ledger.books.load().notices[INSTANCE] if not n.cancelled]

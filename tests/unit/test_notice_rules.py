@@ -47,6 +47,22 @@ def test_ec2s_own_word_on_maintenance_beats_a_message():
     assert scene.settle() is Step.UNFENCE
 
 
+def test_while_ec2_cannot_be_asked_its_last_word_on_maintenance_stands_but_evicts_nothing():
+    listed = Order(Cause.MAINTENANCE, terminate=True, evict_at=NOW - 1, listed=True)
+
+    assert warned(notice(Cause.MAINTENANCE, 10), notice=listed).settle() == "awaiting_jobs"
+
+
+def test_one_lost_probe_at_the_deadline_does_not_cost_the_requeue():
+    scene = warned(notice(Cause.SPOT, 20))
+    scene.world["answers"] = {"ip-10-0-0-1": Answer.SILENT}
+    assert scene.settle() == "awaiting_end"
+
+    scene.world["answers"] = {"ip-10-0-0-1": Answer.ANSWERS}
+
+    assert scene.settle() is Step.EVICT
+
+
 def test_an_operators_drain_gains_a_notices_deadline_and_outlasts_it():
     scene = warned(notice(Cause.SPOT, 5), state=State.DRAINING, order=Order(Cause.OPERATOR, False))
     assert scene.settle() is Step.EVICT

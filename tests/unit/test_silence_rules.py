@@ -4,6 +4,7 @@ import pytest
 
 from schedulers.values import Job
 from sqswatcher.rules.node import Cause, Hold, Order, Silence, State, Step
+from sqswatcher.rules.results import refused
 from sqswatcher.rules.world import Answer, Checkup, Member, Purpose, Reception
 from tests.unit.scene import CLOSED, LAUNCHED, NOW, Scene
 
@@ -133,3 +134,24 @@ def test_a_reboot_clears_only_the_jobs_from_before_it():
     verdict = scene.report(booted_at=LAUNCHED + 50).verdict()
 
     assert (verdict.step, verdict.eviction.jobs) == (Step.EVICT, JOB)
+
+
+def test_a_silent_node_that_aws_will_not_terminate_is_not_tried_again_at_once():
+    scene = fleet(1, 1)
+    scene.nodes[1] = refused(draining(scene).nodes[1], "denied", NOW)
+
+    assert scene.settle() == "terminate_refused"
+
+
+def test_a_gap_in_our_watching_is_no_all_clear():
+    for scene, code in [(fleet(4, 3), "mass_failure"), (draining(silent()), "silent_spared")]:
+        scene.nodes = {verdict.node.id: verdict.node for verdict in scene.plan().verdicts}
+        scene.books["observed_at"] = NOW - 60
+
+        assert [concern.code for concern in scene.plan().concerns] == [code]
+
+
+def test_a_parked_node_that_falls_silent_under_jobs_is_reported():
+    parked = {"state": State.DRAINING, "order": Order(Cause.OPERATOR, terminate=False)}
+
+    assert silent(node=parked).report(ago=800).settle() == "silent_spared"

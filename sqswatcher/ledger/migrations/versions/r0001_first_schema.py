@@ -42,10 +42,10 @@ def upgrade() -> None:
     op.create_table(
         "reports",
         Column("instance_id", Text, primary_key=True),
-        *required(Text, "boot_id notices"),
+        *required(Text, "boot_id notices former_boots"),
         *required(Integer, "sequence jobs logins"),
         *required(Float, "sent_at active_at heartbeat_seconds"),
-        *required(Boolean, "hold"),
+        *required(Boolean, "hold doubted"),
         *optional(Float, "booted_at"),
     )
     op.create_table(
