@@ -23,6 +23,10 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub("?", " ".join(text.split()))
 
 
+def printable_lines(text: str) -> str:
+    return "\n".join(filter(None, map(printable, text.splitlines())))
+
+
 class Outage:
     """Logs a repeating failure once for each cause, and once more when it ends."""
 

@@ -8,6 +8,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+MAX_PROBLEM = 2000
+
 InstanceId = Annotated[str, Field(pattern=r"^i-[0-9a-f]{8,32}$")]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 Span = Annotated[float, Field(ge=0, le=1e10)]
@@ -42,5 +44,7 @@ class NodeMessage(BaseModel):
     """How long the watcher has seen no job, login or hold file."""
     heartbeat_seconds: Span
     uptime_seconds: Span | None = None
+    start_problem: Annotated[str, Field(max_length=MAX_PROBLEM)] = ""
+    """How `start_command` last ended, and what it printed, while the daemon is not running."""
     notices: Annotated[tuple[NodeNotice, ...], Field(max_length=16)] | None = None
     """None until the metadata service has been read."""

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from nodecore.durations import parse_duration
 from nodecore.errors import SettingsError
@@ -106,6 +106,7 @@ class ClusterSettings(_Section):
     trusted_senders: Names = ()
     alert_topic: Topic | None = None
     stuck_after: Seconds = 6 * 3600
+    pending_grace: Seconds = 120
     ssh_user: Name | None = None
     ssh_key: AbsolutePath | None = None
     ssh_passphrase_file: AbsolutePath | None = None
@@ -122,6 +123,13 @@ class PoolSettings(_Section):
     queues: Names = ("all.q",)
     submit_host: Switch = False
     partitions: Names = ()
+    features: Names = ()
+    gather_limit: Seconds = 1800
+    launch_backoff: Seconds = 120
+    breaker_failures: Annotated[int, Field(ge=1)] = 3
+    breaker_retry: Seconds = 1800
+    join_command: str = ""
+    join_timeout: Seconds = 300
     spot_margin: Seconds = 30
     on_rebalance: Policy = "drain"
     on_maintenance: Policy = "drain"
@@ -151,13 +159,13 @@ class Settings:
     def uses_ssh(self) -> bool:
         """The head connects to no node's sshd unless the settings show that it is expected to."""
         cluster = self.cluster
-        commands = [pool.before_terminate for pool in self.pools.values()]
+        commands = [pool.join_command or pool.before_terminate for pool in self.pools.values()]
         return any([cluster.ssh_user, cluster.ssh_key, cluster.ssh_config, *commands])
 
 
 def load_settings(path: Path, *, head: bool) -> Settings:
     """Read and check the file. Only the `head` needs a pool."""
-    sections = read_ini(path, shell_keys={"start_command", "before_terminate"})
+    sections = read_ini(path, shell_keys={"start_command", "join_command", "before_terminate"})
     pools = {}
     for section, values in sections.items():
         kind, _, name = section.partition(":")

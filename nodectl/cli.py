@@ -72,13 +72,23 @@ def status(with_gone: bool, as_json: bool) -> None:
 
 
 @main.command()
-@click.argument("host")
 @json_option
-def why(host: str, as_json: bool) -> None:
-    """Explain a host's state, and what happens next."""
-    from nodectl.commands import explain
+def jobs(as_json: bool) -> None:
+    """List the jobs: those that run, those that only seem to, and why the others wait."""
+    from nodectl.commands import jobs
 
-    explain.why(_session(as_json=as_json), host)
+    jobs.show(_session(as_json=as_json))
+
+
+@main.command()
+@click.argument("subject", metavar="HOST_OR_JOB")
+@json_option
+def why(subject: str, as_json: bool) -> None:
+    """Explain a host's or a job's state, and what happens next."""
+    from nodectl.commands import explain, jobs
+
+    explainer = jobs.why if jobs.JOB_ID.fullmatch(subject) else explain.why
+    explainer(_session(as_json=as_json), subject)
 
 
 @main.command()
@@ -177,6 +187,33 @@ def release(hosts: Words, dry_run: bool, as_json: bool) -> None:
 
 
 @main.command()
+@hosts_argument
+@click.option(
+    "--pool", metavar="NAME", help="Join with this pool's settings, if there are several."
+)
+@click.option("--slots", type=click.IntRange(1, 10**6), metavar="N", help="Instead of asking each.")
+@dry_run_option
+@json_option
+def add(hosts: Words, pool: str | None, slots: int | None, dry_run: bool, as_json: bool) -> None:
+    """Add static hosts to the scheduler. They are never reaped or terminated."""
+    from nodectl.commands import adding
+
+    adding.add(_session(as_json=as_json, dry_run=dry_run), hosts, pool, slots)
+
+
+@main.command()
+@hosts_argument
+@click.option("--wait", is_flag=True, help="Wait for their jobs to end.")
+@dry_run_option
+@json_option
+def remove(hosts: Words, wait: bool, dry_run: bool, as_json: bool) -> None:
+    """Fence static hosts, and take those that are empty out of the scheduler."""
+    from nodectl.commands import removing
+
+    removing.remove(_session(as_json=as_json, dry_run=dry_run), hosts, wait=wait)
+
+
+@main.command()
 @click.option("--reason", metavar="TEXT", help="Shown by `status`.")
 @dry_run_option
 @json_option
@@ -191,7 +228,7 @@ def pause(reason: str | None, dry_run: bool, as_json: bool) -> None:
 @dry_run_option
 @json_option
 def resume(dry_run: bool, as_json: bool) -> None:
-    """Let unattended action go on."""
+    """Let unattended action go on: end a pause, close breakers, and retry launches now."""
     from nodectl.commands import pausing
 
     pausing.resume(_session(as_json=as_json, dry_run=dry_run))

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from nodecore.errors import NodectlError, SettingsError
+from schedulers.values import is_host_name
 from sqswatcher.rules.matching import matches, short_name
 from sqswatcher.rules.node import LIVE, Node
 
@@ -58,6 +59,16 @@ def parse(text: str) -> Word:
     if len(names) > MAX_RANGE:
         raise SettingsError(f"the range {text} is too large")
     return Word(text, frozenset(names))
+
+
+def spell_out(texts: Sequence[str]) -> list[str]:
+    """Every name meant, for hosts that are not yet there for a pattern to match."""
+    names: list[str] = []
+    for word in map(parse, texts):
+        if word.names is None or not all(map(is_host_name, word.names)):
+            raise SettingsError(f"{word.text} is not a host name or a range of them")
+        names += sorted(word.names)
+    return list(dict.fromkeys(names))
 
 
 def choose(words: Sequence[Word], nodes: Iterable[Node]) -> list[Node]:

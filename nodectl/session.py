@@ -62,6 +62,6 @@ class Session:
         """What a pass would do now, were it not paused."""
         observer = self.reconciler.observer
         books = self.ledger.books.load()
-        world = observer.observe(books)
+        world = observer.observe(books, mandate)
         plan = observer.foresee(world, replace(books, paused=None), mandate)
         return world, replace(plan, books=replace(plan.books, paused=books.paused))

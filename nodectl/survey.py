@@ -5,6 +5,7 @@ from typing import Any
 
 from nodecore.errors import NodectlError, SettingsError
 from nodectl.session import Session
+from sqswatcher.rules.growth.demand import Outlook
 from sqswatcher.rules.node import Node, Reason, State, Tone
 from sqswatcher.rules.verdict import Mandate, Verdict
 from sqswatcher.rules.world import Books, World
@@ -20,21 +21,24 @@ class Survey:
     """Why only the ledger's last knowledge can be shown."""
     daemon_running: bool
     last_pass_seconds: float | None
+    outlook: Outlook
 
     @staticmethod
     def take(session: Session) -> "Survey":
         ledger = session.ledger
         books, world, verdicts, failure = ledger.books.load(), None, {}, None
         last_pass = books.observed_at and ledger.now() - books.observed_at
+        outlook = Outlook()
         try:
             world, plan = session.foresee(Mandate())
             books, verdicts = plan.books, {verdict.node.id: verdict for verdict in plan.verdicts}
+            outlook = plan.outlook
         except SettingsError:
             raise
         except NodectlError as error:
             failure = error
         running = ledger.locks.daemon_running()
-        return Survey(books, ledger.now(), world, verdicts, failure, running, last_pass)
+        return Survey(books, ledger.now(), world, verdicts, failure, running, last_pass, outlook)
 
     @property
     def standstill(self) -> str | None:

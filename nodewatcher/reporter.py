@@ -34,14 +34,16 @@ class Reporter:
         self._sent: Sample | None = None
         self._deadlines: Deadlines | None = None
         self._sent_deadlines: Deadlines = {}
+        self._problem = self._sent_problem = ""
 
     def warn(self, deadlines: Deadlines) -> None:
         with self._changed:
             self._deadlines = deadlines
             self._changed.notify()
 
-    def note(self, sample: Sample) -> None:
+    def note(self, sample: Sample, problem: str) -> None:
         with self._changed:
+            self._problem = problem
             # Activity lasted until some time after the last sample that showed it.
             if any(sample.activity) or (self._sample and any(self._sample.activity)):
                 self._active_at = time.monotonic()
@@ -55,6 +57,7 @@ class Reporter:
         with self._changed:
             self._changed.wait_for(self._has_news, self._settings.node.heartbeat)
             sample, active_at, deadlines = self._sample, self._active_at, self._deadlines
+            problem = self._problem
         if sample is None:
             return
         message = NodeMessage(
@@ -70,6 +73,7 @@ class Reporter:
             quiet_seconds=round(time.monotonic() - active_at, 1),
             heartbeat_seconds=self._settings.node.heartbeat,
             uptime_seconds=round(time.clock_gettime(time.CLOCK_BOOTTIME), 1),
+            start_problem=problem,
             notices=None if deadlines is None else _notices(deadlines),
         )
         with aws_errors(f"send to the SQS queue {self._settings.cluster.queue}"):
@@ -77,11 +81,14 @@ class Reporter:
         if not self._sent:
             log.info("told cluster %s that %s is ready", message.cluster, message.instance_id)
         self._sent, self._sent_deadlines = sample, deadlines or {}
+        self._sent_problem = problem
 
     def _has_news(self) -> bool:
         if self._sample is None:
             return False
         if (self._deadlines or {}) != self._sent_deadlines:
+            return True
+        if self._problem and not self._sent_problem:
             return True
         return self._sent is None or self._sent.activity != self._sample.activity
 

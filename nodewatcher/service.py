@@ -24,9 +24,9 @@ def watch(settings: Settings) -> None:
 
     def sample() -> None:
         processes = processes_by_name()
-        reporter.note(take_sample(processes, names, settings.node.hold_file))
         if lookout.may_join:
             starter.tend(running=names.daemon in processes, now=time.monotonic())
+        reporter.note(take_sample(processes, names, settings.node.hold_file), starter.problem)
 
     daemon = Daemon()
     daemon.every(LOOKOUT_SECONDS, "reading AWS's notices", lookout.look)

@@ -3,8 +3,14 @@
 Once is not enough: an sge_execd that starts before the head has added its host exits 0, silently.
 """
 
+import fcntl
 import logging
+import os
 import subprocess
+import sys
+import tempfile
+
+from nodecore.logs import printable
 
 log = logging.getLogger(__name__)
 
@@ -13,6 +19,7 @@ QUICK_TRIES = 3
 LONGEST_WAIT_SECONDS = 30
 # A daemon that has lasted this long was started well, and the back-off begins afresh.
 STABLE_SECONDS = 60
+KEPT_BYTES = 1000
 
 
 class Starter:
@@ -22,6 +29,12 @@ class Starter:
         self._child: subprocess.Popen[bytes] | None = None
         self._tries = 0
         self._started_at = 0.0
+        # A file, not a pipe: the daemon inherits it, and must not die of it when we stop.
+        self._spool = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        fcntl.fcntl(self._spool, fcntl.F_SETFL, os.O_APPEND)
+        self._output = b""
+        self.problem = ""
+        """Why the daemon is not running, as far as the command's last run shows."""
 
     @property
     def starting(self) -> bool:
@@ -29,12 +42,19 @@ class Starter:
         return self._child is not None and self._child.poll() is None
 
     def tend(self, *, running: bool, now: float) -> None:
-        if self.starting:
+        starting = self.starting
+        self._relay_output()
+        if running:
+            self.problem = ""
+        if starting:
             return
         if self._child is not None:
-            if self._child.returncode:
-                log.warning("start_command exited %d", self._child.returncode)
-            self._child = None
+            if status := self._child.returncode:
+                log.warning("start_command exited %d", status)
+            if not running:
+                said = printable(self._output.decode(errors="replace")) or "it printed nothing"
+                self.problem = f"start_command exited {status}, and left no {self._daemon}: {said}"
+            self._child, self._output = None, b""
         if running:
             if now - self._started_at > STABLE_SECONDS:
                 self._tries = 0
@@ -44,8 +64,20 @@ class Starter:
             log.info("%s is not running; running start_command (try %d)", self._daemon, self._tries)
             # The administrator's own command line. A new session lets the daemon outlive us.
             self._child = subprocess.Popen(
-                self._command, shell=True, stdin=subprocess.DEVNULL, start_new_session=True
+                self._command,
+                shell=True,
+                stdin=subprocess.DEVNULL,
+                stdout=self._spool,
+                stderr=self._spool,
+                start_new_session=True,
             )
+
+    def _relay_output(self) -> None:
+        self._spool.seek(0)
+        if printed := self._spool.read():
+            self._spool.truncate(0)
+            self._output = (self._output + printed)[-KEPT_BYTES:]
+            sys.stderr.write(printed.decode(errors="replace"))
 
     def _wait_seconds(self) -> float:
         if self._tries <= QUICK_TRIES:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Protocol
 
+from schedulers.backlog import Backlog, Offer
 from schedulers.values import (
     Departure,
     Eviction,
@@ -27,6 +28,12 @@ class Scheduler(Protocol):
 
     def snapshot(self) -> Snapshot:
         """Every host, with its jobs. Whole, or an error."""
+
+    def backlog(self, offers: Mapping[str, Offer]) -> Backlog:
+        """The waiting jobs. One that cannot be understood says so, and hides no other."""
+
+    def revive(self, jobs: Collection[str]) -> None:
+        """Have shelved jobs considered again. The next backlog shows whether that worked."""
 
     def add(self, hosts: Sequence[NewHost]) -> Outcome:
         """Let the hosts take jobs once their daemons run."""

@@ -123,6 +123,8 @@ class Snapshot:
     hosts: Mapping[str, Host]
     littered: bool = False
     """An interrupted step left something of ours behind. Any `purge` removes it."""
+    waiting: int = 0
+    """How many entries the queue of waiting jobs has."""
 
 
 @dataclass(frozen=True)
@@ -145,6 +147,9 @@ class NewHost:
     address: str | None = None
     reused: bool = False
     """Any record under this name is a former machine's."""
+    memory: int | None = None
+    """MiB."""
+    gpus: int = 0
 
 
 Placement = Mapping[str, Sequence[str]]

@@ -24,6 +24,7 @@ class Rehearsal:
         # Kept in memory. The queue is not read, so no watcher is heard, and none is waited for.
         self._books = replace(ledger.books.load(), reports={}, intake_until=math.inf, paused=None)
         self._said: dict[int, tuple[str, Step | None]] = {}
+        self._steered: set[str] = set()
 
     def run(self) -> None:
         log.info("observing cluster %s: nothing will be changed", self._settings.cluster.name)
@@ -32,7 +33,7 @@ class Rehearsal:
         daemon.run()
 
     def _pass(self) -> None:
-        world = self._observer.observe(self._books)
+        world = self._observer.observe(self._books, Mandate())
         plan = self._observer.foresee(world, self._books, Mandate())
         self._books = plan.books
         said, self._said = self._said, {}
@@ -42,3 +43,13 @@ class Rehearsal:
             if said.get(node.id) != self._said[node.id]:
                 course = f"; would {verdict.course}" if verdict.course else ""
                 log.info("%s", printable(f"{node.label}: {node.reason.text}{course}"))
+        steered, self._steered = (
+            self._steered,
+            {
+                f"pool {pool.pool}: would begin {pool.record.reason.text}"
+                for pool in plan.pools
+                if pool.record.reason and pool.desired is not None
+            },
+        )
+        for line in sorted(self._steered - steered):
+            log.info("%s", line)

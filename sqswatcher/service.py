@@ -37,9 +37,8 @@ CHORE_SECONDS = 1
 def log_event(event: Event) -> None:
     subject = " ".join(filter(None, [event.host, event.instance_id, event.state]))
     level = logging.WARNING if event.reason.tone is Tone.ALERT else logging.INFO
-    log.log(
-        level, "%s: %s [%s]", printable(subject), printable(event.reason.text), event.reason.code
-    )
+    text = f"{subject}: {event.reason.text}" if subject else event.reason.text
+    log.log(level, "%s [%s]", printable(text), event.reason.code)
 
 
 class Service:

@@ -2,20 +2,25 @@
 
 import os
 import platform
+import random
 import statistics
 import time
 from functools import partial
 
 import click
 
+from schedulers.backlog import Need, Resources
+from schedulers.values import Job
 from tests.lab import network
 from tests.lab.aws_layer import TERMINATE
 from tests.lab.cluster import SCHEDULERS, Lab
 from tests.lab.events import spot_warning, state_change
 from tests.lab.waiting import until
+from tests.unit.scene import NOW, Scene
 
 POLL = 0.02
 IDLE_SECONDS = 3
+RECONCILE_SECONDS = 10
 # For each scheduler: dead hosts, how many of them have jobs, and the goal in commands.
 MASS_DEATH = {"sge": (200, 20, 25), "slurm": (1000, 20, 15)}
 # Slurm's fence is read back only once a crash could no longer lose it.
@@ -109,6 +114,57 @@ def spot_to_fence(lab, runs, by_watcher):
         yield time.monotonic() - began
 
 
+def submission_to_request(lab, runs):
+    """From submitting a job until the group is asked for a node, with the default interval."""
+    lab.events, lab.boot = False, None
+    lab.configure("cluster", reconcile_interval=f"{RECONCILE_SECONDS}s")
+    lab.configure("pool:compute", scale_up="yes")
+    lab.start_daemon()
+    for run in range(runs):
+        lab.wait_passes(1)
+        time.sleep(0.5)  # just too late for that pass, which is the worst case
+        began = time.monotonic()
+        job = lab.scheduler.ask(slots=4)
+        until(lambda run=run: lab.aws.made("SetDesiredCapacity")[run:], "the call", poll=POLL)
+        yield lab.aws.made("SetDesiredCapacity")[run].at - began
+        lab.scheduler.cancel(job)
+        lab.kill(*lab.nodes())
+
+
+def ssh_joins(lab, _runs):
+    """From the first pass that sees 50 new instances, one of which hangs, until 49 take jobs."""
+    lab.events = False
+    lab.use_ssh()
+    lab.join_by_ssh(first="if [ -e /run/hang ]; then sleep 600; fi")
+    hung, *others = [lab.launch("bare") for _ in range(50)]
+    lab.machine(hung).write("/run/hang", "")
+    start_daemon(lab)
+    began = lab.aws.made("DescribeAutoScalingGroups")[0].at
+    lab.wait_serving(*reversed(others))
+    yield time.monotonic() - began
+    if not lab.machine(hung).processes("sleep"):
+        raise click.ClickException("the one that should have hung did not")
+
+
+def deciding(runs):
+    """One call of the pure rules: 4,000 busy and 1,000 idle nodes, and 500 kinds of job."""
+    scene, choose = Scene(), random.Random(0)
+    scene.group["maximum"] = 20_000
+    for n in range(5000):
+        scene.add(n, tallied=True).host(n, jobs=(Job(str(n), "bob", NOW),) * (n < 4000))
+    kinds = [
+        Need(Resources(choose.randint(1, 4), choose.randint(1, 8000)), nodes, min_nodes=nodes)
+        for nodes in choose.choices([1, 1, 1, 2, 8], k=500)
+    ]
+    scene.wait(*choose.choices(kinds, k=50_000), rooms={n: n % 4 for n in range(4000)})
+    for _ in range(runs):
+        began = time.monotonic()
+        plan = scene.plan()
+        yield time.monotonic() - began
+        if plan.pools[0].desired != 20_000:
+            raise click.ClickException("the rules did not ask for nodes")
+
+
 def mass_death(lab, hosts, busy):
     """Commands and seconds for one `reap-dead`. Half of the jobs are rerunnable."""
     lab.events = False
@@ -136,7 +192,8 @@ def report(name, figure, goal, met):
 @click.command()
 @click.option("--scheduler", type=click.Choice(list(SCHEDULERS)), default="sge", show_default=True)
 @click.option("--runs", type=click.IntRange(1, 20), default=5, show_default=True)
-def main(scheduler, runs):
+@click.option("--only", default="", metavar="WORD", help="Only measures with this in their name.")
+def main(scheduler, runs, only):
     """Measure nodectl on a real scheduler. Exits 1 if the worst run misses a goal."""
     if obstacle := network.obstacle():
         raise click.ClickException(obstacle)
@@ -150,16 +207,21 @@ def main(scheduler, runs):
         ("Watcher start to schedulable", watcher_to_schedulable, 4),
         ("Spot warning in the metadata to fenced", partial(spot_to_fence, by_watcher=True), 5),
         ("Spot warning by SQS to fenced", partial(spot_to_fence, by_watcher=False), 2),
+        ("Submission to capacity request", submission_to_request, RECONCILE_SECONDS + 2),
+        ("49 SSH joins beside a hung one", ssh_joins, 15),
+        ("Deciding for 5,000 nodes and 50,000 jobs", lambda _, runs: deciding(runs), 1),
     ]:
-        with Lab(scheduler) as lab:
-            seconds = list(measure(lab, runs))
-        figure = f"median {statistics.median(seconds):.2f} s, worst {max(seconds):.2f} s"
-        met.append(report(name, figure, f"{goal} s", max(seconds) <= goal))
+        if only.lower() in name.lower():
+            with Lab(scheduler) as lab:
+                seconds = list(measure(lab, runs))
+            figure = f"median {statistics.median(seconds):.2f} s, worst {max(seconds):.2f} s"
+            met.append(report(name, figure, f"{goal} s", max(seconds) <= goal))
     hosts, busy, goal = MASS_DEATH[scheduler]
-    with Lab(scheduler) as lab:
-        commands, seconds = mass_death(lab, hosts, busy)
-    figure = f"{commands} commands, {seconds:.1f} s"
-    met.append(report(f"{hosts} dead hosts, {busy} with jobs", figure, str(goal), commands <= goal))
+    if only.lower() in (name := f"{hosts} dead hosts, {busy} with jobs"):
+        with Lab(scheduler) as lab:
+            commands, seconds = mass_death(lab, hosts, busy)
+        figure = f"{commands} commands, {seconds:.1f} s"
+        met.append(report(name, figure, str(goal), commands <= goal))
     raise SystemExit(0 if all(met) else 1)
 
 

@@ -40,6 +40,12 @@ def lab(request, needs_lab):
 
 
 @pytest.fixture
+def growing(lab):
+    lab.configure("pool:compute", scale_up="yes")
+    return lab
+
+
+@pytest.fixture
 def sge(needs_lab):
     yield from running_lab("sge")
 

@@ -8,6 +8,7 @@ import click
 from tests.lab import network
 from tests.lab.aws_layer import TERMINATE
 from tests.lab.cluster import SCHEDULERS, Lab
+from tests.lab.site import UNTIL_TOLD
 from tests.lab.waiting import until
 
 
@@ -32,15 +33,23 @@ def nodectl(lab, *arguments):
     show(shlex.join(["nodectl", *arguments]), lab.nodectl(*arguments).stdout)
 
 
-def nodes_join(lab):
-    chapter("Two instances launch. Each runs nodewatcher; sqswatcher on the head takes them in")
+def cluster_grows(lab):
+    scheduler = lab.scheduler
+    chapter("The cluster has no nodes. One job needs two, and another more than any node has")
+    wide, huge = scheduler.ask(UNTIL_TOLD, nodes=2), scheduler.ask(gigabytes=64)
+    nodectl(lab, "jobs")
+    chapter("sqswatcher starts on the head, launches what is needed, and takes the nodes in")
     lab.start_daemon()
-    nodes = [lab.launch(), lab.launch()]
-    check("both take jobs", lambda: all(lab.scheduler.serving(node.name) for node in nodes))
+    check(f"job {wide} runs on two nodes", lambda: len(scheduler.running().get(wide, ())) == 2)
+    check("no more than two were launched", lambda: lab.aws.desired() == 2)
     lab.wait_logged("active:", times=2)
+    nodectl(lab, "why", huge)
     nodectl(lab, "hold", "ip-*", "--reason", "keep them for the demo")
     nodectl(lab, "status")
-    return nodes
+    scheduler.cancel(huge)
+    lab.head.write("/opt/lab/home/told", "")
+    until(lambda: not scheduler.jobs(), "the jobs to end")
+    return lab.nodes()
 
 
 def node_dies(lab, doomed):
@@ -57,7 +66,7 @@ def node_dies(lab, doomed):
         result = lab.head.run(*command, check=False)
         show(" ".join(command), result.stdout + result.stderr)
     check("the host cannot be removed by hand", lambda: doomed.name in scheduler.hosts())
-    nodectl(lab, "status")
+    nodectl(lab, "jobs")
     return jobs
 
 
@@ -91,7 +100,7 @@ def node_retires(lab, node):
     nodectl(lab, "status")
     check("the instance is terminated", lambda: lab.aws.state(node.id) == "terminated")
     check("it was empty and out of service when AWS was called", lambda: seen == [(set(), True)])
-    check("the group's desired capacity is 0", lambda: lab.aws.desired() == 0)
+    check("the cluster is back to no nodes", lambda: lab.aws.desired() == len(lab.nodes()) == 0)
     lab.wait_logged("gone:", node)
     nodectl(lab, "status", "--all")
 
@@ -104,8 +113,8 @@ def main(scheduler):
         raise click.ClickException(obstacle)
     began = time.monotonic()
     with Lab(scheduler) as lab:
-        lab.configure("pool:compute", idle_time="15s")
-        first, second = nodes_join(lab)
+        lab.configure("pool:compute", idle_time="15s", scale_up="yes")
+        first, second = cluster_grows(lab)
         jobs = node_dies(lab, first)
         clean_up(lab, first, second, *jobs)
         node_retires(lab, second)

@@ -9,7 +9,7 @@ from nodectl.output import Output
 from nodectl.session import Session
 from nodectl.survey import Survey
 from sqswatcher.rules.node import LIVE, Node
-from sqswatcher.rules.world import Visit
+from sqswatcher.rules.world import Purpose, Visit
 
 RECENT_EVENTS = 8
 OUTPUT_LINES = 10
@@ -47,7 +47,7 @@ def _explain(session: Session, survey: Survey, node: Node) -> dict[str, Any]:
         print_events(out, events)
     return row | {
         "watcher": watcher,
-        "ssh": visits,
+        "visits": visits,
         "evicted": list(map(job_data, session.ledger.history.departed([node.id]))),
         "events": list(map(event_data, events)),
     }
@@ -56,7 +56,8 @@ def _explain(session: Session, survey: Survey, node: Node) -> dict[str, Any]:
 def _visit(out: Output, survey: Survey, visit: Visit) -> dict[str, Any]:
     age = survey.now - visit.began_at
     result = visit.detail or visit.reception or "under way"
-    out.line(f"SSH for {visit.purpose}, {format_duration(age)} ago: {result}", indent=2)
+    what = "Console output" if visit.purpose is Purpose.CONSOLE else f"SSH for {visit.purpose}"
+    out.line(f"{what}, {format_duration(age)} ago: {result}", indent=2)
     for line in visit.output.splitlines()[-OUTPUT_LINES:]:
         out.line(f"| {line}", indent=4)
     return {

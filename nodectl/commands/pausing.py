@@ -1,7 +1,11 @@
 """`nodectl pause` and `resume`. They need only the ledger, so they work in any outage."""
 
+import contextlib
+from dataclasses import replace
+
 from nodecore.logs import printable
 from nodectl.session import Session
+from sqswatcher.rules.growth import pools
 from sqswatcher.rules.node import Reason
 
 
@@ -15,13 +19,23 @@ def pause(session: Session, why: str | None) -> None:
 
 
 def resume(session: Session) -> None:
-    if not session.ledger.books.paused():
-        _report(session, None, "not paused")
-    elif session.dry_run:
-        _report(session, None, "would resume")
-    else:
-        session.ledger.books.set_paused(None, Reason("resumed", f"resumed by {session.operator}"))
-        _report(session, None, "resumed")
+    ledger, reason = session.ledger, Reason("resumed", f"resumed by {session.operator}")
+    with contextlib.nullcontext() if session.dry_run else ledger.locks.for_pass():
+        books = ledger.books.load()
+        halted = {n: r for n, r in books.pools.items() if r.breaker or r.setback or r.trouble}
+        stalls = {key: stall for key, stall in books.stalls.items() if not stall.bar}
+        if not books.paused and not halted and stalls == books.stalls:
+            _report(session, None, "not paused")
+            return
+        if not session.dry_run:
+            forgiven = {n: pools.forgiven(r, books.next_id, reason) for n, r in halted.items()}
+            ledger.books.save(
+                books, replace(books, pools={**books.pools, **forgiven}, stalls=stalls)
+            )
+            if books.paused:
+                ledger.books.set_paused(None, reason)
+    launches = f"; launches may go on in {', '.join(halted)}" if halted else ""
+    _report(session, None, f"{'would resume' if session.dry_run else 'resumed'}{launches}")
 
 
 def _report(session: Session, paused: str | None, text: str) -> None:

@@ -9,6 +9,7 @@ from nodecore.durations import format_duration
 from nodectl.output import Cell, brief
 from nodectl.session import Session
 from nodectl.survey import Survey
+from sqswatcher.rules.growth.pools import survey as survey_pools
 from sqswatcher.rules.node import Node
 
 MOST_ALERTS = 10
@@ -21,11 +22,13 @@ def show(session: Session, *, with_gone: bool) -> None:
     with session.ledger.inbox() as inbox:
         set_aside = inbox.aside_count()
     alerts = session.ledger.alerts.standing()
+    pools = _pools(session, survey)
     last_pass = survey.last_pass_seconds
     reading = survey.daemon_running and (survey.books.intake_until or 0) >= survey.now
     out.data(
         {
             "nodes": rows,
+            "pools": pools,
             "alerts": [alert.data for alert in alerts],
             "daemon_running": survey.daemon_running,
             "last_pass_seconds": None if last_pass is None else round(last_pass, 1),
@@ -46,6 +49,9 @@ def show(session: Session, *, with_gone: bool) -> None:
         out.line("! sqswatcher has not caught up with its queue, so no idle node is retired")
     if set_aside:
         out.line(f"! Messages set aside: {set_aside}; see `nodectl messages`")
+    for pool in pools:
+        if pool["halted"] and pool["reason_code"] != "scale_up_off":
+            out.line(f"! Pool {pool['name']} launches nothing: {pool['halted']}")
     for alert in alerts[:MOST_ALERTS]:
         age = format_duration(time.time() - alert.raised_at)
         out.line(f"! Alert, {age} old: {alert.sentence}")
@@ -58,6 +64,21 @@ def show(session: Session, *, with_gone: bool) -> None:
     if survey.failure:
         out.line("! This is only what the ledger last knew")
         raise survey.failure
+
+
+def _pools(session: Session, survey: Survey) -> list[dict[str, Any]]:
+    pools = survey.world and survey_pools(survey.world, survey.books, session.settings)
+    return [
+        {
+            "name": name,
+            "desired": pool.group.desired,
+            "minimum": pool.group.minimum,
+            "maximum": pool.group.maximum,
+            "halted": pool.halt and pool.halt.text,
+            "reason_code": pool.halt and pool.halt.code,
+        }
+        for name, pool in (pools or {}).items()
+    ]
 
 
 def _cells(row: dict[str, Any], *, full_name: bool) -> list[Cell]:

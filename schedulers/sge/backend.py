@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
+from schedulers.backlog import Backlog, Offer
 from schedulers.commands import Commands, Reply, batches, checked, complaint
-from schedulers.sge import installation, layout, purging
+from schedulers.sge import complexes, installation, layout, purging, waiting
 from schedulers.sge.evicting import Evictor
 from schedulers.sge.reading import read_snapshot
 from schedulers.values import (
@@ -29,9 +30,18 @@ class GridEngine:
         found = installation.find(location, environment)
         self._commands = Commands(found.programs, found.environment, tuning.timeout_seconds)
         self.traits = Traits(daemon_port=found.execd_port)
+        self._reservations = False
 
     def snapshot(self) -> Snapshot:
-        return read_snapshot(self._commands)
+        snapshot = read_snapshot(self._commands)
+        self._reservations = any(host.reservations for host in snapshot.hosts.values())
+        return snapshot
+
+    def backlog(self, offers: Mapping[str, Offer]) -> Backlog:
+        return waiting.read_backlog(self._commands, offers, reservations=self._reservations)
+
+    def revive(self, jobs: Collection[str]) -> None:
+        """Grid Engine shelves no job: it considers every one at each run."""
 
     def add(self, hosts: Sequence[NewHost]) -> Outcome:
         """Joining a group that a queue uses creates the execution host. It gets no admin rights."""
@@ -50,6 +60,7 @@ class GridEngine:
             replies.append(self._commands.run("qconf", "-as", ",".join(batch)))
         for group, names in groups.items():
             replies += self._join("hostgroup", group, names)
+        self._declare_capacities(hosts)
         queues = {entry.name: entry for entry in layout.read_layout(self._commands)}
         snapshot, failures = self.snapshot(), {}
         for host in hosts:
@@ -134,6 +145,16 @@ class GridEngine:
 
     def purge(self, hosts: Collection[str]) -> Outcome:
         return purging.purge(self._commands, hosts)
+
+    def _declare_capacities(self, hosts: Sequence[NewHost]) -> None:
+        """If this fails, jobs that ask for a GPU wait beside the host, and `why` shows that."""
+        definitions, alike = complexes.read_complexes(self._commands), defaultdict(list)
+        for host in hosts:
+            alike[complexes.capacities(definitions, host.memory, host.gpus)].append(host.name)
+        for values, names in alike.items():
+            if values:
+                option = ["-mattr", "exechost", "complex_values", values]
+                self._commands.run_batched("qconf", option, names)
 
     def _switch(self, option: str, gates: Mapping[str, Collection[str]]) -> list[Reply]:
         instances = [f"{queue}@{host}" for host in checked(gates) for queue in sorted(gates[host])]

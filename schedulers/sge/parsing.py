@@ -48,7 +48,7 @@ class ExecHost:
 
 
 def parse_qstat(text: str) -> Listing:
-    root = _document(text, "qstat", "job_info")
+    root = document(text, "qstat", "job_info")
     if root.find("queue_info") is None:
         raise SchedulerError("qstat's output has no queue list")
     waiting = [
@@ -73,7 +73,7 @@ def parse_qhost(text: str) -> dict[str, ExecHost]:
             ),
             queues=frozenset(queue.attrib["name"] for queue in host.findall("queue")),
         )
-        for host in _document(text, "qhost", "qhost").findall("host")
+        for host in document(text, "qhost", "qhost").findall("host")
         if host.attrib["name"] != "global"
     }
 
@@ -85,14 +85,14 @@ def parse_qrstat(text: str) -> dict[str, set[str]]:
             slots.attrib["queue_instance"].partition("@")[2]
             for slots in summary.iter("granted_slots")
         }
-        for summary in _document(text, "qrstat", "qrstat").findall("ar_summary")
+        for summary in document(text, "qrstat", "qrstat").findall("ar_summary")
     }
 
 
 def parse_reserved_jobs(text: str) -> dict[str, list[Job]]:
     """From `qstat -j`, the jobs submitted into each reservation."""
     jobs = defaultdict(list)
-    for job in _document(text, "qstat -j", "detailed_job_info").iterfind("djob_info/element"):
+    for job in document(text, "qstat -j", "detailed_job_info").iterfind("djob_info/element"):
         number, owner = job.findtext("JB_job_number", ""), job.findtext("JB_owner", "")
         jobs[job.findtext("JB_ar", "0")].append(Job(number, owner, started_at=None))
     return jobs
@@ -112,7 +112,8 @@ def build_snapshot(
         {
             name: _host(name, exec_hosts.get(name), queues, reserved[name])
             for name, queues in instances.items()
-        }
+        },
+        waiting=len(listing.waiting),
     )
 
 
@@ -150,7 +151,7 @@ def _problem(name: str, exec_host: ExecHost | None, queues: list[QueueInstance])
     return None
 
 
-def _document(text: str, program: str, tag: str) -> Element:
+def document(text: str, program: str, tag: str) -> Element:
     try:
         root = ElementTree.fromstring(_NOT_XML.sub("?", text))
     except ElementTree.ParseError as error:

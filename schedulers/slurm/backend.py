@@ -3,10 +3,12 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from urllib.parse import quote, unquote
 
+from schedulers.backlog import Backlog, Offer
 from schedulers.commands import Commands, Reply, complaint
 from schedulers.slurm import evicting, installation, membership, settling
 from schedulers.slurm.controller import Controller
 from schedulers.slurm.state import OUR_PREFIX
+from schedulers.slurm.waiting import SHELVED, BacklogReader
 from schedulers.values import (
     Departure,
     Eviction,
@@ -32,6 +34,7 @@ class Slurm:
         found = installation.find(location, environment)
         commands = Commands(found.programs, found.environment, tuning.timeout_seconds)
         self._controller = Controller(commands)
+        self._backlog = BacklogReader(commands)
         self._fast_requeue = tuning.fast_requeue
         self.traits = Traits(
             found.slurmd_port,
@@ -42,6 +45,16 @@ class Slurm:
 
     def snapshot(self) -> Snapshot:
         return self._controller.read(whole=True).snapshot
+
+    def backlog(self, offers: Mapping[str, Offer]) -> Backlog:
+        return self._backlog.read(self._controller.recent(), offers)
+
+    def revive(self, jobs: Collection[str]) -> None:
+        """A release lifts anyone's hold, so only a job just seen shelved gets one."""
+        listed = self._controller.read_jobs().listing.jobs.values()
+        shelved = [job.id for job in listed if job.state == "PENDING" and job.reason == SHELVED]
+        ids = [i for i in shelved if i in jobs or i.partition("_")[0] in jobs]
+        self._controller.on_jobs(["release"], ids)
 
     def add(self, hosts: Sequence[NewHost]) -> Outcome:
         return membership.add(self._controller, hosts)

@@ -35,6 +35,7 @@ def find(location: Location, environment: Mapping[str, str]) -> Installation:
         if name in _NEEDED or not name.startswith(_OPTION_PREFIXES)
     }
     variables = {"PATH": "/usr/bin:/bin", **variables, "SLURM_TIME_FORMAT": "%s", "LC_ALL": "C"}
+    variables["SLURM_BITSTR_LEN"] = "0"  # or an array's list of tasks is cut at 64 characters
     programs = Path(scontrol).parent
     usual = [programs.parent / "etc" / "slurm.conf", *map(Path, USUAL_CONFS)]
     conf = location.slurm_conf or environment.get("SLURM_CONF")

@@ -47,9 +47,10 @@ def purge(controller: Controller, hosts: Collection[str]) -> Outcome:
     present = [state.hosts[name] for name in names if name in state.hosts]
     ready = [host.name for host in present if host.empty and host.fenced]
     dynamic = [name for name in ready if _deletable(state, name)]
-    replies = controller.on_nodes("delete", dynamic + _stand_ins(state))
-    static = set(ready) - set(dynamic)
-    replies += controller.set_nodes(static, "State=DOWN", f"Reason={VACANT_REASON}")
+    # After a reconfigure, 22.05 can leave an empty node ALLOCATED, and then refuses to delete it.
+    down = [name for name in ready if name not in dynamic or state.has(name, "ALLOCATED")]
+    replies = controller.set_nodes(down, "State=DOWN", f"Reason={VACANT_REASON}")
+    replies += controller.on_nodes("delete", dynamic + _stand_ins(state))
     state = controller.recent()
     left = [name for name in names if name in state.hosts and not state.hosts[name].vacant]
     busy = "it is not fenced and empty"

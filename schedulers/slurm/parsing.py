@@ -33,6 +33,10 @@ class NodeRecord:
     address: str | None = None
     cpus_in_use: bool = False
     reason: str = ""
+    line: str = ""
+
+    def field(self, key: str) -> str:
+        return self.line.partition(f" {key}=")[2].partition(" ")[0]
 
 
 @dataclass(frozen=True)
@@ -85,7 +89,7 @@ def expand(hostlist: str) -> frozenset[str]:
 def parse_nodes(text: str) -> dict[str, NodeRecord]:
     """From `scontrol -o show node`. Only a field's first mention counts: a Reason may mimic any."""
     nodes: dict[str, NodeRecord] = {}
-    for line in _lines(text, "scontrol", "NodeName=", "No nodes"):
+    for line in lines_of(text, "scontrol", "NodeName=", "No nodes"):
         if name := re.match(r"NodeName=(\S+)", line):
             # A name seen twice was forged by a comment with a newline in it.
             nodes[name[1]] = NodeRecord(name[1], frozenset()) if name[1] in nodes else _node(line)
@@ -94,7 +98,7 @@ def parse_nodes(text: str) -> dict[str, NodeRecord]:
 
 def parse_jobs(text: str) -> JobListing:
     jobs, garbled = {}, set[str]()
-    for line in _lines(text, "squeue", "JOBID|")[1:]:
+    for line in lines_of(text, "squeue", "JOBID|")[1:]:
         try:
             job = _job(line)
             jobs[job.id] = job
@@ -106,7 +110,7 @@ def parse_jobs(text: str) -> JobListing:
 def parse_reservations(text: str) -> dict[str, frozenset[str]]:
     """The nodes of each reservation, present or future."""
     reservations = {}
-    for line in _lines(text, "scontrol", "ReservationName=", "No reservations"):
+    for line in lines_of(text, "scontrol", "ReservationName=", "No reservations"):
         if found := re.match(r"ReservationName=(.*?) StartTime=.*? Nodes=(\S*)", line):
             try:
                 reservations[found[1]] = expand(found[2])
@@ -115,17 +119,15 @@ def parse_reservations(text: str) -> dict[str, frozenset[str]]:
     return reservations
 
 
-def _lines(text: str, program: str, *beginnings: str) -> list[str]:
+def lines_of(text: str, program: str, *beginnings: str) -> list[str]:
     if not text.startswith(beginnings) or not text.endswith("\n"):
         raise SchedulerError(f"{program}'s output is cut short or damaged")
     return text.split("\n")[:-1]
 
 
 def _node(line: str) -> NodeRecord:
-    def first(key: str) -> str:
-        return line.partition(f" {key}=")[2].partition(" ")[0]
-
     name = line.removeprefix("NodeName=").partition(" ")[0]
+    first = NodeRecord(name, frozenset(), line=line).field
     if not first("CPUAlloc").isdecimal() or not first("State"):
         return NodeRecord(name, frozenset())
     return NodeRecord(
@@ -134,6 +136,7 @@ def _node(line: str) -> NodeRecord:
         address=first("NodeAddr") or None,
         cpus_in_use=first("CPUAlloc") != "0",
         reason=_REASON_END.split(line.partition(" Reason=")[2])[0].strip(),
+        line=line,
     )
 
 

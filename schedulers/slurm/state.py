@@ -52,7 +52,8 @@ class State:
     @cached_property
     def snapshot(self) -> Snapshot:
         real = {n: host for n, host in self.hosts.items() if not n.startswith(STAND_IN_PREFIX)}
-        return Snapshot(real, littered=len(real) < len(self.hosts))
+        waiting = sum(job.state == "PENDING" for job in self.listing.jobs.values())
+        return Snapshot(real, littered=len(real) < len(self.hosts), waiting=waiting)
 
     @property
     def consistent(self) -> bool:

@@ -2,15 +2,15 @@
 
 import contextlib
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from nodecore.aws import AwsError, aws_errors
 from nodecore.settings import Settings
 from schedulers.values import is_host_name
 from sqswatcher.adapters.clients import Clients, chunks
-from sqswatcher.adapters.groups import GroupReader
-from sqswatcher.rules.world import Cloud, Group, Instance
+from sqswatcher.adapters.groups import GroupReader, Listing
+from sqswatcher.adapters.shapes import ShapeReader
+from sqswatcher.rules.world import Cloud, Group, Instance, Shape
 
 if TYPE_CHECKING:
     from mypy_boto3_autoscaling.type_defs import AutoScalingGroupTypeDef
@@ -21,12 +21,14 @@ FILTER_VALUES = 200
 
 
 class CloudReader:
-    def __init__(self, settings: Settings, clients: Clients, groups: GroupReader) -> None:
+    def __init__(
+        self, settings: Settings, clients: Clients, groups: GroupReader, shapes: ShapeReader
+    ) -> None:
         self._pools = {pool.group: name for name, pool in settings.pools.items()}
         self._groups = groups
         self._ec2 = clients.ec2
         self._vpc_of_subnet: dict[str, str] = {}
-        self._cpus_of_type: dict[str, tuple[int, int]] = {}
+        self._shapes = shapes
 
     def read(self, known: Collection[str]) -> Cloud:
         """`known` are instances to ask for by id, should the listings leave them out."""
@@ -34,18 +36,34 @@ class CloudReader:
         ours, members = listing.ours, listing.members
         with aws_errors("read the EC2 instances"):
             listed = self._describe_instances(list(ours.values()), {*known, *members})
-        instances = {}
-        for instance_id, raw in listed.items():
-            instance = self._instance(raw, ours.keys())
-            if instance_id in members and instance.vcpus is None:
-                instance = self._with_cpus(instance, raw["InstanceType"])
-            instances[instance_id] = instance
-        groups = {pool: Group(g["MinSize"], g["DesiredCapacity"]) for pool, g in ours.items()}
+        shapes: Mapping[str, Shape] = {}
+        # Without its type a node may be unable to join, but it can still be reaped.
+        with contextlib.suppress(AwsError):
+            shapes = self._shapes.of_types(
+                {listed[k]["InstanceType"] for k in members.keys() & listed}
+            )
+        instances = {
+            key: self._instance(raw, ours.keys(), shapes.get(raw["InstanceType"]))
+            for key, raw in listed.items()
+        }
+        groups = {pool: self._group(pool, listing) for pool in ours}
         hooks = {}
         for pool in {member.pool for member in members.values() if member.waiting}:
             with contextlib.suppress(AwsError):  # whoever keeps the hooks alive reports this
                 hooks[pool] = self._groups.hooks(pool).ours
         return Cloud(groups, members, instances, listing.disowned, listing.clock_lag, hooks)
+
+    def _group(self, pool: str, listing: Listing) -> Group:
+        raw = listing.ours[pool]
+        suspended = any(
+            each["ProcessName"] == "Launch" for each in raw.get("SuspendedProcesses", [])
+        )
+        counted = sum(m.weight for m in listing.members.values() if m.pool == pool and m.counted)
+        failed = None
+        if counted < raw["DesiredCapacity"] and not suspended:
+            with contextlib.suppress(AwsError):  # the launch is then given up for taking too long
+                failed = self._groups.failed_launch(raw["AutoScalingGroupName"])
+        return Group(raw["MinSize"], raw["DesiredCapacity"], raw["MaxSize"], suspended, failed)
 
     def _describe_instances(
         self, groups: Sequence["AutoScalingGroupTypeDef"], wanted: set[str]
@@ -84,7 +102,9 @@ class CloudReader:
             self._vpc_of_subnet |= {each["SubnetId"]: each["VpcId"] for each in reply["Subnets"]}
         return sorted({vpc for subnet, vpc in self._vpc_of_subnet.items() if subnet in subnets})
 
-    def _instance(self, raw: "InstanceTypeDef", our_pools: Collection[str]) -> Instance:
+    def _instance(
+        self, raw: "InstanceTypeDef", our_pools: Collection[str], shape: Shape | None
+    ) -> Instance:
         tags = {tag["Key"]: tag.get("Value", "") for tag in raw.get("Tags", [])}
         pool = self._pools.get(tags.get(GROUP_TAG, ""))
         name, cpu = raw.get("PrivateDnsName", ""), raw.get("CpuOptions", {})
@@ -94,21 +114,10 @@ class CloudReader:
             launched_at=float(int(raw["LaunchTime"].timestamp())),
             name=name if is_host_name(name) else None,
             address=raw.get("PrivateIpAddress") or None,
-            vcpus=cpu.get("CoreCount", 0) * cpu.get("ThreadsPerCore", 1) or None,
-            cores=cpu.get("CoreCount") or None,
+            vcpus=cpu.get("CoreCount", 0) * cpu.get("ThreadsPerCore", 1)
+            or (shape.vcpus if shape else None),
+            cores=cpu.get("CoreCount") or (shape.cores if shape else None),
             pool=pool if pool in our_pools else None,
+            memory=shape.memory if shape else None,
+            gpus=shape.gpus if shape else 0,
         )
-
-    def _with_cpus(self, instance: Instance, kind: str) -> Instance:
-        """Fall back on its type's CPUs. Without them it cannot join, but it can still be reaped."""
-        if kind not in self._cpus_of_type:
-            with contextlib.suppress(AwsError), aws_errors("read the instance types"):
-                reply = self._ec2.describe_instance_types(InstanceTypes=[kind])  # type: ignore[list-item]
-                for described in reply["InstanceTypes"]:
-                    cpu = described["VCpuInfo"]
-                    vcpus = cpu["DefaultVCpus"]
-                    self._cpus_of_type[kind] = vcpus, cpu.get("DefaultCores", vcpus)
-        if kind not in self._cpus_of_type:
-            return instance
-        vcpus, cores = self._cpus_of_type[kind]
-        return replace(instance, vcpus=vcpus, cores=cores)

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from nodecore.aws import AwsError, aws_errors
+from nodecore.logs import printable
 from nodecore.settings import Settings
 from sqswatcher.adapters.awstime import aws_now
 from sqswatcher.adapters.clients import Clients
-from sqswatcher.rules.world import Hook, Member
+from sqswatcher.rules.world import FailedLaunch, Hook, Member
 
 if TYPE_CHECKING:
     from mypy_boto3_autoscaling.type_defs import AutoScalingGroupTypeDef, LifecycleHookTypeDef
@@ -41,7 +42,7 @@ class GroupReader:
         self._settings = settings
         self._clients = clients
         self._pools = {pool.group: name for name, pool in settings.pools.items()}
-        self._members: Mapping[str, Member] = {}
+        self.latest = Listing({}, {}, (), 0)
         self._asked_at = time.monotonic()
         self._hooks: dict[str, tuple[float, Hooks]] = {}
 
@@ -52,15 +53,30 @@ class GroupReader:
             disowned = {name: why for name in self._pools if (why := self._disown(name, described))}
             ours = {self._pools[n]: group for n, group in described.items() if n not in disowned}
             members = {k: m for pool, group in ours.items() for k, m in self._list(pool, group)}
-        self._members = members
-        return Listing(ours, members, tuple(disowned.values()), clock_lag)
+        self.latest = listing = Listing(ours, members, tuple(disowned.values()), clock_lag)
+        return listing
 
     def recent_members(self, seconds: float) -> Mapping[str, Member]:
         """Read again if the last listing is older than this; failing that, as last listed."""
         if time.monotonic() > self._asked_at + seconds:
             with contextlib.suppress(AwsError):  # the pass reports it
                 self.read()
-        return self._members
+        return self.latest.members
+
+    def failed_launch(self, group: str) -> FailedLaunch | None:
+        """The group's latest launch, if it failed."""
+        with aws_errors(f"read the activities of {group}"):
+            reply = self._clients.autoscaling.describe_scaling_activities(
+                AutoScalingGroupName=group, MaxRecords=20
+            )
+        launches = (
+            a for a in reply["Activities"] if not a.get("Description", "").startswith("Term")
+        )
+        latest = next(launches, None)
+        if latest is None or latest["StatusCode"] not in ("Failed", "Cancelled"):
+            return None
+        cause = printable(latest.get("StatusMessage", latest["StatusCode"]))
+        return FailedLaunch(cause, max(0, aws_now(reply) - latest["StartTime"].timestamp()))
 
     def hooks(self, pool: str) -> Hooks:
         """The group's terminating hooks. Should they become unreadable, the last reading stands."""

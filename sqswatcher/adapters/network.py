@@ -30,6 +30,13 @@ class Network:
         addresses = {a.address for each in interfaces for a in each if a.family is socket.AF_INET}
         return frozenset({short_name(socket.gethostname()), *addresses})
 
+    def head_warning(self) -> str | None:
+        """Debian maps a machine's own name to 127.0.1.1, which misleads both schedulers."""
+        address = self.addresses({"head": socket.gethostname()}).get("head", "")
+        if address.startswith("127."):
+            return f"the head's name resolves to {address}, where no node can reach it (/etc/hosts)"
+        return None
+
     def addresses(self, hosts: Mapping[str, str]) -> dict[str, str]:
         """Look up what each host goes by. "" means no such name; a failed lookup is left out."""
         return _each(lambda key: _address(hosts[key]), hosts, LOOKUP_SECONDS)

@@ -61,6 +61,18 @@ class Scaling:
                 failures |= dict.fromkeys(batch, str(error.__cause__))
         return failures
 
+    def set_desired(self, group: str, capacity: int) -> None:
+        with aws_errors(f"set the desired capacity of {group} to {capacity}"):
+            self._clients.autoscaling.set_desired_capacity(
+                AutoScalingGroupName=group, DesiredCapacity=capacity, HonorCooldown=False
+            )
+
+    def suspend_launches(self, group: str, suspend: bool) -> None:
+        client = self._clients.autoscaling
+        with aws_errors(f"{'suspend' if suspend else 'resume'} the launches of {group}"):
+            call = client.suspend_processes if suspend else client.resume_processes
+            call(AutoScalingGroupName=group, ScalingProcesses=["Launch"])
+
     def keep_hook_alive(self, group: str, hook: str, instance_id: str) -> None:
         with _while_active(f"keep the lifecycle hook {hook} of {instance_id} alive"):
             self._clients.autoscaling.record_lifecycle_action_heartbeat(

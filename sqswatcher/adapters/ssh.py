@@ -7,16 +7,15 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 import paramiko
 
 from nodecore.durations import format_duration
 from nodecore.errors import NodectlError
-from nodecore.logs import printable
+from nodecore.logs import printable, printable_lines
 from nodecore.settings import ClusterSettings
-from sqswatcher.adapters.sshlogin import Login, find_login
-from sqswatcher.rules.world import Reception
+from sqswatcher.adapters.sshlogin import Login, SetupError, find_login
+from sqswatcher.rules.world import Reception, VisitResult
 
 CONNECT_SECONDS = 10
 # The end of a command's output is kept, since that is where its error is.
@@ -26,13 +25,6 @@ _BROKEN = (paramiko.SSHException, OSError, EOFError)
 
 Trust = Callable[[str], bool]
 """Whether a host key is the machine's own."""
-
-
-@dataclass(frozen=True)
-class Outcome:
-    reception: Reception
-    detail: str = ""
-    output: str = ""
 
 
 class _SilentError(NodectlError):
@@ -45,13 +37,10 @@ class Ssh:
         # It logs a traceback for each failed connection, which we report in a sentence.
         logging.getLogger("paramiko").setLevel(logging.CRITICAL)
 
-    def probe(self, host: str, address: str | None, trusts: Trust, seconds: float) -> Outcome:
-        """Only exchange keys. Not logging in needs no rights, and is not taken for a user."""
-        return self.run(host, address, trusts, None, seconds)
-
     def run(
         self, host: str, address: str | None, trusts: Trust, command: str | None, seconds: float
-    ) -> Outcome:
+    ) -> VisitResult:
+        """With no command it only exchanges keys, which needs no rights and is no login."""
         deadline = time.monotonic() + seconds
         try:
             login = find_login(self._cluster, host, address)
@@ -60,17 +49,19 @@ class Ssh:
                 if not trusts(f"{key.get_name()} {key.get_base64()}"):
                     raise NodectlError("its host key is not the one that it showed at first")
                 if command is None:
-                    return Outcome(Reception.DONE)
+                    return VisitResult(Reception.DONE)
                 login.authenticate(transport)
                 return _execute(transport, command, deadline, seconds)
         except _SilentError as error:
-            return Outcome(Reception.SILENT, str(error))
+            return VisitResult(Reception.SILENT, str(error))
+        except SetupError as error:
+            return VisitResult(Reception.UNABLE, printable(str(error)))
         except NodectlError as error:
-            return Outcome(Reception.FAILED, printable(str(error)))
+            return VisitResult(Reception.FAILED, printable(str(error)))
         except _BROKEN as error:
             late = time.monotonic() >= deadline
             cause = f"not done in {format_duration(seconds)}" if late else str(error) or "cut off"
-            return Outcome(Reception.FAILED, printable(cause))
+            return VisitResult(Reception.FAILED, printable(cause))
 
 
 @contextlib.contextmanager
@@ -108,7 +99,9 @@ def _hang_up(connection: socket.socket) -> None:
         connection.shutdown(socket.SHUT_RDWR)
 
 
-def _execute(transport: paramiko.Transport, command: str, deadline: float, limit: float) -> Outcome:
+def _execute(
+    transport: paramiko.Transport, command: str, deadline: float, limit: float
+) -> VisitResult:
     output = b""
     with transport.open_session() as channel:
         channel.set_combine_stderr(True)
@@ -123,10 +116,9 @@ def _execute(transport: paramiko.Transport, command: str, deadline: float, limit
             else:
                 channel.status_event.wait(0.05)
         status = channel.recv_exit_status() if channel.exit_status_ready() else -1
-    lines = [printable(line) for line in output.decode(errors="replace").splitlines()]
-    text = "\n".join(filter(None, lines))
+    text = printable_lines(output.decode(errors="replace"))
     if status == 0:
-        return Outcome(Reception.DONE, output=text)
+        return VisitResult(Reception.DONE, output=text)
     if status > 0:
         detail = f"it exited {status}"
     elif time.monotonic() >= deadline:
@@ -134,4 +126,4 @@ def _execute(transport: paramiko.Transport, command: str, deadline: float, limit
     else:
         detail = "it was killed, or the connection was lost"
     last = text.rpartition("\n")[2][-200:]
-    return Outcome(Reception.FAILED, f"{detail}: {last}" if last else detail, text)
+    return VisitResult(Reception.FAILED, f"{detail}: {last}" if last else detail, text)

@@ -19,6 +19,10 @@ USUAL_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
 Options = dict[str, str | list[str]]
 
 
+class SetupError(NodectlError):
+    """Something is wrong on the head, so no node will let us in."""
+
+
 @dataclass(frozen=True)
 class Login:
     address: str
@@ -37,9 +41,9 @@ class Login:
                     transport.auth_publickey(self.user, key)
                 if transport.is_authenticated():
                     return
-        if tried:
-            problems.append(f"it accepts none of our keys for the user {self.user}")
-        raise NodectlError("; ".join(problems) or "there is no key; set ssh_key")
+        if problems or not tried:
+            raise SetupError("; ".join(problems) or "there is no key; set ssh_key")
+        raise NodectlError(f"it accepts none of our keys for the user {self.user}")
 
     def _keys(self, agent: paramiko.Agent, problems: list[str]) -> Iterator[paramiko.PKey]:
         for path in self.key_files:
@@ -61,7 +65,7 @@ def find_login(cluster: ClusterSettings, host: str, address: str | None) -> Logi
             options = _look_up(paramiko.SSHConfig.from_path(str(path)), host, address)
         port = int(str(options.get("port", 22)))
     except (OSError, ValueError, paramiko.SSHException) as error:
-        raise NodectlError(f"cannot read {path}: {error}") from None
+        raise SetupError(f"cannot read {path}: {error}") from None
     usual = [key for key in USUAL_KEYS if Path(key).expanduser().exists()]
     keys = [str(cluster.ssh_key)] if cluster.ssh_key else options.get("identityfile", usual)
     return Login(

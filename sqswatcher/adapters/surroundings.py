@@ -14,6 +14,7 @@ from sqswatcher.adapters.cloud import CloudReader
 from sqswatcher.adapters.groups import GroupReader
 from sqswatcher.adapters.network import Network
 from sqswatcher.adapters.scaling import Scaling
+from sqswatcher.adapters.shapes import ShapeReader
 
 if TYPE_CHECKING:
     from sqswatcher.adapters.ssh import Ssh
@@ -48,7 +49,11 @@ class Surroundings:
 
     @cached_property
     def cloud(self) -> CloudReader:
-        return CloudReader(self.settings, self.clients, self.groups)
+        return CloudReader(self.settings, self.clients, self.groups, self.shapes)
+
+    @cached_property
+    def shapes(self) -> ShapeReader:
+        return ShapeReader(self.clients)
 
     @cached_property
     def scaling(self) -> Scaling:

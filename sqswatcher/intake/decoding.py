@@ -24,16 +24,12 @@ _GROUP_EVENTS = {
     "autoscaling:EC2_INSTANCE_TERMINATING",
 }
 _LEGACY_READY = {"cfncluster:COMPUTE_READY", "parallelcluster:COMPUTE_READY"}
-_UNUSED = {
-    "autoscaling:TEST_NOTIFICATION",
-    "autoscaling:EC2_INSTANCE_LAUNCH_ERROR",
-    "EC2 Instance Launch Unsuccessful",
-}
+_LAUNCH_ERRORS = {"autoscaling:EC2_INSTANCE_LAUNCH_ERROR", "EC2 Instance Launch Unsuccessful"}
 
 
 @dataclass(frozen=True)
 class Hint:
-    """Something has happened to an instance."""
+    """Something has happened to an instance; or with no id, to a launch."""
 
     instance_id: str
     group: str | None = None
@@ -78,7 +74,9 @@ def _event(kind: str, fields: Fields) -> Hint | Unused:
         return Hint(instance_id(fields, "EC2InstanceId"), addressed=True)
     if kind == "EC2 Instance State-change Notification":
         return Hint(instance_id(fields, "instance-id"), arriving=text(fields, "state") == "running")
-    if kind in _UNUSED:
+    if kind in _LAUNCH_ERRORS:
+        return Hint("", text(fields, "AutoScalingGroupName"), addressed=True)
+    if kind == "autoscaling:TEST_NOTIFICATION":
         named = fields.get("AutoScalingGroupName")
         return Unused(named if isinstance(named, str) else None)
     raise UnreadableError(f"unknown kind: {kind[:80]!r}")

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
+from nodecore.logs import printable
 from nodecore.messages import NodeMessage
 from nodecore.settings import Settings
 from sqswatcher.intake import trust
@@ -144,6 +145,7 @@ def _report(message: NodeMessage, letter: Letter, doubt: str | None, inbox: Inbo
         hold=message.hold,
         notices=tuple(notices),
         booted_at=booted_at,
+        start_problem=printable(message.start_problem),
         doubted=doubt is not None,
     )
 

@@ -3,13 +3,24 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
+from operator import attrgetter
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import Connection, Table, bindparam, select
 
 from sqswatcher.ledger import history
 from sqswatcher.ledger.database import Database
 from sqswatcher.ledger.history import Event
-from sqswatcher.ledger.schema import cluster, nodes, notices, reports, visits
+from sqswatcher.ledger.schema import (
+    cluster,
+    nodes,
+    notices,
+    pools,
+    reports,
+    stalls,
+    static_hosts,
+    visits,
+)
+from sqswatcher.rules.growth.records import PoolRecord
 from sqswatcher.rules.node import Ending, Node, Reason, State, Tone
 from sqswatcher.rules.world import Books, Notice, Report, Visit
 
@@ -48,6 +59,9 @@ class Bookkeeper:
                     (values["node_id"], values["purpose"]): Visit(**values)
                     for values in connection.execute(visited).mappings()
                 },
+                pools={row.key: row.value for row in connection.execute(pools.select())},
+                stalls={row.key: row.value for row in connection.execute(stalls.select())},
+                static_hosts=frozenset(connection.scalars(select(static_hosts.c.host))),
                 observed_at=row.observed_at,
                 intake_since=row.intake_since,
                 intake_until=row.intake_until,
@@ -64,7 +78,9 @@ class Bookkeeper:
         changed = [node for node in after.nodes.values() if _changed(node, before.nodes)]
         dropped = [{"dropped": node_id} for node_id in before.nodes.keys() - after.nodes.keys()]
         events = [Event.about(node) for node in changed if _eventful(node, before.nodes)]
-        if not changed and not dropped and before.observed_at == after.observed_at:
+        events += _pool_events(before, after)
+        rest = attrgetter("observed_at", "pools", "stalls")
+        if not changed and not dropped and rest(before) == rest(after):
             return []
         with self._database.transaction() as connection:
             if changed:
@@ -74,6 +90,8 @@ class Bookkeeper:
                 connection.execute(
                     nodes.delete().where(nodes.c.id == bindparam("dropped")), dropped
                 )
+            _write_changes(connection, pools, before.pools, after.pools)
+            _write_changes(connection, stalls, before.stalls, after.stalls)
             progress = {"observed_at": after.observed_at, "next_node_id": after.next_id}
             connection.execute(cluster.update(), progress)
             history.append(connection, events)
@@ -88,6 +106,24 @@ class Bookkeeper:
         with self._database.transaction() as connection:
             connection.execute(cluster.update(), {"paused": paused})
             history.append(connection, [Event(reason)])
+
+
+def _write_changes(
+    connection: Connection, table: Table, before: Mapping[str, object], after: Mapping[str, object]
+) -> None:
+    if rows := [{"key": k, "value": v} for k, v in after.items() if before.get(k) != v]:
+        connection.execute(table.insert().prefix_with("OR REPLACE"), rows)
+    if dropped := [{"dropped": key} for key in before.keys() - after.keys()]:
+        connection.execute(table.delete().where(table.c.key == bindparam("dropped")), dropped)
+
+
+def _pool_events(before: Books, after: Books) -> list[Event]:
+    events = []
+    for name, record in after.pools.items():
+        old = before.pools.get(name, PoolRecord())
+        if record.reason and (record.reason != old.reason or record.asked_at != old.asked_at):
+            events.append(Event(replace(record.reason, text=f"pool {name}: {record.reason.text}")))
+    return events
 
 
 def _changed(node: Node, before: Mapping[int, Node]) -> bool:

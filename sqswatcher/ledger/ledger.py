@@ -9,6 +9,7 @@ from sqswatcher.ledger.database import Database
 from sqswatcher.ledger.history import History
 from sqswatcher.ledger.inbox import Inbox, open_inbox
 from sqswatcher.ledger.locks import Locks
+from sqswatcher.ledger.statics import StaticHosts
 from sqswatcher.ledger.visits import VisitLog
 
 
@@ -18,6 +19,7 @@ class Ledger:
         self.books = Bookkeeper(self.database)
         self.history = History(self.database)
         self.visits = VisitLog(self.database)
+        self.statics = StaticHosts(self.database)
         self.alerts = AlertBoard(self.database)
         self.locks = Locks(cluster.ledger)
 

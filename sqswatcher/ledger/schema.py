@@ -18,6 +18,7 @@ from sqlalchemy import (
 )
 
 from schedulers.values import Placement
+from sqswatcher.rules.growth.records import PoolRecord, Stall
 from sqswatcher.rules.node import (
     Cause,
     Ending,
@@ -116,6 +117,7 @@ nodes = Table(
     Column("refusal", Json(Trouble)),
     Column("termination", Json(Termination)),
     Column("ending", Word(Ending)),
+    Column("tallied", Boolean, nullable=False),
 )
 
 # The columns are the fields of rules.world.Report.
@@ -135,6 +137,7 @@ reports = Table(
     Column("booted_at", Float),
     Column("former_boots", Json(tuple[str, ...]), nullable=False),
     Column("doubted", Boolean, nullable=False),
+    Column("start_problem", Text, nullable=False),
 )
 
 # The columns are the fields of rules.world.Notice.
@@ -164,9 +167,32 @@ visits = Table(
     Column("reception", Word(Reception)),
     Column("detail", Text, nullable=False),
     Column("output", Text, nullable=False),
+    Column("command", Text),
 )
 
-# By instance id, since a reused address comes with a new key.
+pools = Table(
+    "pools",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("value", Json(PoolRecord), nullable=False),
+)
+
+stalls = Table(
+    "stalls",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("value", Json(Stall), nullable=False),
+)
+
+# By short name. `fence` is what an unfinished `nodectl remove` has closed.
+static_hosts = Table(
+    "static_hosts",
+    metadata,
+    Column("host", Text, primary_key=True),
+    Column("fence", Json(tuple[str, ...]), nullable=False),
+)
+
+# By instance id, since a reused address comes with a new key; or by a static host's short name.
 host_keys = Table(
     "host_keys",
     metadata,

@@ -8,14 +8,15 @@ from dataclasses import replace
 from nodecore.aws import AwsError
 from nodecore.errors import NodectlError, SettingsError
 from nodecore.logs import Outage, Witness
-from schedulers.values import SchedulerError
+from schedulers.backlog import Backlog, Offer
+from schedulers.values import SchedulerError, Snapshot
 from sqswatcher.adapters.checkups import read_checkups
 from sqswatcher.adapters.surroundings import Surroundings
 from sqswatcher.rules import notices
 from sqswatcher.rules.decide import Plan, decide
-from sqswatcher.rules.node import LIVE, STRANGERS, Cause, Node, Step
+from sqswatcher.rules.node import LIVE, STRANGERS, Cause, Node, State, Step
 from sqswatcher.rules.verdict import Mandate, Verdict
-from sqswatcher.rules.world import Books, Checkup, Cloud, World
+from sqswatcher.rules.world import Books, Checkup, Cloud, Shape, World
 
 log = logging.getLogger(__name__)
 
@@ -46,9 +47,11 @@ class Observer:
         self._groups_verified = False
         self._group_outage = Outage(log, "managing a pool", witness)
         self._checkup_outage = Outage(log, "reading status checks", witness)
+        self._backlog_outage = Outage(log, "reading the waiting jobs", witness)
+        self._shape_outage = Outage(log, "reading instance types", witness)
         self._checked_at = clock()
 
-    def observe(self, books: Books) -> World:
+    def observe(self, books: Books, mandate: Mandate) -> World:
         live = [node for node in books.nodes.values() if node.state in LIVE]
         scheduler, network = self._outside.scheduler, self._outside.network
         cloud_read_at = self._clock()
@@ -56,8 +59,13 @@ class Observer:
         self._check_groups(cloud)
         checkups = self._check_up(live, books, cloud)
         scheduler_read_at = self._clock()
-        with scheduler_errors():
+        try:
             snapshot = scheduler.snapshot()
+        except SchedulerError as error:
+            clues = filter(None, [str(error), network.head_warning()])
+            raise SchedulerDownError("; ".join(clues)) from error
+        backlog = self._read_backlog(snapshot) if mandate.whole else None
+        shapes = self._read_shapes() if backlog and backlog.requests else {}
         named = {node.instance_id for node in live if node.host in snapshot.hosts}
         joining = {key for key, member in cloud.members.items() if not member.warm}
         nameless = (joining & cloud.instances.keys()) - named
@@ -69,6 +77,7 @@ class Observer:
         )
         to_name = () if scheduler.traits.registers_itself else nameless
         names = network.names({key: cloud.instances[key] for key in to_name})
+        booting = any(node.state is State.BOOTING for node in live)
         return World(
             now=self._clock(),
             scheduler=snapshot,
@@ -81,6 +90,9 @@ class Observer:
             unresolved=frozenset(unmatched - found.keys()),
             names=names,
             checkups=checkups,
+            backlog=backlog,
+            shapes=shapes,
+            head_warning=network.head_warning() if nameless or booting else None,
         )
 
     def probe(self, world: World, verdicts: Sequence[Verdict]) -> World:
@@ -102,6 +114,34 @@ class Observer:
             books = plan.books.with_nodes(verdict.node for verdict in plan.taking(None))
             plan = decide(world, books, self._outside.settings, mandate)
         return replace(plan, books=present, verdicts=tuple(verdicts.values()))
+
+    def _read_backlog(self, snapshot: Snapshot) -> Backlog | None:
+        """If it cannot be read, nothing is launched; the rest of the pass goes on."""
+        offers = {
+            name: Offer(pool.hostgroup, pool.queues, pool.partitions, pool.features)
+            for name, pool in self._outside.settings.pools.items()
+        }
+        try:
+            backlog = self._outside.scheduler.backlog(offers) if snapshot.waiting else Backlog()
+        except SchedulerError as error:
+            self._backlog_outage.failed(error)
+            return None
+        self._backlog_outage.ended()
+        return backlog
+
+    def _read_shapes(self) -> dict[str, Shape]:
+        shapes, failures = {}, []
+        for pool, group in self._outside.groups.latest.ours.items():
+            try:
+                if self._outside.settings.pools[pool].scale_up:
+                    shapes[pool] = self._outside.shapes.of_group(group)
+            except AwsError as error:
+                failures.append(error)
+        if failures:
+            self._shape_outage.failed(failures[0])
+        else:
+            self._shape_outage.ended()
+        return shapes
 
     def _check_up(
         self, live: Sequence[Node], books: Books, cloud: Cloud

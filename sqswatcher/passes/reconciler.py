@@ -5,9 +5,10 @@ batched, and every step is chosen from a read made after the one before.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from nodecore.aws import AwsError
 from nodecore.logs import Witness, printable
 from schedulers.values import Outcome, SchedulerError
 from sqswatcher.adapters.surroundings import Surroundings
@@ -16,6 +17,9 @@ from sqswatcher.ledger.ledger import Ledger
 from sqswatcher.passes.observing import MAX_ROUNDS, Observer, scheduler_errors
 from sqswatcher.rules import results
 from sqswatcher.rules.decide import Plan, decide
+from sqswatcher.rules.growth import pools
+from sqswatcher.rules.growth.pools import PoolVerdict
+from sqswatcher.rules.growth.records import PoolRecord
 from sqswatcher.rules.node import Node, Step
 from sqswatcher.rules.verdict import Mandate, Verdict
 from sqswatcher.rules.world import Books, Visit, World
@@ -62,7 +66,7 @@ class Reconciler:
     def run(self, mandate: Mandate) -> Result:
         self.ledger.database.require_same_file()
         with self.ledger.locks.for_pass(), scheduler_errors():
-            world = self.observer.observe(self.ledger.books.load())
+            world = self.observer.observe(self.ledger.books.load(), mandate)
             # Loaded again, for the reports that came in while the world was being read.
             return _Pass(self, mandate, world, self.ledger.books.load()).run()
 
@@ -85,6 +89,7 @@ class _Pass:
         if self._world.scheduler.littered and self._may_act:
             self._outside.scheduler.purge(())
         self._confirm_departures()
+        step, waiting = None, self._world.scheduler.waiting
         for _ in range(MAX_ROUNDS):
             plan = decide(self._world, self._books, self._outside.settings, self._mandate)
             self._save(plan.books)
@@ -98,10 +103,37 @@ class _Pass:
             self._record(verdict.node for verdict in batch)
             self._take(step, batch)
             self._world = replace(self._world, now=self._ledger.now())
-        waits = [v.look_again for v in plan.verdicts if v.look_again and v.look_again > 0]
+        if step is None:  # or the plan would rest on a read that has since been overtaken
+            self._steer(plan.pools)
+            backlog = self._world.backlog
+            if backlog and (jobs := plan.outlook.revivable(backlog.shelved)):
+                self._outside.scheduler.revive(jobs)
+        looks = [v.look_again for v in plan.verdicts] + [v.look_again for v in plan.pools]
+        waits = [seconds for seconds in looks if seconds and seconds > 0]
+        waits += [1] * (self._world.scheduler.waiting > waiting)  # jobs that we have requeued
         waits += [1 for v in plan.verdicts if v.step not in (None, Step.PROTECT, Step.RELEASE)]
         self._release(plan.dead_in_hooks)
         return Result(self._books, self._world, plan, self._errands, min(waits, default=None))
+
+    def _steer(self, verdicts: Sequence[PoolVerdict]) -> None:
+        """Under the lock, since a group's desired capacity must have one writer at a time."""
+        scaling = self._outside.scaling
+        self._record_pools({verdict.pool: verdict.record for verdict in verdicts})
+        for verdict in verdicts:
+            settings = self._outside.settings.pools[verdict.pool]
+            try:
+                if verdict.suspend is not None:
+                    scaling.suspend_launches(settings.group, verdict.suspend)
+                if verdict.desired is not None:
+                    scaling.set_desired(settings.group, verdict.desired)
+            except AwsError as error:
+                record = pools.failed(verdict, printable(str(error)), self._ledger.now())
+            else:
+                record = pools.done(verdict)
+            self._record_pools({verdict.pool: record})
+
+    def _record_pools(self, records: Mapping[str, PoolRecord]) -> None:
+        self._save(replace(self._books, pools={**self._books.pools, **records}))
 
     def _release(self, instance_ids: Iterable[str]) -> None:
         members = self._world.cloud.members

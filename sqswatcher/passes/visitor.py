@@ -1,4 +1,4 @@
-"""Makes the SSH connections that a pass recorded, each in a thread of its own.
+"""Makes the visits that a pass recorded, each in a thread of its own.
 
 The rules bound how many there are at once, and the adapter how long each takes.
 """
@@ -9,11 +9,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
+from nodecore.aws import AwsError
+from nodecore.logs import printable
+from sqswatcher.adapters.console import read_console
 from sqswatcher.ledger.database import LedgerError
 from sqswatcher.ledger.history import Event
 from sqswatcher.passes.reconciler import Reconciler
 from sqswatcher.rules.node import Node, Reason
-from sqswatcher.rules.world import Purpose, Reception, Visit
+from sqswatcher.rules.world import Purpose, Reception, Visit, VisitResult
 
 log = logging.getLogger(__name__)
 
@@ -35,18 +38,23 @@ def start_visits(
 
 
 def _make(reconciler: Reconciler, node: Node, visit: Visit) -> None:
-    ssh, ledger = reconciler.outside.ssh, reconciler.ledger
-    target = node.label, node.address, partial(ledger.visits.pin, node.instance_id or node.label)
-    events = []
-    if visit.purpose is Purpose.PROBE:
-        outcome = ssh.probe(*target, visit.limit_seconds)
+    outside, ledger, instance_id = reconciler.outside, reconciler.ledger, node.instance_id or ""
+    if visit.purpose is Purpose.CONSOLE:
+        try:
+            result = VisitResult(Reception.DONE, output=read_console(outside.clients, instance_id))
+        except AwsError as error:
+            result = VisitResult(Reception.FAILED, printable(str(error)))
     else:
-        command = reconciler.outside.settings.pools[node.pool or ""].before_terminate
-        outcome = ssh.run(*target, command, visit.limit_seconds)
+        trusts = partial(ledger.visits.pin, instance_id)
+        result = outside.ssh.run(
+            node.label, node.address, trusts, visit.command, visit.limit_seconds
+        )
+    events = []
+    if visit.purpose is Purpose.FAREWELL:
         reason = Reason("before_terminate_done", "before_terminate succeeded")
-        if outcome.reception is not Reception.DONE:
-            reason = Reason("before_terminate_failed", f"before_terminate failed: {outcome.detail}")
+        if result.reception is not Reception.DONE:
+            reason = Reason("before_terminate_failed", f"before_terminate failed: {result.detail}")
         events.append(replace(Event.about(node), reason=reason))
-    ledger.visits.end(replace(visit, ended_at=ledger.now(), **vars(outcome)), events)
+    ledger.visits.end(replace(visit, ended_at=ledger.now(), **vars(result)), events)
     for event in events:
         reconciler.listener(event)

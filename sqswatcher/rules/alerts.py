@@ -1,9 +1,11 @@
 """What needs a person, given a pass's verdicts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from nodecore.durations import format_duration
+from sqswatcher.rules.growth.demand import Outlook
+from sqswatcher.rules.growth.pools import Pool, breaker_text
 from sqswatcher.rules.node import State, Tone
 from sqswatcher.rules.verdict import Case, Verdict
 
@@ -38,3 +40,17 @@ def concerns(verdicts: Sequence[Verdict], case: Case) -> Iterator[Concern]:
         elif not expected and seconds > cluster.stuck_after:
             text = f"{node.state} for {format_duration(seconds)}: {node.reason.text}"
             yield Concern("stuck", text, node.label)
+
+
+def pool_concerns(pools: Iterable[Pool], outlook: Outlook) -> Iterator[Concern]:
+    """Each stands through the retries, so that it is raised only once."""
+    for pool in pools:
+        record, subject = pool.record, f"pool {pool.name}"
+        if record.breaker:
+            text = f"{breaker_text(record)}; see `nodectl why {record.last_failure}`, then `resume`"
+            yield Concern("breaker_open", text, subject)
+        if record.trouble:
+            yield Concern("scaling_failed", record.trouble.cause, subject)
+        wanted = pool.short or pool.name in outlook.blocked or outlook.launches.get(pool.name)
+        if record.setback and wanted:
+            yield Concern("launch_failed", record.setback.cause, subject)

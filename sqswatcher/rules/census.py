@@ -56,6 +56,8 @@ class Census:
             return "it is the head node"
         if host and matches(host, self._cluster.static_hosts):
             return "it is in static_hosts"
+        if host and short_name(host) in self._books.static_hosts:
+            return "it was added as a static host"
         return None
 
     def _in(self, states: frozenset[State]) -> list[Node]:
@@ -138,8 +140,8 @@ class Census:
         host = self._world.scheduler.hosts.get(node.host or "")
         if node.hold and node.hold.until is not None and now >= node.hold.until:
             node = replace(node, hold=None, reason=Reason("hold_expired", "its hold has run out"))
-        if node.state is State.BOOTING and self._blind_seconds:
-            node = replace(node, since=min(now, node.since + self._blind_seconds))
+        if node.state is State.BOOTING and self.blind_seconds:
+            node = replace(node, since=min(now, node.since + self.blind_seconds))
         if host is None or host.problem:
             return replace(node, idle_since=None)
         heard = host.attached and (host.reachable or host.jobs)
@@ -147,7 +149,7 @@ class Census:
             node = node.moved(State.ACTIVE, Reason("joined", "the scheduler hears from it"), now)
         idle_since = None
         if node.state is State.ACTIVE and host.empty:
-            idle_since = now if node.idle_since is None or self._blind_seconds else node.idle_since
+            idle_since = now if node.idle_since is None or self.blind_seconds else node.idle_since
         fence, admin_fence = node.fence, node.admin_fence
         if node.placement is None:  # a detached host has no gates, but will again if restored
             fence, admin_fence = _fences(node, host)
@@ -174,7 +176,7 @@ class Census:
             silence = node.silence
             if node.id not in silent:
                 silence = None
-            elif silence is None or self._blind_seconds or (silence.widespread and not widespread):
+            elif silence is None or self.blind_seconds or (silence.widespread and not widespread):
                 # When a wide fault ends, the last nodes to be heard again get their full time.
                 silence = Silence(now, widespread)
             else:
@@ -189,7 +191,7 @@ class Census:
         )
 
     @cached_property
-    def _blind_seconds(self) -> float:
+    def blind_seconds(self) -> float:
         """How long nobody watched. Such time counts as neither idle, silent nor booting."""
         gap = self._world.now - (self._books.observed_at or self._world.now)
         return gap if gap > 2 * self._cluster.reconcile_interval + LATE_PASS_SECONDS else 0

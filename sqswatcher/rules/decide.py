@@ -1,13 +1,16 @@
 """The one deciding function, shared by the daemon, `--dry-run`, `status` and `why`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 
 from nodecore.settings import Settings
-from sqswatcher.rules import notices, reaper, reboots, retiring, serving
-from sqswatcher.rules.alerts import Concern, concerns
+from sqswatcher.rules import joining, notices, reaper, reboots, retiring, serving
+from sqswatcher.rules.alerts import Concern, concerns, pool_concerns
 from sqswatcher.rules.census import Census
+from sqswatcher.rules.growth import demand, pools
+from sqswatcher.rules.growth.demand import Outlook
+from sqswatcher.rules.growth.pools import PoolVerdict
 from sqswatcher.rules.node import LIVE, Node, Reason, State, Step, Tone
 from sqswatcher.rules.verdict import Case, Mandate, Verdict, wait
 from sqswatcher.rules.world import Books, World
@@ -15,7 +18,7 @@ from sqswatcher.rules.world import Books, World
 Rule = Callable[[Node, Case], Verdict]
 
 _LIFECYCLE: dict[State, Rule] = {
-    State.BOOTING: serving.booting,
+    State.BOOTING: joining.booting,
     State.ACTIVE: serving.active,
     State.DRAINING: retiring.draining,
     State.DRAINED: retiring.draining,
@@ -33,6 +36,8 @@ class Plan:
     dead_in_hooks: frozenset[str] = frozenset()
     """Instances that a lifecycle hook holds though nothing runs there."""
     concerns: tuple[Concern, ...] = ()
+    pools: tuple[PoolVerdict, ...] = ()
+    outlook: Outlook = field(default_factory=Outlook)
 
     def taking(self, step: Step | None) -> list[Verdict]:
         return [verdict for verdict in self.verdicts if verdict.step is step]
@@ -46,15 +51,32 @@ class Plan:
 
 def decide(world: World, books: Books, settings: Settings, mandate: Mandate) -> Plan:
     census = Census(world, books, settings)
-    case = Case(world, census.take(), settings, mandate, census)
+    books = pools.tally_boots(world, census.take(), settings)
+    case = Case(world, books, settings, mandate, census)
     if books.paused and not mandate.attended:
-        return Plan(case.books, ())
+        return Plan(books, ())
+    surveyed = pools.survey(world, books, settings) if mandate.whole else {}
+    outlook = demand.foresee(case, surveyed) if mandate.whole else Outlook()
+    if outlook.stalls is not None:
+        books = replace(books, stalls=outlook.stalls)
+    case = replace(case, books=books, kept=outlook.kept)
     verdicts = []
     # Longest idle first, so that those are the ones to go when not all may.
     for node in sorted(case.books.nodes.values(), key=lambda n: (n.idle_since or 0, n.id)):
         if (mandate.only is None or mandate.only(node)) and (rule := _rule_for(node, case)):
             verdicts.append(_with_patience(node, _guarded(rule, node, case), case))
-    return Plan(case.books, tuple(verdicts), _dead_in_hooks(case), tuple(concerns(verdicts, case)))
+    # No capacity is asked for in the round in which a terminate call is decided, nor until it ends.
+    leaving = {verdict.node.pool for verdict in verdicts if verdict.step is Step.TERMINATE}
+    steered = tuple(
+        pools.steer(
+            replace(pool, unsettled=pool.unsettled or name in leaving),
+            more=outlook.launches.get(name, 0),
+            weight=world.shapes[name].weight if name in world.shapes else 1,
+        )
+        for name, pool in surveyed.items()
+    )
+    worries = (*concerns(verdicts, case), *pool_concerns(surveyed.values(), outlook))
+    return Plan(books, tuple(verdicts), _dead_in_hooks(case), worries, steered, outlook)
 
 
 def _dead_in_hooks(case: Case) -> frozenset[str]:

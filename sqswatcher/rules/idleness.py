@@ -29,6 +29,10 @@ def obstacle(node: Node, host: Host, case: Case) -> Reason | None:
         return Reason("busy", f"it has {describe_work(host)}", Tone.ROUTINE)
     if case.world.cloud.members[node.instance_id or ""].lifecycle != "InService":
         return Reason("not_in_service", "Auto Scaling does not have it in service")
+    if node.id in case.kept and not claim(node, case):
+        return Reason(
+            "needed", f"idle, but kept for waiting job {case.kept[node.id]}", Tone.ROUTINE
+        )
     return claim(node, case)
 
 

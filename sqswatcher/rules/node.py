@@ -50,7 +50,7 @@ class Step(StrEnum):
     PURGE = auto()
     PROTECT = auto()
     VISIT = auto()
-    """Connect to it by SSH."""
+    """Connect to it by SSH, or fetch its console output."""
     TERMINATE = auto()
     RELEASE = auto()
     """Complete the lifecycle hook that holds it."""
@@ -204,6 +204,8 @@ class Node:
     """AWS's last refusal to terminate it. Unlike `trouble`, this outlasts a change of state."""
     termination: Termination | None = None
     ending: Ending | None = None
+    tallied: bool = False
+    """Its boot has been counted for or against its pool."""
 
     @property
     def label(self) -> str:

@@ -81,12 +81,18 @@ def terminating(node: Node, case: Case) -> Verdict:
     # A host that still has jobs is not detached: that could requeue them while they yet run.
     if host and host.empty and (host.attached or not node.detached):
         return Verdict(node, Step.DETACH)
+    failed_boot = node.order and node.order.cause is Cause.BOOT_TIMEOUT
+    if failed_boot and (verdict := visits.save_console(node, case)):
+        return verdict
     if not (host and host.jobs) and (verdict := _say_farewell(node, aim, case)):
         return verdict
     if hooked:
         return replace(poll(node, _RELEASED, case.now), step=Step.RELEASE)
     if aim.left_to_aws:
         return poll(node, Reason("awaiting_end", "waiting for AWS to end it"), case.now)
+    if failed_boot and _would_relaunch(node, case):
+        text = "waiting for its group's launches to stop, or it would only be replaced"
+        return wait(node, Reason("awaiting_breaker", text), 1)
     if not case.capacity.may_call(node):
         reason = Reason("queued", "waiting for earlier terminate calls", Tone.ROUTINE)
         return wait(node, reason, 2)
@@ -94,6 +100,13 @@ def terminating(node: Node, case: Case) -> Verdict:
     capacity = "lowering" if call.decrement else "keeping"
     reason = Reason("terminating", f"asking AWS to terminate it, {capacity} the desired capacity")
     return Verdict(replace(node, termination=call, reason=reason), Step.TERMINATE)
+
+
+def _would_relaunch(node: Node, case: Case) -> bool:
+    record = case.books.pools.get(node.pool or "")
+    tripped = record and record.breaker and case.now < record.breaker.trial_at
+    launching = not case.world.cloud.groups[node.pool or ""].launch_suspended
+    return bool(tripped and launching and case.capacity.would_be_replaced(node))
 
 
 def _await_reply(node: Node, call: Termination, case: Case, *, hooked: bool) -> Verdict | None:

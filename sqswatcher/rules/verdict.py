@@ -1,6 +1,6 @@
 """What the rules are asked, and what they answer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -9,7 +9,7 @@ from nodecore.settings import PoolSettings, Settings
 from schedulers.values import Eviction, Host, NewHost
 from sqswatcher.rules.capacity import Capacity
 from sqswatcher.rules.census import Census
-from sqswatcher.rules.node import LIVE, Node, Reason, State, Step, Tone
+from sqswatcher.rules.node import LIVE, Cause, Node, Order, Reason, State, Step, Tone
 from sqswatcher.rules.world import Books, Purpose, Visit, World
 
 SETTLING = Reason("settling", "waiting for the scheduler to finish with its jobs")
@@ -25,6 +25,11 @@ class Mandate:
     requeue: bool = True
     attended: bool = False
     """An operator is waiting, so neither `pause` nor a back-off applies."""
+
+    @property
+    def whole(self) -> bool:
+        """Whether it covers the pools too, and not only some nodes."""
+        return self.only is None and not self.reap_only
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,8 @@ class Verdict:
             return f"reap it, clearing {work}" if work else "reap it"
         if self.step is Step.FENCE and node.order and node.order.terminate:
             return "fence it, and terminate it once it is empty"
+        if self.visit and self.visit.purpose is Purpose.CONSOLE:
+            return "save its console output, and terminate it"
         return {
             Step.EVICT: "evict its jobs",
             Step.PROTECT: "protect it from scale-in",
@@ -69,6 +76,8 @@ class Case:
     census: Census
     visitors: dict[Purpose, int] = field(default_factory=dict)
     """A tally of the SSH connections that are open, or that earlier verdicts will open."""
+    kept: Mapping[int, str] = field(default_factory=dict)
+    """The idle nodes that waiting jobs need, each with such a job."""
 
     @property
     def now(self) -> float:
@@ -126,6 +135,12 @@ def postponed(node: Node, case: Case) -> Verdict | None:
 def fence(node: Node, host: Host) -> Verdict:
     gates = tuple(sorted({*node.fence, *host.open_gates}))
     return Verdict(replace(node, fence=gates, fenced_at=None), Step.FENCE)
+
+
+def retire(node: Node, host: Host | None, cause: Cause, reason: Reason, case: Case) -> Verdict:
+    node = node.moved(State.DRAINING, reason, case.now)
+    node = replace(node, order=Order(cause, terminate=True))
+    return fence(node, host) if host else Verdict(node)
 
 
 def undo(node: Node, host: Host | None) -> Verdict | None:

@@ -7,6 +7,7 @@ from sqswatcher.rules.verdict import Case, Verdict, wait
 from sqswatcher.rules.world import Purpose, Reception, Visit
 
 PROBE_SECONDS = 5
+CONSOLE_SECONDS = 120
 # For each purpose, so that hung commands of one kind hold up no other.
 MOST_AT_ONCE = 32
 # A visit with no result this long after its limit was cut off, along with whoever made it.
@@ -25,7 +26,12 @@ def latest(node: Node, purpose: Purpose, case: Case, since: float = 0) -> Visit 
 
 
 def begin(
-    node: Node, purpose: Purpose, limit_seconds: float, reason: Reason, case: Case
+    node: Node,
+    purpose: Purpose,
+    limit_seconds: float,
+    reason: Reason,
+    case: Case,
+    command: str | None = None,
 ) -> Verdict:
     node = replace(node, reason=reason)
     if purpose not in case.visitors:
@@ -34,7 +40,9 @@ def begin(
     if case.visitors[purpose] >= MOST_AT_ONCE:
         return Verdict(node, look_again=2)
     case.visitors[purpose] += 1
-    visit = Visit(node.id, purpose, case.now, limit_seconds, ever_answered(node, case))
+    visit = Visit(
+        node.id, purpose, case.now, limit_seconds, ever_answered(node, case), command=command
+    )
     return Verdict(node, Step.VISIT, visit=visit)
 
 
@@ -75,7 +83,14 @@ def farewell(node: Node, case: Case, *, may_keep: bool) -> Verdict | None:
     running = Reason("before_terminate", "running before_terminate there")
     visit = latest(node, Purpose.FAREWELL, case, since=node.since)
     if visit is None:
-        return begin(node, Purpose.FAREWELL, pool.before_terminate_timeout, running, case)
+        return begin(
+            node,
+            Purpose.FAREWELL,
+            pool.before_terminate_timeout,
+            running,
+            case,
+            pool.before_terminate,
+        )
     if visit.ended_at is None:
         return await_end(node, visit, node.reason, case)
     if visit.reception is Reception.DONE or pool.before_terminate_failure != "keep" or not may_keep:
@@ -87,7 +102,18 @@ def farewell(node: Node, case: Case, *, may_keep: bool) -> Verdict | None:
     kept = Reason("before_terminate_failed", text, Tone.ALERT)
     if left > 0:
         return wait(node, kept, left)
-    return begin(node, Purpose.FAREWELL, pool.before_terminate_timeout, kept, case)
+    return begin(
+        node, Purpose.FAREWELL, pool.before_terminate_timeout, kept, case, pool.before_terminate
+    )
+
+
+def save_console(node: Node, case: Case) -> Verdict | None:
+    """Fetch the console output of a node that did not boot. None once that has been tried."""
+    reason = Reason("saving_console", "saving its console output")
+    visit = latest(node, Purpose.CONSOLE, case)
+    if visit is None:
+        return begin(node, Purpose.CONSOLE, CONSOLE_SECONDS, reason, case)
+    return await_end(node, visit, reason, case) if visit.ended_at is None else None
 
 
 def _under_way(visit: Visit, case: Case) -> bool:

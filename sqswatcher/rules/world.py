@@ -4,7 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum, auto
 
+from schedulers.backlog import Backlog, Resources
 from schedulers.values import Job, Snapshot, Traits
+from sqswatcher.rules.growth.records import PoolRecord, Stall
 from sqswatcher.rules.node import Cause, Node
 
 
@@ -21,6 +23,9 @@ class Instance:
     cores: int | None = None
     pool: str | None = None
     """From its Auto Scaling tag, which outlasts its membership."""
+    memory: int | None = None
+    """MiB."""
+    gpus: int = 0
 
     @property
     def dead(self) -> bool:
@@ -58,9 +63,34 @@ class Member:
 
 
 @dataclass(frozen=True)
+class Shape:
+    """The least that an instance launched by a group will have."""
+
+    vcpus: int
+    cores: int
+    memory: int
+    gpus: int = 0
+    weight: int = 1
+
+    def resources(self, slots: str | int) -> Resources:
+        count = slots if isinstance(slots, int) else self.cores if slots == "cores" else self.vcpus
+        return Resources(count, self.memory, self.gpus)
+
+
+@dataclass(frozen=True)
+class FailedLaunch:
+    cause: str
+    age_seconds: float
+
+
+@dataclass(frozen=True)
 class Group:
     minimum: int
     desired: int
+    maximum: int = 0
+    launch_suspended: bool = False
+    failed_launch: FailedLaunch | None = None
+    """Its latest activity, if that failed and the group is still short."""
 
 
 @dataclass(frozen=True)
@@ -153,6 +183,12 @@ class World:
     """By host; only those that this pass has asked for."""
     checkups: Mapping[str, Checkup] | None = None
     """By instance; only those with something to tell. None if this pass has not read them."""
+    backlog: Backlog | None = None
+    """None if it was not read."""
+    shapes: Mapping[str, Shape] = field(default_factory=dict)
+    """By pool; only where jobs wait, and the pool may grow."""
+    head_warning: str | None = None
+    """Something about the head that may keep nodes from joining."""
 
 
 @dataclass(frozen=True)
@@ -173,6 +209,7 @@ class Report:
     """Epoch seconds by the head's clock."""
     former_boots: tuple[str, ...] = ()
     doubted: bool = False
+    start_problem: str = ""
 
     @property
     def activity(self) -> tuple[bool, bool, bool]:
@@ -181,7 +218,10 @@ class Report:
 
 class Purpose(StrEnum):
     PROBE = auto()
+    JOIN = "join_command"
     FAREWELL = "before_terminate"
+    CONSOLE = auto()
+    """To fetch its console output from EC2, which is the one visit made without SSH."""
 
 
 class Reception(StrEnum):
@@ -189,8 +229,17 @@ class Reception(StrEnum):
 
     DONE = auto()
     FAILED = auto()
-    """The machine is there, or we could not ask; but the work was not done."""
+    """A machine is there, but the work was not done."""
+    UNABLE = auto()
+    """Something on the head is wrong, such as its key."""
     SILENT = auto()
+
+
+@dataclass(frozen=True)
+class VisitResult:
+    reception: Reception
+    detail: str = ""
+    output: str = ""
 
 
 @dataclass(frozen=True)
@@ -206,6 +255,7 @@ class Visit:
     reception: Reception | None = None
     detail: str = ""
     output: str = ""
+    command: str | None = None
 
 
 @dataclass(frozen=True)
@@ -223,6 +273,10 @@ class Books:
     notices: Mapping[str, Sequence[Notice]] = field(default_factory=dict)
     """By instance; those that came as AWS's events. A watcher's are in its report."""
     visits: Mapping[tuple[int, Purpose], Visit] = field(default_factory=dict)
+    pools: Mapping[str, PoolRecord] = field(default_factory=dict)
+    stalls: Mapping[str, Stall] = field(default_factory=dict)
+    static_hosts: frozenset[str] = frozenset()
+    """The short names of those that `nodectl add` added."""
     observed_at: float | None = None
     """When both the scheduler and AWS were last read."""
     intake_since: float | None = None

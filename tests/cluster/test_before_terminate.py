@@ -38,7 +38,7 @@ def test_by_default_a_node_is_terminated_when_the_command_runs_out_of_time(lab):
 
     lab.nodectl("drain", node.id, "--terminate", "--wait")
 
-    (visit,) = lab.json("why", node.id)["nodes"][0]["ssh"]
+    (visit,) = lab.json("why", node.id)["nodes"][0]["visits"]
     assert visit["detail"].startswith("not done in 3s")
     assert len(visit["output"]) <= 8192
     assert lab.aws.state(node.id) == "terminated"

@@ -15,9 +15,15 @@ def cut_off(lab, *nodes):
         lab.scheduler.wait_silent(node.name)
 
 
+def restart_daemon(lab, **settings):
+    lab.daemon.stop()
+    lab.configure("cluster", **settings)
+    lab.start_daemon()
+
+
 def wait_greeted(lab, *nodes):
     def greeted(node):
-        return [visit["result"] for visit in lab.json("why", node.id)["nodes"][0]["ssh"]] == [
+        return [visit["result"] for visit in lab.json("why", node.id)["nodes"][0]["visits"]] == [
             "done"
         ]
 
@@ -76,7 +82,6 @@ def test_when_half_the_fleet_is_cut_off_there_is_one_alert_and_nothing_is_termin
     scheduler = lab.scheduler
     lab.use_ssh()
     lab.use_topic()
-    lab.configure("cluster", dead_after="12s")
     nodes = lab.running_nodes(6)
     half = nodes[:3]
     job = scheduler.submit(on=half[0].name)
@@ -84,11 +89,16 @@ def test_when_half_the_fleet_is_cut_off_there_is_one_alert_and_nothing_is_termin
     wait_greeted(lab, *half)
 
     cut_off(lab, *half)
+    # The scheduler misses them some seconds apart, which is nothing beside the usual dead_after.
+    restart_daemon(lab, dead_after="1s")
     until(lab.alerts, "the alert")
     lab.wait_passes()
     assert [alert["reason_code"] for alert in lab.json("status")["alerts"]] == ["mass_failure"]
     assert "cannot reach 3 running nodes" in lab.nodectl("status").stdout
 
+    restart_daemon(lab, dead_after="10m")
+    lab.wait_passes()
+    assert lab.alerts("all_clear") == []
     for node in half:
         lab.machine(node).set_link("up")
     until(lambda: scheduler.call_hosts() or lab.alerts("all_clear"), "the all-clear", poll=2)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from schedulers.backends import connect
+from schedulers.backlog import HELD, Offer
 from schedulers.values import Eviction, Fate, NewHost, SchedulerError, Tuning
 from tests.lab.waiting import until
 
@@ -49,6 +50,25 @@ def settle(backend, journal):
 
 def fates(journal):
     return {departure.job.id: departure.fate for departure in journal}
+
+
+def test_the_backlog_shows_what_waits_and_the_room_that_is_left(lab, backend):
+    (node,) = lab.running_nodes(1)
+    lab.scheduler.wait_running(lab.scheduler.ask(slots=3))
+    wide, pair = lab.scheduler.ask(nodes=3), lab.scheduler.ask(slots=2, tasks=5)
+    held = lab.scheduler.ask(held=True)
+    offer = Offer("@allhosts", ("all.q",))
+
+    assert backend.snapshot().waiting >= 3
+    backlog = backend.backlog({"pool": offer})
+
+    requests = {request.id: request for request in backlog.requests}
+    assert (requests[wide].need.min_nodes, requests[wide].need.each.slots) == (3, 1)
+    assert (requests[pair].tasks, requests[pair].need.each.slots) == (5, 2)
+    assert requests[held].need == HELD
+    assert (backlog.rooms[node.name].free.slots, backlog.rooms[node.name].idle) == (1, False)
+    backend.revive([held])
+    assert backend.backlog({}).requests[-1].need == HELD
 
 
 def test_a_snapshot_shows_hosts_with_their_jobs(lab, backend):

@@ -54,9 +54,9 @@ class Aws(Layer):
         attributes, tags = {"VisibilityTimeout": "3"}, {"nodectl:cluster": cluster}
         return self.sqs.create_queue(QueueName=name, Attributes=attributes, tags=tags)["QueueUrl"]
 
-    def create_group(self, name, cluster):
+    def create_group(self, name, cluster, kind="c5.xlarge"):
         self.autoscaling.create_launch_configuration(
-            LaunchConfigurationName=name, ImageId="ami-12345678", InstanceType="c5.xlarge"
+            LaunchConfigurationName=name, ImageId="ami-12345678", InstanceType=kind
         )
         self.autoscaling.create_auto_scaling_group(
             AutoScalingGroupName=name,
@@ -67,6 +67,7 @@ class Aws(Layer):
             VPCZoneIdentifier=self.subnet,
             Tags=[{"Key": "nodectl:cluster", "Value": cluster}] if cluster else [],
         )
+        self.launches.govern(name)
 
     def launch(self, address, group="demo-compute", kind="c5.xlarge", subnet=None):
         with self.lock:
@@ -121,6 +122,9 @@ class Aws(Layer):
     def state(self, instance_id):
         with self.lock:
             return self.ec2.get_instance(instance_id).state
+
+    def members(self, group="demo-compute"):
+        return [state.instance.id for state in self.groups[group].instance_states]
 
     def desired(self, group="demo-compute"):
         return self.groups[group].desired_capacity

@@ -1,5 +1,6 @@
 """moto's server behind a thin layer that adds what it lacks, records calls and injects faults."""
 
+import base64
 import io
 import json
 import os
@@ -20,6 +21,7 @@ from moto.sqs.models import sqs_backends
 from werkzeug import Request, Response
 
 from tests.lab.hooks import Hooks
+from tests.lab.launches import Launches
 from tests.lab.network import ec2_name
 from tests.lab.replies import autoscaling_reply, ec2_reply, error
 
@@ -58,6 +60,7 @@ class Layer:
         self.scheduled = {}
         """By instance: the start of its scheduled event, in epoch seconds, and its description."""
         self.hooks = Hooks(self._let_go)
+        self.launches = Launches(self.groups)
         self.published = []
         self.senders = {}
         """SenderIds, by message body."""
@@ -107,7 +110,8 @@ class Layer:
             return self._serve_queue(request, call)
         with self.lock:
             self.hooks.expire()
-            if response := self.hooks.serve(call) or self._serve_without_moto(call):
+            response = self.hooks.serve(call) or self.launches.serve(call)
+            if response := response or self._serve_without_moto(call):
                 return response
             response = _forward(request)
             if call.action == "DescribeInstances" and response.status_code == 200:
@@ -136,6 +140,9 @@ class Layer:
         if call.action == "Publish":
             self.published.append(json.loads(parameters["Message"]))
             return autoscaling_reply(call.action, {"MessageId": "1"})
+        if call.action == "GetConsoleOutput":
+            output = base64.b64encode(f"console of {parameters['InstanceId']}\x1b[2J".encode())
+            return ec2_reply(call.action, {"output": output.decode()})
         if call.action == "DescribeInstanceStatus":
             running = [i.id for i in self.ec2.all_instances() if i.state == "running"]
             return ec2_reply(call.action, {"instanceStatusSet": list(map(self._status, running))})

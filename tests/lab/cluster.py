@@ -20,6 +20,12 @@ from tests.lab.waiting import until
 
 SCHEDULERS = {"sge": GridEngine, "slurm": Slurm}
 PROGRAMS = Path(sys.executable).parent
+SIZES = {
+    "c5.xlarge": ("4", "7800"),
+    "c5.2xlarge": ("8", "15600"),
+    "c6g.xlarge": ("4", "7800"),
+    "g4dn.xlarge": ("4", "15600"),
+}
 CONFIG = "/opt/lab/nodectl.cfg"
 LEDGER = "/opt/lab/ledger/ledger.db"
 
@@ -82,7 +88,7 @@ class Lab(contextlib.ExitStack):
     def _configure_defaults(self):
         where = {"name": "demo", "region": "us-west-2", "queue": "demo-events", "ledger": LEDGER}
         self.configure("cluster", **where, scheduler=self.scheduler.name, reconcile_interval="1s")
-        self.configure("pool:compute", group="demo-compute", idle_time="1h")
+        self.configure("pool:compute", group="demo-compute", idle_time="1h", scale_up="no")
         self.configure("node", heartbeat="5s", start_command=self.scheduler.start_command)
 
     def configure(self, section, **values):
@@ -97,6 +103,11 @@ class Lab(contextlib.ExitStack):
         sshd.make_key(self.head, sshd.KEY, passphrase)
         self.configure("cluster", ssh_user="root", ssh_key=sshd.KEY)
         self.sshd = True
+
+    def join_by_ssh(self, pool="compute", first="true"):
+        """New hosts run no watcher: the head starts their daemon, after the commands in `first`."""
+        self.boot = "bare"
+        self.configure(f"pool:{pool}", join_command=f"{first} && {self.scheduler.join_command}")
 
     def use_topic(self):
         self.configure("cluster", alert_topic="arn:aws:sns:us-west-2:123456789012:demo-alerts")
@@ -116,7 +127,7 @@ class Lab(contextlib.ExitStack):
             self.network.register(address, name or ec2_name(address), ec2_name(address))
             self._boots[address] = boot
             instance_id = self.aws.launch(address, **options)
-        return Node(instance_id, address, self.scheduler.host_name(self.network.name_of(address)))
+        return self._node(instance_id, address)
 
     def running_nodes(self, count, **options):
         """Nodes that serve the scheduler, set up by an administrator rather than by nodectl."""
@@ -134,16 +145,28 @@ class Lab(contextlib.ExitStack):
         self.scheduler.register([node.name for node in nodes])
         return nodes
 
-    def static_host(self, address, name):
+    def static_host(self, address, name, enlist=True):
         self.network.register(address, name)
-        self.network.power_on(address)
+        machine = self.network.power_on(address)
         node = Node(None, address, self.scheduler.host_name(name))
-        self.enlist(node)
+        self.scheduler.prepare(machine)
+        if self.sshd:
+            sshd.start(machine, name)
+        if enlist:
+            self.enlist(node)
         return node
 
     def enlist(self, *nodes):
         self.scheduler.enlist({node.name: self.machine(node) for node in nodes})
         self.wait_serving(*nodes)
+
+    def nodes(self):
+        """The group's members, however they were launched."""
+        instances = map(self.aws.ec2.get_instance, self.aws.members())
+        return [self._node(instance.id, instance.private_ip) for instance in instances]
+
+    def _node(self, instance_id, address):
+        return Node(instance_id, address, self.scheduler.host_name(self.network.name_of(address)))
 
     def machine(self, node):
         return self.network.machines[node.address]
@@ -180,7 +203,7 @@ class Lab(contextlib.ExitStack):
             server = Server(machine.listen("127.0.0.1", 8169), service.serve)
             self.callback(server.close)
             machine.env["AWS_EC2_METADATA_SERVICE_ENDPOINT"] = server.url
-            machine.env["LAB_CPUS"] = {"c5.xlarge": "4", "c5.2xlarge": "8"}[kind]
+            machine.env |= dict(zip(("LAB_CPUS", "LAB_MEMORY"), SIZES[kind], strict=True))
             self.scheduler.prepare(machine)
             if self.sshd:
                 sshd.start(machine, instance_id)
@@ -220,6 +243,10 @@ class Lab(contextlib.ExitStack):
 
     def status(self):
         return {row["host"]: row for row in self.json("status")["nodes"]}
+
+    def why(self, job):
+        """Every reason for which a job, or its tasks, wait."""
+        return "; ".join(row["reason"] for row in self.json("why", job)["jobs"])
 
     def codes(self, node):
         events = self.json("history", node.id or node.name)["events"]

@@ -7,6 +7,7 @@ from types import MappingProxyType
 from xml.etree import ElementTree
 
 from schedulers.values import Location
+from tests.lab.network import USER
 from tests.lab.site import Site
 from tests.lab.waiting import until
 
@@ -59,6 +60,7 @@ class GridEngine(Site):
     bin = BIN
     programs = ("qconf", "qdel", "qhold", "qhost", "qmod", "qrdel", "qrstat", "qstat")
     start_command = f"{BIN}/sge_execd"
+    join_command = f"SGE_ROOT={ROOT} SGE_QMASTER_PORT=6444 SGE_EXECD_PORT=6445 {BIN}/sge_execd"
     settings_for_cron = MappingProxyType({})  # /opt/sge is found unaided
     denial = "no permission"
     # Shell patterns for the command that takes each step.
@@ -88,6 +90,7 @@ class GridEngine(Site):
         timers = {"schedule_interval": "0:0:1", "flush_submit_sec": 1, "flush_finish_sec": 1}
         self.load("-Msconf", edited(self.qconf("-ssconf"), **timers))
         self.load("-Ap", PARALLEL_ENVIRONMENT)
+        self.load("-Ap", edited(PARALLEL_ENVIRONMENT, pe_name="smp", allocation_rule="$pe_slots"))
         self.create_group("@allhosts")
         self.create_queue("all.q", "@allhosts")
 
@@ -163,11 +166,15 @@ class GridEngine(Site):
         self.head.write("/run/global", edited(self.qconf("-sconf"), **values))
         self.qconf("-Mconf", "/run/global")
 
+    def define_complex(self, line):
+        others = re.sub(rf"(?m)^{line.split()[0]}\s.*\n", "", self.qconf("-sc"))
+        self.load("-Mc", f"{others}{line}\n")
+
     def create_group(self, name, *members):
         self.load("-Ahgrp", f"group_name {name}\nhostlist {' '.join(members) or 'NONE'}\n")
 
     def create_queue(self, name, *members, **values):
-        values = {"load_thresholds": "NONE", "pe_list": "mpi", "shell": "/bin/sh"} | values
+        values = {"load_thresholds": "NONE", "pe_list": "mpi smp", "shell": "/bin/sh"} | values
         values |= {"qname": name, "hostlist": " ".join(members), "tmpdir": "/opt/lab/home"}
         self.load("-Aq", edited(self.qconf("-sq"), **values))
 
@@ -177,6 +184,14 @@ class GridEngine(Site):
 
     def disable(self, host, queue="*"):
         self.head.run("qmod", "-d", f"{queue}@{host}")
+
+    def enable(self, host):
+        self.head.run("qmod", "-e", f"*@{host}")
+
+    def refuse_the_user(self):
+        """By a rule that no listing of jobs shows."""
+        rules = f"name quota\ndescription NONE\nenabled TRUE\nlimit users {USER} to slots=0\n"
+        self.load("-Arqs", f"{{\n{rules}}}\n")
 
     def removal_by_hand(self, host):
         return [
@@ -206,6 +221,31 @@ class GridEngine(Site):
             self.wait_running(job)
             self.head.run("qalter", "-q", "*", job)
         return job
+
+    def ask(self, script="sleep 600", **needs):
+        """Submit a job, given what it needs in words that suit either scheduler."""
+        spellings = {
+            "slots": "-pe smp {}",
+            "nodes": "-pe mpi {}",
+            "gigabytes": "-l mem_free={}G",
+            "tasks": "-t 1-{}",
+            "at_once": "-tc {}",
+            "licences": "-l solver={}",
+            "held": "-h",
+            "after": "-hold_jid {}",
+            "later": "-a 203712121212",
+        }
+        if "licences" in needs and "solver" not in self.qconf("-sc"):
+            self.define_complex("solver solver INT <= YES YES 0 0")
+            self.qconf("-mattr", "exechost", "complex_values", "solver=2", "global")
+        words = [
+            word for key, value in needs.items() for word in spellings[key].format(value).split()
+        ]
+        return self.submit(script, *words)
+
+    def slots(self, host):
+        instance = self._listing().find(f".//Queue-List[name='all.q@{host}']")
+        return int(instance.findtext("slots_total"))
 
     def submit_array(self, tasks, rerun=True):
         return self.submit("echo start >> starts; sleep 600", "-t", f"1-{tasks}", rerun=rerun)

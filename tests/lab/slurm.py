@@ -51,6 +51,7 @@ MaxNodeCount=2000
 TreeWidth=65533
 MessageTimeout=6
 KillWait=1
+Licenses=solver:2
 PartitionName=all Nodes=ALL Default=YES MaxTime=INFINITE State=UP
 """
 
@@ -61,7 +62,8 @@ class Slurm(Site):
     bin = BIN
     programs = ("scancel", "scontrol", "squeue")
     # The lab tells each host its size, as its hardware would.
-    start_command = 'slurmd -Z --conf "CPUs=$LAB_CPUS RealMemory=1000"'
+    start_command = 'slurmd -Z --conf "CPUs=$LAB_CPUS RealMemory=$LAB_MEMORY"'
+    join_command = f'SLURM_CONF={CONF} /usr/sbin/slurmd -Z --conf "CPUs=$NODECTL_SLOTS"'
     settings_for_cron = MappingProxyType({})  # /opt/slurm is found unaided
     denial = "Invalid user id"
     # Shell patterns for the command that takes each step.
@@ -111,7 +113,7 @@ class Slurm(Site):
 
     def prepare(self, machine):
         """What a compute node's image would provide."""
-        machine.env.setdefault("LAB_CPUS", "4")
+        machine.env = {"LAB_CPUS": "4", "LAB_MEMORY": "7800"} | machine.env
         if not machine.path("/run/munge").exists():
             machine.shell(BOOT)
 
@@ -144,6 +146,13 @@ class Slurm(Site):
     def disable(self, host):
         self.scontrol("update", f"NodeName={host}", "State=DRAIN", "Reason=bad DIMM")
 
+    def enable(self, host):
+        self.scontrol("update", f"NodeName={host}", "State=RESUME")
+
+    def refuse_the_user(self):
+        """By a rule that no listing of jobs shows."""
+        self.scontrol("update", "PartitionName=all", "MaxCPUsPerNode=0")
+
     def removal_by_hand(self, host):
         return [["scontrol", "delete", f"NodeName={host}"]]
 
@@ -173,6 +182,28 @@ class Slurm(Site):
             assert self.wait_running(job) == set(on.split(","))
             self.scontrol("update", f"NodeName={on}", "Weight=1")
         return job
+
+    def ask(self, script="sleep 600", **needs):
+        """Submit a job, given what it needs in words that suit either scheduler."""
+        spellings = {
+            "slots": "--nodes=1 --ntasks={}",
+            "nodes": "--nodes={}",
+            "gigabytes": "--mem={}G",
+            "tasks": "--array=1-{}",
+            "licences": "--licenses=solver:{}",
+            "held": "--hold",
+            "after": "--dependency=afterok:{}",
+            "later": "--begin=now+1day",
+        }
+        if at_once := needs.pop("at_once", None):
+            needs["tasks"] = f"{needs['tasks']}%{at_once}"
+        words = [
+            word for key, value in needs.items() for word in spellings[key].format(value).split()
+        ]
+        return self.submit(script, *words)
+
+    def slots(self, host):
+        return int(self.nodes()[host]["CPUTot"])
 
     def submit_array(self, tasks, rerun=True):
         return self.submit("echo start >> starts; sleep 600", f"--array=1-{tasks}", rerun=rerun)

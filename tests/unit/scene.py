@@ -4,11 +4,22 @@ from dataclasses import replace
 from pathlib import Path
 
 from nodecore.settings import ClusterSettings, NodeSettings, PoolSettings, Settings
+from schedulers.backlog import Backlog, Request, Resources, Room
 from schedulers.values import Gate, Host, Snapshot, Traits
 from sqswatcher.rules.decide import decide
 from sqswatcher.rules.node import Node, Reason, State
 from sqswatcher.rules.verdict import Mandate
-from sqswatcher.rules.world import Books, Cloud, Group, Instance, Member, Report, Visit, World
+from sqswatcher.rules.world import (
+    Books,
+    Cloud,
+    Group,
+    Instance,
+    Member,
+    Report,
+    Shape,
+    Visit,
+    World,
+)
 
 NOW = 100_000
 LAUNCHED = 50_000
@@ -27,6 +38,7 @@ class Scene:
         self.world = {"traits": Traits(daemon_port=1)}
         self.minimum, self.desired, self.clock_lag = 0, None, 0
         self.hooks, self.visits = {}, {}
+        self.now, self.group = NOW, {"maximum": 10}
 
     def add(self, n=1, **node):
         """An active node that has long been idle."""
@@ -58,6 +70,28 @@ class Scene:
         self.visits[n, purpose] = visit
         return self
 
+    def wait(self, *needs, tasks=1, rooms=None, licences=None):
+        """Jobs 1, 2 and so on wait. Hosts are empty, unless `rooms` gives their free slots."""
+        requests = [Request(str(n), "alice", need, tasks) for n, need in enumerate(needs, start=1)]
+        free = {n: (rooms or {}).get(n, 4) for n in self.hosts}
+        rooms = {
+            host.name: Room(Resources(free[n], 8192), 8192, frozenset(), idle=free[n] == 4)
+            for n, host in self.hosts.items()
+        }
+        self.world["backlog"] = Backlog(requests, rooms, {"compute": frozenset()}, licences or {})
+        self.world.setdefault("shapes", {"compute": Shape(4, 2, 8192)})
+        return self
+
+    def run(self, seconds=0):
+        """Record a pass, with none of its effects, and let the clock run on, watched."""
+        plan = self.plan()
+        pools = {verdict.pool: verdict.record for verdict in plan.pools}
+        self.nodes = dict(plan.books.with_nodes(v.node for v in plan.verdicts).nodes)
+        self.now += seconds
+        self.books |= {"pools": pools, "stalls": plan.books.stalls}
+        self.books |= {"observed_at": self.now, "intake_until": self.now + 10}
+        return plan
+
     def settle(self, n=1):
         """The verdict once no more changes follow without an effect."""
         while (plan := self.plan()).moves:
@@ -67,7 +101,7 @@ class Scene:
     def plan(self, **mandate):
         desired = len(self.members) if self.desired is None else self.desired
         cloud = Cloud(
-            groups={"compute": Group(self.minimum, desired)},
+            groups={"compute": Group(self.minimum, desired, **self.group)},
             members={f"i-{n}": member for n, member in self.members.items()},
             instances={instance.id: instance for instance in self.instances.values()},
             clock_lag=self.clock_lag,
@@ -77,10 +111,10 @@ class Scene:
         reports = {report.instance_id: report for report in self.reports.values()}
         books = Books(self.nodes, 1000, 0, reports=reports, visits=self.visits, **self.books)
         world = World(
-            NOW,
+            self.now,
             snapshot,
             cloud=cloud,
-            **{"cloud_read_at": NOW, "scheduler_read_at": NOW} | self.world,
+            **{"cloud_read_at": self.now, "scheduler_read_at": self.now} | self.world,
         )
         return decide(world, books, self.settings, Mandate(**mandate))
 

@@ -41,8 +41,10 @@ def deliver(ledger, settings):
 def test_every_sample_event_is_understood(path):
     message = decode(path.read_text())
 
-    if any(word in path.stem for word in ("test", "launch-error")):
+    if "test" in path.stem:
         assert isinstance(message, Unused)
+    elif "launch-error" in path.stem:
+        assert message == Hint("", "demo-compute", addressed=True)
     elif path.stem.startswith(("spot", "health")):
         (notice,) = message.notices
         lead = {"spot-interruption": 120, "health-scheduled": 14 * 86400 - 30}.get(path.stem)

@@ -27,6 +27,7 @@ FULL = Node(
     silence=values.Silence(7.6, widespread=True),
     boot_id="boot",
     rebooted_at=7.7,
+    tallied=True,
     hold=values.Hold("why", 8.0),
     trouble=TROUBLE,
     refusal=TROUBLE,

@@ -33,7 +33,7 @@ def upgrade() -> None:
         *optional(Text, "instance_id pool host address"),
         *required(Text, "state reason fence admin_fence dismissed"),
         *required(Float, "since"),
-        *required(Boolean, "joined detached"),
+        *required(Boolean, "joined detached tallied"),
         *optional(Float, "launched_at idle_since last_seen fenced_at"),
         *optional(Text, "placement order hold trouble refusal termination ending"),
         *optional(Text, "notice silence boot_id"),
@@ -42,7 +42,7 @@ def upgrade() -> None:
     op.create_table(
         "reports",
         Column("instance_id", Text, primary_key=True),
-        *required(Text, "boot_id notices former_boots"),
+        *required(Text, "boot_id notices former_boots start_problem"),
         *required(Integer, "sequence jobs logins"),
         *required(Float, "sent_at active_at heartbeat_seconds"),
         *required(Boolean, "hold doubted"),
@@ -64,10 +64,16 @@ def upgrade() -> None:
         *required(Float, "began_at limit_seconds"),
         *required(Boolean, "answered_before"),
         *optional(Float, "ended_at"),
-        *optional(Text, "reception"),
+        *optional(Text, "reception command"),
         PrimaryKeyConstraint("node_id", "purpose"),
     )
-    op.create_table("host_keys", Column("machine", Text, primary_key=True), *required(Text, "key"))
+    for table, key, value in [
+        ("host_keys", "machine", "key"),
+        ("static_hosts", "host", "fence"),
+        ("pools", "key", "value"),
+        ("stalls", "key", "value"),
+    ]:
+        op.create_table(table, Column(key, Text, primary_key=True), *required(Text, value))
     op.create_table(
         "alerts",
         Column("id", Integer, primary_key=True),

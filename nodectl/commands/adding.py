@@ -1,0 +1,156 @@
+"""`nodectl add`: brings static hosts into the scheduler. They are never reaped or terminated."""
+
+import re
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+
+from nodecore.errors import NodectlError, SettingsError
+from nodecore.settings import PoolSettings, nearest
+from nodectl import selection
+from nodectl.commands.outcomes import conclude
+from nodectl.session import Session
+from schedulers.values import NewHost
+from sqswatcher.passes.observing import scheduler_errors
+from sqswatcher.rules.joining import join_command
+from sqswatcher.rules.matching import Directory, short_name
+from sqswatcher.rules.node import Reason
+from sqswatcher.rules.verdict import Mandate
+from sqswatcher.rules.visits import MOST_AT_ONCE
+from sqswatcher.rules.world import Answer, Instance, Reception
+
+PATIENCE_SECONDS = 45
+MEASURE_SECONDS = 20
+# One line for each thread, naming its core; and then the memory, in KiB.
+MEASURE = "lscpu -p=CORE,SOCKET; grep MemTotal /proc/meminfo"
+
+
+def add(session: Session, hosts: Sequence[str], pool_name: str | None, slots: int | None) -> None:
+    pool = _pool(session, pool_name)
+    if slots:
+        pool = pool.model_copy(update={"slots": slots})
+    if not isinstance(pool.slots, int) and not session.settings.uses_ssh:
+        raise SettingsError("without SSH, a host cannot be asked for its CPUs; give --slots")
+    addresses = _resolve(session, selection.spell_out(hosts))
+    if session.dry_run:
+        conclude(session, "would add", dict.fromkeys(addresses))
+        return
+    adder = _Adder(session, pool)
+    try:
+        with scheduler_errors():
+            adder.add(addresses)
+    finally:
+        session.ledger.locks.nudge_daemon()
+    conclude(session, "added", {name: adder.failures.get(name) for name in addresses})
+
+
+def _pool(session: Session, name: str | None) -> PoolSettings:
+    pools = session.settings.pools
+    if name is None and len(pools) > 1:
+        raise SettingsError(f"give --pool, whose settings the hosts join with: {', '.join(pools)}")
+    if name is not None and name not in pools:
+        raise SettingsError(f"there is no pool {name}; {nearest(name, pools)}")
+    return pools[name or next(iter(pools))]
+
+
+def _resolve(session: Session, names: Sequence[str]) -> dict[str, str]:
+    """Each host's address, by the name that the scheduler will know. All of them, or an error."""
+    network = session.reconciler.outside.network
+    world, _ = session.foresee(Mandate(only=lambda _: False))
+    members = Directory(i for key, i in world.cloud.instances.items() if key in world.cloud.members)
+    addresses = network.addresses({name: name for name in names})
+    full = network.names({n: Instance(n, "", 0, n, addresses.get(n)) for n in names})
+    for name in names:
+        if not addresses.get(name) or name not in full:
+            raise NodectlError(f"{name} does not resolve on the head")
+        if addresses[name].startswith("127."):
+            raise NodectlError(f"{name} resolves to {addresses[name]}, which is no other machine")
+        if ours := members.resembling(full[name], addresses[name]):
+            raise NodectlError(f"{name} is {ours[0].id}, in one of our groups; it joins by itself")
+    return {full[name]: addresses[name] for name in names}
+
+
+class _Adder:
+    """A host that fails a step is left out of the later ones, and holds up no other."""
+
+    def __init__(self, session: Session, pool: PoolSettings) -> None:
+        self._session = session
+        self._outside = session.reconciler.outside
+        self._pool = pool
+        self.failures: dict[str, str] = {}
+
+    def add(self, addresses: dict[str, str]) -> None:
+        pool, scheduler = self._pool, self._outside.scheduler
+        hosts = [
+            NewHost(name, 1, pool.hostgroup, pool.queues, pool.submit_host, address)
+            for name, address in addresses.items()
+        ]
+        with ThreadPoolExecutor(MOST_AT_ONCE) as workers:
+            hosts = self._good(list(workers.map(self._measure, hosts)))
+            answers = self._outside.network.probe(dict(addresses), scheduler.traits.daemon_port)
+            running = {name for name, answer in answers.items() if answer is Answer.ANSWERS}
+            self._enlist(hosts, running)
+            if pool.join_command:
+                list(
+                    workers.map(self._join, [h for h in self._good(hosts) if h.name not in running])
+                )
+        self._await(self._good(hosts))
+
+    def _good(self, hosts: list[NewHost]) -> list[NewHost]:
+        return [host for host in hosts if host.name not in self.failures]
+
+    def _measure(self, host: NewHost) -> NewHost:
+        if isinstance(self._pool.slots, int):
+            return replace(host, slots=self._pool.slots)
+        lines = self._run(host, MEASURE, MEASURE_SECONDS).splitlines()
+        threads = [line for line in lines if re.fullmatch(r"\d+,\d*", line)]
+        memory = re.search(r"MemTotal: (\d{1,15})", "".join(lines))
+        if not threads or not memory:
+            self.failures.setdefault(host.name, "lscpu does not show its CPUs; give --slots")
+            return host
+        slots = len(set(threads) if self._pool.slots == "cores" else threads)
+        return replace(host, slots=slots, memory=int(memory[1]) // 1024)
+
+    def _enlist(self, hosts: list[NewHost], running: set[str]) -> None:
+        scheduler, ledger = self._outside.scheduler, self._session.ledger
+        with ledger.locks.for_pass():
+            known = {short_name(name): name for name in scheduler.snapshot().hosts}
+            fences = {host.name: ledger.statics.fence(host.name) for host in hosts}
+            ledger.statics.keep(fences, Reason("added", f"added by {self._session.operator}"))
+            additions = {host.name: host for host in hosts}
+            if scheduler.traits.registers_itself:
+                # Only a daemon that already runs needs asking, and only a listed host resuming.
+                additions = {
+                    h.name: replace(h, name=known.get(short_name(h.name), h.name))
+                    for h in hosts
+                    if h.name in running or short_name(h.name) in known
+                }
+            failures = dict(scheduler.add(list(additions.values())).failures) if additions else {}
+            listed = {known.get(short_name(name), name): f for name, f in fences.items() if f}
+            failures |= scheduler.unfence(listed).failures if listed else {}
+            self.failures |= {
+                n: failures[h.name] for n, h in additions.items() if h.name in failures
+            }
+            ledger.statics.keep({host.name: () for host in self._good(hosts)})
+
+    def _join(self, host: NewHost) -> None:
+        self._run(host, join_command(self._pool, host), self._pool.join_timeout)
+
+    def _run(self, host: NewHost, command: str, seconds: float) -> str:
+        trusts = partial(self._session.ledger.visits.pin, short_name(host.name))
+        result = self._outside.ssh.run(host.name, host.address, trusts, command, seconds)
+        if result.reception is not Reception.DONE:
+            self.failures[host.name] = f"SSH: {result.detail}"
+        return result.output
+
+    def _await(self, hosts: list[NewHost]) -> None:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while hosts and time.monotonic() < deadline:
+            listed = self._outside.scheduler.snapshot().hosts.values()
+            heard = {short_name(host.name) for host in listed if host.reachable and host.attached}
+            if hosts := [host for host in hosts if short_name(host.name) not in heard]:
+                time.sleep(0.5)
+        for host in hosts:
+            self.failures[host.name] = "the scheduler does not hear from it; start its daemon there"

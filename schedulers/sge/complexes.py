@@ -1,0 +1,161 @@
+"""Grid Engine's resource definitions, and what a job's requests for them amount to."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from schedulers.backlog import Need, Obstacle, Resources, not_understood
+from schedulers.commands import Commands
+
+MEMORY = ("h_vmem", "s_vmem", "mem_free", "mem_total", "virtual_free")
+GPUS = ("gpu", "gpus", "ngpu", "ngpus")
+# Limits on the job itself, which say nothing of the node that it needs.
+_LIMIT = re.compile(r"[hs]_(rt|cpu|core|data|fsize|rss|stack)")
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
+_UNITS |= {"K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
+
+
+@dataclass(frozen=True)
+class Complex:
+    kind: str
+    exclusive: bool
+    consumable: str
+    """NO, YES (for each slot) or JOB."""
+    default: str
+
+
+@dataclass(frozen=True)
+class Site:
+    complexes: Mapping[str, Complex]
+    shared: Mapping[str, float]
+    """What is left of each resource that the cluster has as a whole, such as a licence."""
+    allocation_rules: Mapping[str, str]
+    """By parallel environment."""
+
+
+def read_complexes(commands: Commands) -> dict[str, Complex]:
+    rows = (line.split() for line in commands.read("qconf", "-sc").splitlines())
+    return {
+        row[0]: Complex(row[2], row[3] == "EXCL", row[5], row[6])
+        for row in rows
+        if len(row) == 8 and not row[0].startswith("#")
+    }
+
+
+def amount(text: str) -> float:
+    """Raises ValueError."""
+    found = re.fullmatch(r"(-?[\d.]+)([kmgtKMGT]?)", text)
+    if found:
+        return float(found[1]) * _UNITS[found[2]]
+    return float({"true": "1", "false": "0"}.get(text.lower(), text))
+
+
+def mebibytes(text: str) -> int:
+    return math.ceil(amount(text) / 2**20)
+
+
+def capacities(complexes: Mapping[str, Complex], memory: int | None, gpus: int) -> str:
+    """A new host's complex_values. Without them, a consumable is unlimited there, or absent."""
+    values = {}
+    for name, definition in complexes.items():
+        if definition.consumable == "NO":
+            continue
+        if name in MEMORY and memory:
+            values[name] = f"{memory}M"
+        elif name in GPUS and gpus:
+            values[name] = str(gpus)
+        elif definition.exclusive:
+            values[name] = "true"
+    return ",".join(f"{name}={value}" for name, value in sorted(values.items()))
+
+
+def interpret(
+    site: Site,
+    requests: Mapping[str, str],
+    queues: tuple[str, ...],
+    parallel: tuple[str, int] | None,
+) -> Need | Obstacle:
+    """`parallel` is a parallel environment's name, and the fewest slots that would do."""
+    need = _shape(site, *parallel) if parallel else Need(Resources(slots=1))
+    if isinstance(need, Obstacle):
+        return need
+    if queues:
+        need = need._replace(wants=(_queue_patterns(queues),))
+    defaults = {
+        name: definition.default
+        for name, definition in site.complexes.items()
+        if definition.consumable != "NO" and name != "slots"
+    }
+    for name, value in sorted({**defaults, **requests}.items()):
+        try:
+            if name in requests or amount(value):
+                need = _with_request(need, site, name, value)
+        except (KeyError, ValueError, OverflowError):
+            if name in requests:
+                return not_understood(f"its request {name}={value}")
+    return need.simplified()
+
+
+def _shape(site: Site, environment: str, slots: int) -> Need | Obstacle:
+    rules = {rule for name, rule in site.allocation_rules.items() if fnmatchcase(name, environment)}
+    rule = rules.pop() if len(rules) == 1 else ""
+    if rule == "$pe_slots":
+        return Need(Resources(slots=1), slots, max_nodes=1)
+    if rule in ("$fill_up", "$round_robin"):
+        return Need(Resources(slots=1), slots)
+    if rule.isdecimal() and int(rule):
+        nodes = -(-slots // int(rule))
+        return Need(Resources(slots=int(rule)), nodes, min_nodes=nodes, max_nodes=nodes)
+    return not_understood(f"its parallel environment {environment}")
+
+
+def _with_request(need: Need, site: Site, name: str, value: str) -> Need:
+    """Raises KeyError or ValueError for a request that we do not understand."""
+    definition = site.complexes[name]
+    if name in MEMORY and definition.consumable == "NO":
+        # Only h_vmem and s_vmem are for each slot; the others describe the host.
+        slots = need.each.slots * need.least_parts if name.endswith("_vmem") else 1
+        return need._replace(least_memory=max(need.least_memory, mebibytes(value) * slots))
+    if name in site.shared and definition.consumable != "NO":
+        slots = need.each.slots * need.parts if definition.consumable == "YES" else 1
+        return need._replace(licences=(*need.licences, (name, amount(value) * slots)))
+    if name in MEMORY:
+        return _consuming(need, definition, "memory", mebibytes(value))
+    if name in GPUS:
+        return _consuming(need, definition, "gpus", math.ceil(amount(value)))
+    if definition.exclusive:
+        return need._replace(exclusive=bool(amount(value)))
+    if name in site.shared or name == "arch" or _LIMIT.fullmatch(name):
+        return need
+    if name == "hostname":
+        hosts = value.split("|")
+        return _wanting(need, _queue_patterns(tuple(f"*@{host}" for host in hosts)))
+    if name == "qname":
+        return _wanting(need, _queue_patterns(tuple(value.split("|"))))
+    if definition.kind == "BOOL" and amount(value):
+        return _wanting(need, (f"feature {name}",))
+    raise KeyError(name)
+
+
+def _consuming(need: Need, definition: Complex, field: str, quantity: int) -> Need:
+    """Several complexes may count the same memory, so the largest request stands for all."""
+    if definition.consumable == "YES":
+        quantity = max(quantity * need.each.slots, getattr(need.each, field))
+        return need._replace(each=need.each._replace(**{field: quantity}))
+    quantity = max(quantity, getattr(need.per_node, field))
+    return need._replace(per_node=need.per_node._replace(**{field: quantity}))
+
+
+def _wanting(need: Need, patterns: tuple[str, ...]) -> Need:
+    return need._replace(wants=(*need.wants, patterns))
+
+
+def _queue_patterns(queues: tuple[str, ...]) -> tuple[str, ...]:
+    """Labels are "queue Q@HOST" with the host's short name, and "queue Q@@GROUP"."""
+    patterns = []
+    for queue, _, where in (each.partition("@") for each in queues):
+        where = where if where.startswith("@") else where.partition(".")[0]
+        patterns.append(f"queue {queue}@{where or '*'}")
+    return tuple(patterns)

@@ -1,0 +1,253 @@
+"""Reads the jobs that wait in Slurm, and the room that its nodes have."""
+
+import contextlib
+import math
+import re
+from collections import Counter
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from schedulers import backlog
+from schedulers.backlog import PLENTY, Backlog, Need, Obstacle, Offer, Request, Resources, Room
+from schedulers.commands import Commands
+from schedulers.slurm.parsing import NodeRecord, expand, lines_of
+from schedulers.slurm.state import State
+
+
+class Ask(NamedTuple):
+    """The columns of squeue that say what a job needs. Alike jobs are interpreted once."""
+
+    Partition: str
+    NumCPUs: str
+    NumTasks: str
+    MinCpus: str
+    MinMemory: str
+    tres_per_node: str
+    tres_per_job: str
+    tres_per_task: str
+    tres_per_socket: str
+    tres_alloc: str
+    OverSubscribe: str
+    ReqNodes: str
+    Reservation: str
+    Licenses: str
+    Feature: str
+
+
+_LEADING = ("JobArrayID", "JobID", "UserName", "PriorityLong", "Reason")
+# Feature comes last, since it is full of "|".
+FORMAT = ",".join(f"{name.replace('_', '-')}:|" for name in (*_LEADING, *Ask._fields))
+_ID = re.compile(r"(\d+)(?:_\[([\d,:-]+)(?:%(\d+))?\]|_\d+|(\+\d+))?", re.ASCII)
+# Slurm holds a job with this reason if the nodes that it has at that moment are all too small.
+SHELVED = "BadConstraints"
+_NONE = ("", "(null)", "N/A")
+_OBSTACLES = {
+    "BeginTime": backlog.FUTURE,
+    "Dependency": backlog.DEPENDENT,
+    "DependencyNeverSatisfied": backlog.DEPENDENT,
+}
+# More nodes would change none of these.
+_LIMITS = re.compile(
+    r"Assoc.*|QOS.*|Max.*Per.*|.*Account.*|InvalidQOS|Partition(Down|Inactive|TimeLimit)|BurstBuf.*"
+)
+
+
+class Facts(NamedTuple):
+    counts_memory: bool
+    default_partition: str | None
+
+
+class BacklogReader:
+    def __init__(self, commands: Commands) -> None:
+        self._commands = commands
+        self._max_nodes: dict[tuple[str, Ask], int | None] = {}
+
+    def read(self, state: State, offers: Mapping[str, Offer]) -> Backlog:
+        """`state` was read first, so a job that starts meanwhile cannot be counted twice."""
+        options = ["--all", "--states=PENDING", "--sort=-p,i", f"--Format={FORMAT}"]
+        text = self._commands.read("squeue", *options)
+        rows = [_row(line) for line in lines_of(text, "squeue", "JOBID|")[1:]]
+        facts = self._read_facts()
+        self._learn_max_nodes({(row.number, row.ask) for row in rows if _divisible(row.ask)})
+        running = Counter(
+            job.id.partition("_")[0] for job in state.listing.jobs.values() if job.hosts
+        )
+        requests = [
+            request
+            for row in rows
+            for request in _requests(
+                row, facts, self._max_nodes.get((row.number, row.ask)), running
+            )
+        ]
+        licences = {}
+        if any(row.ask.Licenses not in _NONE for row in rows):
+            text = self._commands.read("scontrol", "-o", "show", "licenses")
+            found = re.findall(r"(?m)^LicenseName=(\S+) .*? Free=(\d+)", text)
+            licences = {name: float(free) for name, free in found}
+        default = (facts.default_partition,) if facts.default_partition else ()
+        return Backlog(
+            requests,
+            {name: _room(node, facts) for name, node in state.nodes.items()},
+            {pool: _labels(o.partitions or default, o.features) for pool, o in offers.items()},
+            licences,
+            frozenset(row.id.partition("_[")[0] for row in rows if row.reason == SHELVED),
+        )
+
+    def _read_facts(self) -> Facts:
+        config = self._commands.read("scontrol", "show", "config")
+        partitions = self._commands.read("scontrol", "-a", "-o", "show", "partition")
+        default = re.search(r"(?m)^PartitionName=(\S+) .*? Default=YES", partitions)
+        counts_memory = re.search(r"(?im)^SelectTypeParameters.*MEMORY", config)
+        return Facts(bool(counts_memory), default[1] if default else None)
+
+    def _learn_max_nodes(self, jobs: set[tuple[str, Ask]]) -> None:
+        """squeue shows -N1 -n8 just like -n8. Only scontrol tells them apart, and it is slow."""
+        limits: dict[str, int | None] = {}
+        if jobs - self._max_nodes.keys():
+            text = self._commands.read("scontrol", "-a", "-o", "show", "job")
+            for record in f"\n{text}".split("\nJobId=")[1:]:
+                if found := re.search(r" NumNodes=\d+(?:-(\d+))? NumCPUs=", record):
+                    limits.setdefault(record.partition(" ")[0], int(found[1]) if found[1] else None)
+        self._max_nodes = {job: self._max_nodes.get(job, limits.get(job[0])) for job in jobs}
+
+
+class Row(NamedTuple):
+    id: str
+    number: str
+    owner: str
+    priority: str
+    reason: str
+    ask: Ask
+
+
+def _row(line: str) -> Row:
+    width = len(_LEADING) + len(Ask._fields)
+    values = line.removesuffix("|").split("|", width - 1)
+    values += [""] * (width - len(values))
+    job_id, number, owner, priority, reason, *ask = values
+    return Row(job_id, number, owner, priority, reason, Ask(*ask))
+
+
+def _divisible(ask: Ask) -> bool:
+    return ask.NumTasks not in ("", "1")
+
+
+def _requests(
+    row: Row, facts: Facts, max_nodes: int | None, running: Counter[str]
+) -> list[Request]:
+    found = _ID.fullmatch(row.id)
+    if not found:
+        return []  # the rest of a line that someone's newline has split
+    array, tasks, throttle, component = found.groups()
+    try:
+        count = backlog.count_tasks(tasks) if tasks else 1
+        need = _obstacle(row, throttle) or interpret(row.ask, max_nodes, facts.counts_memory)
+    except ValueError:
+        count, need = 1, backlog.not_understood("its record in squeue")
+    if component:
+        need = backlog.not_understood("a heterogeneous job")
+    request = Request(array if tasks else row.id, row.owner, need, count)
+    if isinstance(need, Obstacle) or not throttle:
+        return [request]
+    return backlog.throttled(request, int(throttle) - running[array])
+
+
+def _obstacle(row: Row, throttle: str | None) -> Obstacle | None:
+    if row.priority == "0" and row.reason != SHELVED:
+        if row.reason.startswith("JobHeld"):
+            return backlog.HELD
+        return Obstacle(backlog.ERRORED.code, f"Slurm holds it: {row.reason}")
+    if row.reason == "JobArrayTaskLimit" and not throttle:
+        return backlog.THROTTLED
+    if _LIMITS.fullmatch(row.reason):
+        return Obstacle("limited", f"Slurm keeps it back: {row.reason}")
+    return _OBSTACLES.get(row.reason) or (
+        None if row.ask.Reservation in _NONE else backlog.RESERVED
+    )
+
+
+@lru_cache(maxsize=4096)
+def interpret(ask: Ask, max_nodes: int | None, counts_memory: bool) -> Need | Obstacle:
+    """Raises ValueError."""
+    totals = dict(pair.split("=", 1) for pair in ask.tres_alloc.split(","))
+    nodes, cpus = int(totals.get("node", 1)), int(ask.NumCPUs)
+    parts = max(nodes, int(ask.NumTasks) if ask.NumTasks.isdecimal() else 1)
+    if int(ask.MinCpus) > -(-cpus // parts):  # as with --ntasks-per-node
+        parts = max(nodes, min(cpus // int(ask.MinCpus), max_nodes or parts))
+        nodes = max_nodes = parts
+    slots = max(int(ask.MinCpus), -(-cpus // parts), 1)
+    gres = ask.tres_per_node, ask.tres_per_job, ask.tres_per_task, ask.tres_per_socket
+    strange = [each for text in gres for each in _split(text) if _gpus(each) is None]
+    if strange or not re.fullmatch(r"[\w.:-]*([&,][\w.:-]+)*|[\w.:|-]+|\(null\)", ask.Feature):
+        return backlog.not_understood(f"its request for {strange[0] if strange else ask.Feature}")
+    if "|" in ask.Licenses or len(pinned := expand(ask.ReqNodes)) not in (0, nodes):
+        return backlog.not_understood("its choice of licences or nodes")
+    on_node, on_job, on_task, on_socket = (sum(_gpus(e) or 0 for e in _split(t)) for t in gres)
+    on_task *= -(-int(ask.NumTasks) // parts) if on_task else 0
+    memory = _mebibytes(ask.MinMemory)
+    per_cpu = cpus != nodes and _mebibytes(totals.get("mem", "0")) == memory * cpus
+    each, per_node = (memory * slots, 0) if per_cpu else (0, memory)
+    need = Need(
+        Resources(slots, each * counts_memory, on_task),
+        parts,
+        Resources(0, per_node * counts_memory, on_node + on_socket + -(-on_job // nodes)),
+        min_nodes=nodes,
+        max_nodes=nodes if on_job else max_nodes,
+        least_memory=0 if counts_memory else each + per_node,
+        # A job that names no amount of memory is given all that a node has.
+        exclusive=ask.OverSubscribe == "NO" or (counts_memory and not memory),
+        wants=_wants(ask, pinned),
+        licences=tuple(map(_licence, _split(ask.Licenses))),
+    )
+    return need.simplified()
+
+
+def _wants(ask: Ask, pinned: frozenset[str]) -> tuple[tuple[str, ...], ...]:
+    groups = [[f"partition {name}" for name in ask.Partition.split(",")]]
+    for choice in _split(ask.Feature.replace("&", ",")):
+        groups.append([f"feature {name}" for name in choice.split("|")])
+    groups += [[f"node {name}" for name in sorted(pinned)]] if pinned else []
+    return tuple(map(tuple, groups))
+
+
+def _split(text: str) -> list[str]:
+    return [] if text in _NONE else text.split(",")
+
+
+def _licence(text: str) -> tuple[str, float]:
+    name, _, count = text.replace("*", ":").partition(":")
+    return name, float(count or 1)
+
+
+def _gpus(gres: str) -> int | None:
+    """The count in such as gres:gpu:a100:2 or gpu:4(S:0). None for another kind of resource."""
+    found = re.fullmatch(r"(?:gres[:/])?gpu(?::(?!\d+\b)[\w.-]+)?(?:[:=](\d+))?(?:\(.*)?", gres)
+    return int(found[1] or 1) if found else None
+
+
+def _mebibytes(text: str) -> int:
+    scale = {"K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2, "P": 1024**3}.get(text[-1:])
+    return math.ceil(float(text[:-1]) * scale) if scale else int(text)
+
+
+def _labels(partitions: tuple[str, ...], features: tuple[str, ...]) -> frozenset[str]:
+    return frozenset([*(f"partition {p}" for p in partitions), *(f"feature {f}" for f in features)])
+
+
+def _room(node: NodeRecord, facts: Facts) -> Room:
+    """Slurm lists GPUs in use only where it accounts for them. Elsewhere they look free."""
+    labels = _labels(
+        tuple(_split(node.field("Partitions"))), tuple(_split(node.field("ActiveFeatures")))
+    )
+    free, memory = Resources(), 0
+    with contextlib.suppress(ValueError):
+        memory = int(node.field("RealMemory"))
+        in_use = re.search(r"gres/gpu=(\d+)", node.field("AllocTRES"))
+        gpus = sum(_gpus(each) or 0 for each in _split(node.field("Gres")))
+        free = Resources(
+            int(node.field("CPUEfctv") or node.field("CPUTot")) - int(node.field("CPUAlloc")),
+            memory - int(node.field("AllocMem")) if facts.counts_memory else PLENTY,
+            gpus - (int(in_use[1]) if in_use else 0),
+        )
+    return Room(free, memory, labels | {f"node {node.name}"}, idle=not node.cpus_in_use)
