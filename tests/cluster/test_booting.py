@@ -19,7 +19,7 @@ def test_a_broken_image_stops_launching_with_one_alert_and_keeps_its_evidence(gr
     until(lab.aws.members, "the first launch")
     group.min_size = 1  # so that the group replaces it by itself
 
-    until(lambda: lab.alerts() and not lab.aws.members(), "the breaker", timeout=120)
+    until(lambda: lab.alerts() and not lab.aws.members(), "the breaker", timeout=90)
     lab.wait_passes(5)
 
     assert len(launched(lab)) == 2

@@ -68,21 +68,32 @@ def test_jobs_that_no_new_node_could_start_launch_nothing_and_keep_nothing(growi
 def test_free_slots_that_only_add_up_do_not_count_and_the_pool_that_fits_is_chosen(growing):
     lab, scheduler = growing, growing.scheduler
     add_pool(lab, "large", "c5.2xlarge")
-    large = scheduler.ask(gigabytes=12)
-    huge = scheduler.ask(gigabytes=64)
-    (small,) = lab.running_nodes(1)  # which makes Slurm shelve both jobs
-    scheduler.cancel(scheduler.submit(on=small.name))
+    scheduler.expect_hosts(slots=8)
+    lab.running_nodes(2)
+    for _ in range(2):
+        scheduler.wait_running(scheduler.ask(slots=3))
+    pair = scheduler.ask(slots=2)  # two slots are free, but on two nodes
     lab.start_daemon()
+    scheduler.wait_running(pair)
+    assert (asked_for(lab), asked_for(lab, "demo-large")) == ([3], [])
+
+    scheduler.wait_running(scheduler.ask(slots=5))
+
+    assert (asked_for(lab), asked_for(lab, "demo-large")) == ([3], [1])
+
+
+def test_a_job_that_slurm_shelved_for_want_of_a_large_node_gets_one_and_runs(slurm):
+    scheduler = slurm.scheduler
+    add_pool(slurm, "large", "c5.2xlarge")
+    large, huge = scheduler.ask(gigabytes=12), scheduler.ask(gigabytes=64)
+    slurm.running_nodes(1)
+    until(lambda: scheduler.job(large)["Reason"] == "BadConstraints", "Slurm to give up")
+
+    slurm.start_daemon()
+
     scheduler.wait_running(large)
-    for count, slots in enumerate([5, 3], start=2):
-        scheduler.ask(slots=slots)
-        wait_running(lab, count)
-    assert (asked_for(lab), asked_for(lab, "demo-large")) == ([], [1])
-
-    scheduler.wait_running(scheduler.ask(slots=3))  # three are free, but on two nodes
-
-    assert (asked_for(lab), asked_for(lab, "demo-large")) == ([2], [1])
-    assert lab.why(huge) == "needs 64 GiB on one node; the largest pool has 16 GiB"
+    assert asked_for(slurm, "demo-large") == [1]
+    assert slurm.why(huge) == "needs 64 GiB on one node; the largest pool has 16 GiB"
 
 
 def test_a_wide_jobs_first_nodes_wait_for_its_last_beyond_their_idle_time(growing):
@@ -167,10 +178,10 @@ def test_on_grid_engine_new_hosts_declare_their_memory_and_gpus(sge):
     sge.configure("pool:compute", scale_up="yes")
     add_pool(sge, "gpu", "g4dn.xlarge")
     scheduler.define_complex("gpu gpu INT <= YES YES 0 0")
-    scheduler.define_complex("h_vmem h_vmem MEMORY <= YES YES 0 0")
+    scheduler.define_complex("h_vmem h_vmem MEMORY <= YES YES 200M 0")
     scheduler.submit("sleep 600", "-l", "gpu=1", "-t", "1-2")
     scheduler.submit("sleep 600", "-l", "h_vmem=7G", "-t", "1-5")
-    strange = scheduler.submit("sleep 600", "-l", "m_topology=SCC")
+    strange = scheduler.submit("sleep 600", "-l", "m_topology=odd")
     sge.start_daemon()
 
     wait_running(sge, 7)
@@ -178,7 +189,7 @@ def test_on_grid_engine_new_hosts_declare_their_memory_and_gpus(sge):
     until(lambda: "E" in scheduler.jobs()[errored][0], "the job to fail")
 
     assert (asked_for(sge), asked_for(sge, "demo-gpu")) == ([1], [2])
-    assert "its request m_topology=SCC" in sge.why(strange)
+    assert "its request m_topology=odd" in sge.why(strange)
     assert sge.why(errored) == "it is in an error state"
 
 

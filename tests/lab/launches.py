@@ -19,7 +19,7 @@ class Launches:
         launch = group.replace_autoscaling_group_instances
 
         def launch_if_possible(count, *arguments):
-            if {"ProcessName": "Launch"} in group.suspended_processes:
+            if any(each["ProcessName"] == "Launch" for each in group.suspended_processes):
                 return
             room = max(0, self.available.get(name, 1 << 30) - len(group.instance_states))
             activity = {"StartTime": datetime.now(UTC).isoformat(), "StatusCode": "Successful"}

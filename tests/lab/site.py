@@ -32,6 +32,9 @@ class Site:
     def call_hosts(self):
         """Make the master find out now which hosts answer, if it would not do so soon."""
 
+    def expect_hosts(self, slots):
+        """Make the master take jobs that only hosts of this size could run, if it would not."""
+
     def as_user(self, *argv, **options):
         user = [f"--reuid={USER}", f"--regid={USER}", "--clear-groups"]
         return self.head.run("setpriv", *user, *argv, **options)

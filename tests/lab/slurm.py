@@ -138,6 +138,12 @@ class Slurm(Site):
         self.stop_master()
         self.start_master()
 
+    def expect_hosts(self, slots):
+        with self.head.path(CONF).open("a") as conf:
+            conf.write(f"NodeName=shape-large CPUs={slots} RealMemory=15600 State=FUTURE\n")
+        self.stop_master()
+        self.start_master()
+
     def register(self, hosts):
         names = f"NodeName={','.join(hosts)}"
         self.scontrol("create", names, "CPUs=4", "State=FUTURE")
