@@ -92,7 +92,7 @@ def terminating(node: Node, case: Case) -> Verdict:
         return poll(node, Reason("awaiting_end", "waiting for AWS to end it"), case.now)
     if failed_boot and _would_relaunch(node, case):
         text = "waiting for its group's launches to stop, or it would only be replaced"
-        return wait(node, Reason("awaiting_breaker", text), 1)
+        return poll(node, Reason("awaiting_breaker", text), case.now)
     if not case.capacity.may_call(node):
         reason = Reason("queued", "waiting for earlier terminate calls", Tone.ROUTINE)
         return wait(node, reason, 2)

@@ -53,7 +53,7 @@ def test_jobs_are_fitted_node_by_node_and_whole_within_max_size(need, tasks, nod
 
 
 def test_jobs_go_onto_free_then_booting_then_new_nodes():
-    scene = Scene().add(1).add(2, state=State.BOOTING).host(2, reachable=False)
+    scene = Scene().add(1).add(2, state=State.BOOTING, since=NOW).host(2, reachable=False)
     scene.host(1, jobs=JOB).wait(ONE, tasks=8, rooms={1: 3})
 
     assert reasons(scene) == [(3, "fits"), (4, "awaiting_nodes"), (1, "launching")]
@@ -76,7 +76,7 @@ def test_only_as_many_jobs_count_as_there_are_licences():
     ],
 )
 def test_a_fenced_or_broken_node_is_not_capacity(node, host):
-    assert desired(Scene().add(**node).host(**host).wait(ONE)) == 2
+    assert desired(Scene().add(tallied=True, **node).host(**host).wait(ONE)) == 2
 
 
 def test_launches_that_were_asked_for_are_not_asked_for_again_even_on_a_stale_read():
@@ -192,3 +192,71 @@ def test_only_our_own_suspension_of_launches_is_lifted():
     scene.books["pools"] = {"compute": replace(PoolRecord(), suspended=True)}
 
     assert scene.plan().pools[0].suspend is False
+
+
+@pytest.mark.parametrize(
+    ("node", "host"), [({}, {"gates": CLOSED}), ({"state": State.BOOTING}, {"attached": False})]
+)
+def test_a_node_that_never_comes_to_take_jobs_is_awaited_and_then_counts_as_a_failure(node, host):
+    scene = Scene().add(since=NOW, **node).host(**host).wait(ONE)
+    assert scene.run(900).pools[0].desired is None
+
+    verdict = scene.plan().pools[0]
+
+    assert (verdict.record.failures, verdict.desired) == (1, 2)
+
+
+def test_one_node_that_gets_other_work_does_not_hide_a_stall():
+    scene = Scene().add(1).add(2)
+    for rooms in ({}, {1: 0}, {}):
+        scene.wait(WHOLE, tasks=2, rooms=rooms).run(121)
+
+    assert reasons(scene) == [(2, "stalled")]
+
+
+def test_a_bar_outlasts_the_owners_other_jobs_and_its_trial_avoids_the_node_that_failed():
+    scene = Scene().add(1).add(2).wait(WHOLE, tasks=9, rooms={2: 0})
+    scene.minimum, scene.group["maximum"] = 2, 2
+    scene.run(121)
+    scene.run()
+    scene.host(2, jobs=JOB).group["maximum"] = 10
+    assert scene.run(1200).pools[0].desired is None
+
+    assert desired(scene) == 3
+
+
+def test_a_reserved_node_is_not_waited_beside_for_ever():
+    scene = Scene().add().host(reservations=("r",)).wait(ONE)
+    scene.run(121)
+    scene.run()
+
+    assert desired(scene) == 2
+
+
+def test_a_job_that_spans_nodes_gets_the_breakers_trial_too():
+    scene = Scene().wait(wide(2))
+    scene.books["pools"] = {"compute": PoolRecord(failures=3, breaker=Breaker(1, NOW - 1))}
+
+    assert desired(scene) == 1
+
+
+def test_an_open_breaker_withdraws_the_replacements_of_nodes_that_died():
+    scene = Scene()
+    scene.books["pools"] = {"compute": PoolRecord(breaker=Breaker(1, NOW + 9), suspended=True)}
+    scene.desired, scene.minimum, scene.group["launch_suspended"] = 10, 1, True
+
+    assert desired(scene) == 1
+
+
+def test_a_failed_read_of_the_waiting_jobs_lets_no_needed_node_go():
+    scene = Scene().add(idle_since=NOW - 700).wait(ONE)
+    scene.run()
+    scene.world["backlog"] = None
+
+    assert scene.outcome() == "needed"
+
+
+def test_licences_without_limit_limit_nothing():
+    need = WHOLE._replace(licences=(("x", 1),))
+
+    assert desired(Scene().wait(need, tasks=2, licences={"x": float("inf")})) == 2

@@ -1,17 +1,19 @@
 """Fits the waiting jobs onto free, booting and then new nodes, and says why each one waits."""
 
 import hashlib
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nodecore.durations import format_duration
 from schedulers.backlog import Backlog, Need, Obstacle, Request
+from sqswatcher.rules import idleness
 from sqswatcher.rules.growth import stock, wording
 from sqswatcher.rules.growth.fitting import Bin, Fit, Kind, Packer, Supply, suits
 from sqswatcher.rules.growth.pools import Pool
 from sqswatcher.rules.growth.records import Stall
-from sqswatcher.rules.growth.stalls import Stalls
+from sqswatcher.rules.growth.stalls import Batch, Stalls
 from sqswatcher.rules.node import Reason
 from sqswatcher.rules.verdict import Case
 
@@ -62,8 +64,19 @@ class Outlook:
 def foresee(case: Case, pools: Mapping[str, Pool]) -> Outlook:
     backlog = case.world.backlog
     if backlog is None:
-        return Outlook()
+        return Outlook(kept=_still_kept(case))
     return _Demand(case, backlog, pools).meet() if backlog.requests else Outlook(stalls={})
+
+
+def _still_kept(case: Case) -> dict[int, str]:
+    """That the waiting jobs cannot be read does not show that they have gone."""
+    return {
+        node.id: "(the list cannot be read)"
+        for node in case.books.nodes.values()
+        if node.reason.code == "needed"
+        and node.pool in case.settings.pools
+        and idleness.idle_seconds(node, case) < case.pool(node).gather_limit
+    }
 
 
 class _Demand:
@@ -86,27 +99,33 @@ class _Demand:
                 counts[owner, need] += count
                 firsts.setdefault((owner, need), job)
         for key, count in counts.items():
-            self._outlook.reasons[key] = self._provide(*key, count, firsts[key])
-        self._outlook.launches = {name: s.launched for name, s in self._supplies.items()}
+            self._outlook.reasons[key] = self._provide(Batch(*key, count, firsts[key]))
+        for name, supply in self._supplies.items():
+            # A trial is one node, for which no job that spans several would ever ask.
+            trial = self._pools[name].record.breaker and name in self._outlook.blocked
+            self._outlook.launches[name] = supply.launched or (supply.headroom if trial else 0)
         return self._outlook
 
-    def _provide(self, owner: str, need: Need, count: int, first: str) -> list[tuple[int, Reason]]:
+    def _provide(self, batch: Batch) -> list[tuple[int, Reason]]:
+        owner, need, count, first = batch
         key = hashlib.sha256(repr((owner, tuple(need))).encode()).hexdigest()[:16]
-        stall = self._stalls.current(key, owner)
+        stall = self._stalls.current(key, batch)
         barred = self._stalls.barred(stall)
         fitting = self._fitting(need)
         usable = [supply for supply in fitting if supply.pool not in barred]
         bins = self._packer.candidates(need)
-        if barred or stall.passed_over == first:
-            skipped = Kind.BUSY if stall.passed_over == first else None
-            bins = [each for each in bins if each.pool not in barred and each.kind is not skipped]
+        if stall.bar:
+            tried = set(stall.bar.beside)
+            bins = [each for each in bins if each.pool not in barred and each.node_id not in tried]
+        if stall.passed_over == first:
+            bins = [each for each in bins if each.kind is not Kind.BUSY]
         licensed, scarce = self._licensed(need, count)
-        allowed = min(licensed, 1) if self._stalls.on_trial(stall, owner) else licensed
+        allowed = min(licensed, 1) if self._stalls.on_trial(stall, batch) else licensed
         fit = self._packer.place(need, allowed, bins, usable)
         for name, amount in need.licences:
             self._licences[name] = self._licences.get(name, 0) - amount * fit.count
         rest = self._unplaced(need, fitting, usable, stall) if fit.count < allowed else None
-        stall = self._keep_nodes(stall, fit, rest, need, bins, first, owner)
+        stall = self._keep_nodes(stall, fit, rest, bins, batch)
         if stall != Stall():
             self._records[key] = stall
         runs = [
@@ -131,9 +150,9 @@ class _Demand:
     def _licensed(self, need: Need, count: int) -> tuple[int, str]:
         """For how many of the jobs there are licences, and which runs out first."""
         shares = [
-            (int(max(0, self._licences.get(name, 0)) // amount), name)
+            (int(min(max(0, self._licences.get(name, 0)) / amount, count)), name)
             for name, amount in need.licences
-            if amount > 0
+            if 0 < amount < math.inf
         ]
         return min([(count, ""), *shares])
 
@@ -141,7 +160,8 @@ class _Demand:
         self, need: Need, fitting: Sequence[Supply], usable: Sequence[Supply], stall: Stall
     ) -> Reason:
         if not fitting:
-            return wording.misfit(need, list(self._supplies.values()), self._pools)
+            others = [pool for name, pool in self._pools.items() if name not in self._supplies]
+            return wording.misfit(need, list(self._supplies.values()), others)
         nodes = sum(supply.most for supply in fitting)
         parts = sum(supply.most * supply.bin().parts(need) for supply in fitting)
         if need.parts > 1 and (nodes < need.min_nodes or parts < need.parts):
@@ -158,23 +178,16 @@ class _Demand:
         return Reason(stall.bar.reason.code, f"{stall.bar.reason.text}; next try in {left}")
 
     def _keep_nodes(
-        self,
-        stall: Stall,
-        fit: Fit,
-        rest: Reason | None,
-        need: Need,
-        bins: Sequence[Bin],
-        first: str,
-        owner: str,
+        self, stall: Stall, fit: Fit, rest: Reason | None, bins: Sequence[Bin], batch: Batch
     ) -> Stall:
-        gathered = fit.gathered
+        need, first, gathered = batch.need, batch.first, fit.gathered
         if rest and need.parts > 1 and not fit.runs and rest.code not in ("too_big", "no_pool"):
             gathered = _enough(need, [each for each in bins if each.kind is Kind.IDLE])
-        stall = self._stalls.watch(stall, fit, first, owner)
+        stall = self._stalls.watch(stall, fit, batch)
         stall, overdue = self._stalls.gather(stall, gathered, first)
         # A job that only waits for busy nodes costs no launches, and so needs no bar.
         if overdue and not (rest and rest.code in ("max_size", "scale_up_off")):
-            stall = self._stalls.give_up(stall, owner, rest)
+            stall = self._stalls.give_up(stall, batch, rest)
         for each in (*fit.present, *(() if overdue else gathered)):
             self._outlook.kept.setdefault(each.node_id or 0, first)
         return stall

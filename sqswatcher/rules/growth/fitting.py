@@ -117,6 +117,7 @@ class Packer:
         bins = [each for each in bins if each.slots]
         self._suiting[need.wants] = len(self._bins), bins
         slots, memory, gpus = need.on_one_node(need.least_parts)
+        bins = [each for each in bins if each.untouched] if need.exclusive else bins
         return [b for b in bins if b.slots >= slots and b.memory >= memory and b.gpus >= gpus]
 
     def place(self, need: Need, count: int, bins: Iterable[Bin], pools: Sequence[Supply]) -> Fit:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from nodecore.durations import format_duration
 from nodecore.settings import PoolSettings, Settings
+from schedulers.values import Host
 from sqswatcher.rules.capacity import SETTLE_SECONDS
 from sqswatcher.rules.growth.records import Breaker, PoolRecord, Setback, back_off
 from sqswatcher.rules.node import LIVE, Cause, Ending, Node, Reason, State, Tone
@@ -16,6 +17,8 @@ STALE_SECONDS = 5
 LONGEST_BACKOFF = 8
 # A failed launch that is older than this is history, and not why the group is short now.
 RECENT_FAILURE_SECONDS = 600
+
+_ARRIVING = (State.BOOTING, State.ACTIVE)
 
 
 @dataclass(frozen=True)
@@ -101,22 +104,30 @@ def tally_boots(world: World, books: Books, settings: Settings) -> Books:
         if node.tallied or not node.pool or node.pool not in settings.pools:
             continue
         record, pool = records.get(node.pool, PoolRecord()), settings.pools[node.pool]
-        if node.state is State.ACTIVE:
+        host = world.scheduler.hosts.get(node.host or "")
+        predates_us = (node.launched_at or 0) < int(books.created_at)
+        if node.state is State.ACTIVE and host and (host.jobs or _takes_jobs(host)):
             record = replace(record, failures=0, breaker=None, proven_before=books.next_id)
-        elif not _failed_to_boot(node):
+        elif not _failed_to_boot(node, pool, world.now) and not (predates_us and node.joined):
             continue
-        elif node.id >= record.proven_before and (node.launched_at or 0) >= int(books.created_at):
+        elif node.id >= record.proven_before and not predates_us:
             record = _after_failure(record, node, pool, world.now)
         records[node.pool] = record
         tallied.append(replace(node, tallied=True))
     return replace(books.with_nodes(tallied), pools=records) if tallied else books
 
 
-def _failed_to_boot(node: Node) -> bool:
+def _takes_jobs(host: Host) -> bool:
+    """A scheduler may fence a node as it joins, as Slurm does if it lacks a promised GPU."""
+    return host.reachable and host.attached and not host.fenced and not host.problem
+
+
+def _failed_to_boot(node: Node, pool: PoolSettings, now: float) -> bool:
+    if node.state in _ARRIVING:
+        return now >= node.since + pool.boot_timeout
     if node.order and node.order.cause is not Cause.AWS:
         return node.order.cause is Cause.BOOT_TIMEOUT
-    died = node.ending in (Ending.TERMINATED, Ending.STOPPED)
-    return not node.notice and (died or node.reason.code == "boot_overdue")
+    return not node.notice and node.ending in (Ending.TERMINATED, Ending.STOPPED)
 
 
 def _after_failure(record: PoolRecord, node: Node, pool: PoolSettings, now: float) -> PoolRecord:
@@ -141,7 +152,7 @@ def survey(world: World, books: Books, settings: Settings) -> dict[str, Pool]:
         if node.state in LIVE and (listed := world.cloud.members.get(node.instance_id or "")):
             if listed.counted and node.instance_id not in world.cloud.instances:
                 unenrolled[listed.pool] -= 1
-            if node.state is State.BOOTING and not node.tallied:
+            if node.state in _ARRIVING and not node.tallied:
                 booting[node.pool].append(node)
         if (call := node.termination) and node.state is State.TERMINATING:
             seen = call.accepted and not (listed and listed.counted)
@@ -164,8 +175,9 @@ def survey(world: World, books: Books, settings: Settings) -> dict[str, Pool]:
 def _review(pool: Pool) -> PoolRecord:
     record, now = pool.record, pool.now
     if not pool.short:
-        granted = record.asked is not None
-        setback = None if granted and not pool.set_back else record.setback
+        setback, memory = record.setback, LONGEST_BACKOFF * pool.settings.launch_backoff
+        if setback and now >= setback.retry_at + (memory if record.asked is None else 0):
+            setback = None  # a launch has worked, or none has been wanted for long
         return replace(record, asked=None, short_since=None, setback=setback)
     if pool.set_back or pool.group.launch_suspended:
         return replace(record, short_since=None)
@@ -199,11 +211,14 @@ def steer(pool: Pool, more: int, weight: int) -> PoolVerdict:
         return PoolVerdict(
             pool.name, replace(record, suspended=True, reason=reason), suspend=True, look_again=1
         )
+    if record.suspended and record.trouble and not group.launch_suspended:
+        record = replace(record, suspended=False)  # it never was, so this need not block growth
     if record.suspended and not pool.broken:
         text = "one trial launch may be made" if record.breaker else "its breaker is closed"
         reason = Reason("launches_resumed", text)
         return PoolVerdict(pool.name, replace(record, reason=reason), suspend=False, look_again=1)
-    withdraw = (pool.broken or pool.set_back) and pool.short and record.asked is not None
+    futile = pool.broken or (pool.set_back and record.asked is not None)
+    withdraw = futile and group.desired > max(group.minimum, pool.counted)
     if pool.unsettled and (more or withdraw):
         return PoolVerdict(pool.name, record, look_again=1)
     if withdraw:

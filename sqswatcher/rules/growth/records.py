@@ -56,9 +56,12 @@ class Bar:
     reason: Reason
     strikes: int
     until: float
+    waiting: int
     running: int
     running_there: int
-    """How many jobs the owner had then, in all and in those pools."""
+    """How many jobs of the kind waited then; how many its owner ran, in all and in those pools."""
+    beside: tuple[int, ...] = ()
+    """The nodes that did not start it. The fault may be theirs, so a trial is made elsewhere."""
 
 
 @dataclass(frozen=True)

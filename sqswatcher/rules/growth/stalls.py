@@ -8,8 +8,10 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 from nodecore.durations import format_duration
+from schedulers.backlog import Need
 from sqswatcher.rules import idleness
 from sqswatcher.rules.growth.fitting import Bin, Fit, Kind
 from sqswatcher.rules.growth.records import Bar, Stall, back_off
@@ -20,46 +22,62 @@ from sqswatcher.rules.verdict import Case
 GRACES_PER_BAR = 10
 
 
+class Batch(NamedTuple):
+    """The waiting jobs of one kind."""
+
+    owner: str
+    need: Need
+    size: int
+    first: str
+
+
 class Stalls:
     def __init__(self, case: Case) -> None:
         self._case = case
         self._grace = case.settings.cluster.pending_grace
 
-    def current(self, key: str, owner: str) -> Stall:
-        """A bar is lifted when the owner's jobs start in its pools after all."""
+    def current(self, key: str, batch: Batch) -> Stall:
+        """A bar is lifted when such jobs start in its pools after all."""
         stall = self._case.books.stalls.get(key, Stall())
-        if stall.bar and self._running(owner, stall.bar.pools) > stall.bar.running_there:
-            return replace(stall, bar=None)
+        if (bar := stall.bar) and batch.size < bar.waiting:
+            there = self._running(batch.owner, bar.pools)
+            return replace(stall, bar=None) if there > bar.running_there else stall
         return stall
 
     def barred(self, stall: Stall) -> tuple[str, ...]:
         return stall.bar.pools if stall.bar and self._case.now < stall.bar.until else ()
 
-    def on_trial(self, stall: Stall, owner: str) -> bool:
-        """Whether to provide for only one of the jobs, until the owner is seen to run more."""
-        return stall.bar is not None and self._running(owner) <= stall.bar.running
+    def on_trial(self, stall: Stall, batch: Batch) -> bool:
+        """Whether to provide for only one of the jobs, until more of them are seen to run."""
+        bar = stall.bar
+        return bool(
+            bar and (batch.size >= bar.waiting or self._running(batch.owner) <= bar.running)
+        )
 
-    def watch(self, stall: Stall, fit: Fit, first: str, owner: str) -> Stall:
+    def watch(self, stall: Stall, fit: Fit, batch: Batch) -> Stall:
         """Follow jobs that seem able to start now."""
-        case, idle = self._case, fit.present[0] if fit.present else None
+        case = self._case
+        idle = {f"node {b.node_id}": case.books.nodes[b.node_id or 0] for b in fit.present}
         if not idle and not (fit.runs and fit.runs[0][1] is Kind.BUSY):
             return replace(stall, watched="", since=0)
-        watched = f"node {idle.node_id}" if idle else f"job {first}"
-        if watched != stall.watched or case.census.blind_seconds:
-            return replace(stall, watched=watched, since=case.now)
+        longest = max(idle, key=lambda key: idleness.idle_seconds(idle[key], case), default=None)
+        if stall.watched not in (idle or [f"job {batch.first}"]) or case.census.blind_seconds:
+            return replace(stall, watched=longest or f"job {batch.first}", since=case.now)
         if case.now < stall.since + self._grace:
             return stall
-        if not idle:
-            return replace(stall, passed_over=first, watched="", since=0)
-        node = case.books.nodes[idle.node_id or 0]
+        if longest is None:
+            return replace(stall, passed_over=batch.first, watched="", since=0)
+        node = idle[longest]
         if idleness.idle_seconds(node, case) < self._grace:
             return stall
         text = (
             f"it stayed waiting for {format_duration(self._grace)} beside {node.label}, which was"
             " idle and seemed to fit it; check quotas, limits and what that node really offers"
         )
-        reason = Reason("stalled", text)
-        return self._bar(stall, {*self.barred(stall), node.pool or ""}, reason, owner)
+        pools = {*self.barred(stall), node.pool or ""}
+        return self._bar(
+            stall, pools, Reason("stalled", text), batch, [n.id for n in idle.values()]
+        )
 
     def gather(self, stall: Stall, idle: Collection[Bin], first: str) -> tuple[Stall, bool]:
         """Follow a job for which idle nodes are kept. Says whether they have been for too long."""
@@ -71,18 +89,27 @@ class Stalls:
         limit = min(case.settings.pools[each.pool or ""].gather_limit for each in idle)
         return stall, case.now >= stall.gathering_since + limit
 
-    def give_up(self, stall: Stall, owner: str, why: Reason | None) -> Stall:
+    def give_up(self, stall: Stall, batch: Batch, why: Reason | None) -> Stall:
         """Let the nodes go, and launch none for this job for a while, or they would only return."""
         waited = self._case.now - stall.gathering_since
         text = f"its nodes could not all be had in {format_duration(waited)}, so they were let go"
         reason = Reason("gave_up", f"{text} ({why.text})" if why else text)
-        return self._bar(stall, self._case.settings.pools.keys(), reason, owner)
+        return self._bar(stall, self._case.settings.pools.keys(), reason, batch, ())
 
-    def _bar(self, stall: Stall, pools: Collection[str], reason: Reason, owner: str) -> Stall:
+    def _bar(
+        self,
+        stall: Stall,
+        pools: Collection[str],
+        why: Reason,
+        batch: Batch,
+        beside: Collection[int],
+    ) -> Stall:
         strikes = stall.bar.strikes + 1 if stall.bar else 1
         until = self._case.now + back_off(GRACES_PER_BAR * self._grace, strikes)
-        running = self._running(owner), self._running(owner, pools)
-        return Stall(bar=Bar(tuple(sorted(pools)), reason, strikes, until, *running))
+        counts = batch.size, self._running(batch.owner), self._running(batch.owner, pools)
+        nodes = {*beside, *(stall.bar.beside if stall.bar else ())} & self._case.books.nodes.keys()
+        bar = Bar(tuple(sorted(pools)), why, strikes, until, *counts, tuple(sorted(nodes)))
+        return Stall(bar=bar)
 
     def _running(self, owner: str, pools: Collection[str] | None = None) -> int:
         by_pool = self._jobs.get(owner, Counter())

@@ -39,13 +39,14 @@ def bins(
         supply = supplied.get(node.pool or "")
         if host and room and _serves(node, host, world):
             labels = room.labels | backlog.labels.get(node.pool or "", frozenset())
-            if room.idle and node.state is not State.UNMANAGED:
-                yield _idle(node, room._replace(labels=labels), supply)
+            if room.idle and room.free.slots and host.empty and node.state is State.ACTIVE:
+                typical = supply and _is_typical(node, supply, world)
+                yield _idle(node, room._replace(labels=labels), supply if typical else None)
             else:
                 yield Bin(Kind.BUSY, *room.free, room.memory, labels, node.pool, None, room.idle)
         elif supply and _retiring_for_idleness(node):
             yield supply.bin(Kind.IDLE, node.id)
-        elif supply and _about_to_serve(node, room, world):
+        elif supply and node.tallied and _about_to_serve(node, room, world):
             yield supply.bin(Kind.COMING)
     for name, supply in supplied.items():
         pool = pools[name]
@@ -80,6 +81,16 @@ def _retiring_for_idleness(node: Node) -> bool:
     """It can still be called back, which is quicker than a launch."""
     leaving = node.state in (State.DRAINING, State.TERMINATING) and not node.termination
     return bool(leaving and node.order and node.order.cause is Cause.IDLE and not node.notice)
+
+
+def _is_typical(node: Node, supply: Supply, world: World) -> bool:
+    """Not, for one, from before the group was given a larger instance type."""
+    instance, shape = world.cloud.instances.get(node.instance_id or ""), world.shapes[supply.pool]
+    return instance is None or (
+        (instance.vcpus or shape.vcpus) >= shape.vcpus
+        and (instance.memory or shape.memory) >= shape.memory
+        and (instance.memory is None or instance.gpus >= shape.gpus)
+    )
 
 
 def _idle(node: Node, room: Room, supply: Supply | None) -> Bin:

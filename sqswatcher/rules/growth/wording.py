@@ -1,6 +1,7 @@
 """Why a job waits, in words for its owner."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from nodecore.durations import format_duration
 from schedulers.backlog import Need
@@ -22,10 +23,15 @@ def placed(kind: Kind, pool: Pool | None) -> Reason:
     return Reason("awaiting_nodes", text)
 
 
-def misfit(need: Need, supplies: Sequence[Supply], pools: Mapping[str, Pool]) -> Reason:
-    """For a job that no pool's node could take its share of."""
+def misfit(need: Need, supplies: Sequence[Supply], others: Sequence[Pool]) -> Reason:
+    """For a job that no supply's node could take its share of. The `others` might, if they grew."""
     if not supplies:
-        return unplaced(list(pools.values()))
+        return unplaced(others)
+    reason = _too_much(need, supplies)
+    return replace(reason, text=f"{reason.text} ({unplaced(others).text})") if others else reason
+
+
+def _too_much(need: Need, supplies: Sequence[Supply]) -> Reason:
     for group in need.wants:
         if not any(suits(supply.labels, (group,)) for supply in supplies):
             wanted = " or ".join(group).replace("@*", "")
