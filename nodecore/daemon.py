@@ -14,6 +14,7 @@ from apscheduler.schedulers.background import BackgroundScheduler
 
 from nodecore.errors import NodectlError, SettingsError
 from nodecore.logs import Outage, Witness
+from nodecore.systemd import Supervisor
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +38,17 @@ class Daemon:
         )
         self._loops: list[threading.Thread] = []
         self._fatal: SettingsError | None = None
+        self._supervisor = Supervisor()
+        self._vital: dict[str, float] = {}
+        self._ended_at: dict[str, float] = {}
+
+    def expect(self, activity: str, every_seconds: float) -> None:
+        """Stop feeding systemd's watchdog if no try at `activity` ends for this long.
+
+        A try that fails counts: a restart cures a hang, but not an outage.
+        """
+        self._vital[activity] = every_seconds
+        self._ended_at[activity] = time.monotonic()
 
     def every(self, seconds: float, activity: str, job: Callable[[], object]) -> None:
         """Run `job` now and then periodically, never twice at once."""
@@ -64,11 +76,16 @@ class Daemon:
         self._timer.start()
         for thread in self._loops:
             thread.start()
+        self._supervisor.tell("READY=1")
         offset = time.time() - time.monotonic()
         while not signalled and not self._stopping.wait(CLOCK_CHECK_SECONDS):
+            now = time.monotonic()
+            if all(now < self._ended_at[name] + limit for name, limit in self._vital.items()):
+                self._supervisor.tell("WATCHDOG=1")
             previous, offset = offset, time.time() - time.monotonic()
             if abs(offset - previous) > CLOCK_CHECK_SECONDS:
                 self._follow_clock_step(offset - previous)
+        self._supervisor.tell("STOPPING=1")
         self._stopping.set()
         self._timer.shutdown(wait=False)
         if finish:
@@ -95,6 +112,8 @@ class Daemon:
         else:
             outage.ended()
             return True
+        finally:
+            self._ended_at[outage.activity] = time.monotonic()
         return False
 
 

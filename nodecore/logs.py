@@ -1,8 +1,10 @@
 """Logging to stderr: changes, not ticks."""
 
+import json
 import logging
 import re
 from collections.abc import Callable
+from datetime import UTC, datetime
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -10,8 +12,24 @@ Witness = Callable[[str, Exception | None], None]
 """Takes an activity, and its error if it failed."""
 
 
-def log_to_stderr() -> None:
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "message": record.getMessage(),
+            **getattr(record, "fields", {}),
+        }
+        if record.exc_info:
+            line["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(line)
+
+
+def log_to_stderr(log_format: str) -> None:
+    """In JSON, whatever a record has as `fields` is added to it."""
+    handler, text = logging.StreamHandler(), "%(asctime)s %(levelname)s %(message)s"
+    handler.setFormatter(_JsonLines() if log_format == "json" else logging.Formatter(text))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
     for package in ("nodecore", "nodewatcher", "sqswatcher"):
         logging.getLogger(package).setLevel(logging.INFO)
     # It warns whenever a job is still busy at its next turn, which an outage makes routine.
@@ -33,21 +51,21 @@ class Outage:
     def __init__(self, log: logging.Logger, activity: str, witness: Witness | None = None) -> None:
         self._log = log
         self._witness = witness or (lambda *_: None)
-        self._activity = activity
+        self.activity = activity
         self._causes: set[str] = set()
 
     def failed(self, error: Exception, *, expected: bool = True) -> None:
-        self._witness(self._activity, error)
+        self._witness(self.activity, error)
         message = printable(str(error))
         # Request ids, ports and byte counts differ from one try to the next.
         cause = re.sub(r"[0-9a-f-]*\d[0-9a-f-]*", "", message)
         if cause not in self._causes:
             self._causes.add(cause)
-            line = f"{self._activity} failed, and will be retried: {message}"
+            line = f"{self.activity} failed, and will be retried: {message}"
             self._log.error("%s", line, exc_info=None if expected else error)
 
     def ended(self) -> None:
-        self._witness(self._activity, None)
+        self._witness(self.activity, None)
         if self._causes:
             self._causes.clear()
-            self._log.info("%s works again", self._activity)
+            self._log.info("%s works again", self.activity)

@@ -12,12 +12,14 @@ import click
 from nodecore.errors import NodectlError
 from nodecore.logs import printable
 
+DEFAULT_CONFIG = "/etc/nodectl/nodectl.cfg"
+
 config_option = click.option(
     "--config",
     type=click.Path(path_type=Path, readable=False),
     metavar="FILE",
     envvar="NODECTL_CONFIG",
-    default="/etc/nodectl/nodectl.cfg",
+    default=DEFAULT_CONFIG,
     help="The settings file. Default: $NODECTL_CONFIG, else /etc/nodectl/nodectl.cfg.",
 )
 version_option = click.version_option(package_name="nodectl")

@@ -1,6 +1,7 @@
 """The settings file that the head and the nodes share."""
 
 import difflib
+import ipaddress
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -64,6 +65,10 @@ def _duration_or_never(text: str) -> float | None:
     return None if text.lower() == "never" else parse_duration(text)
 
 
+def _address(text: str) -> str:
+    return str(ipaddress.ip_address(text))
+
+
 def _absolute(path: Path) -> Path:
     if not path.is_absolute():
         raise ValueError("expected a path that starts with /")
@@ -106,6 +111,10 @@ class ClusterSettings(_Section):
     trusted_senders: Names = ()
     alert_topic: Topic | None = None
     stuck_after: Seconds = 6 * 3600
+    keep_history: Seconds = 400 * 86400
+    log_format: Annotated[str, _one_of("text", "json")] = "text"
+    metrics_port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    metrics_address: Annotated[str, AfterValidator(_address)] = "127.0.0.1"
     pending_grace: Seconds = 120
     ssh_user: Name | None = None
     ssh_key: AbsolutePath | None = None
@@ -123,6 +132,7 @@ class PoolSettings(_Section):
     queues: Names = ("all.q",)
     submit_host: Switch = False
     partitions: Names = ()
+    price: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
     features: Names = ()
     gather_limit: Seconds = 1800
     launch_backoff: Seconds = 120
@@ -165,7 +175,11 @@ class Settings:
 
 def load_settings(path: Path, *, head: bool) -> Settings:
     """Read and check the file. Only the `head` needs a pool."""
-    sections = read_ini(path, shell_keys={"start_command", "join_command", "before_terminate"})
+    shell_keys = {"start_command", "join_command", "before_terminate"}
+    return check_settings(path, read_ini(path, shell_keys), head=head)
+
+
+def check_settings(path: Path, sections: Mapping[str, dict[str, str]], *, head: bool) -> Settings:
     pools = {}
     for section, values in sections.items():
         kind, _, name = section.partition(":")

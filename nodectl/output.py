@@ -1,6 +1,7 @@
 """Prints either JSON or text, never a mixture. Outside text is never taken for markup."""
 
 import json
+import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
@@ -17,6 +18,8 @@ STYLES = {
     "terminating": "magenta",
     "reaping": "red",
     "suspect": "red",
+    "phantom": "red",
+    "unconfirmed": "yellow",
     "gone": "dim",
     "unmanaged": "dim",
 }
@@ -27,6 +30,10 @@ Cell = str | None
 
 def timestamp(epoch_seconds: float) -> str:
     return datetime.fromtimestamp(epoch_seconds).astimezone().isoformat(timespec="seconds")
+
+
+def brief_time(epoch_seconds: float) -> str:
+    return timestamp(epoch_seconds)[:19].replace("T", " ")
 
 
 def brief(host: str | None) -> str | None:
@@ -62,7 +69,11 @@ class Output:
         from rich.table import Table
         from rich.text import Text
 
-        console = Console(highlight=False, width=None if sys.stdout.isatty() else 10_000)
+        console = Console(
+            highlight=False,
+            width=None if sys.stdout.isatty() else 10_000,
+            color_system=None if os.environ.get("NO_COLOR") else "auto",
+        )
         shown = [h != spare or console.width >= NARROW_COLUMNS for h in headings]
         table = Table(box=None, pad_edge=False, header_style="bold")
         for heading in (h for h, show in zip(headings, shown, strict=True) if show):

@@ -36,6 +36,12 @@ class Session:
 
         return Reconciler(Surroundings(self.settings), self.ledger, listener=lambda _: None)
 
+    def reopen_ledger(self) -> None:
+        """For a long look: the daemon may since have created the ledger, or someone replaced it."""
+        self.ledger.database.close()
+        self.ledger = Ledger(self.settings.cluster, create=not self.dry_run)
+        self.reconciler.ledger = self.ledger
+
     def run_errands(self, errands: "Errands") -> None:
         """Do what the daemon would leave to its threads, and wait for it."""
         from sqswatcher.passes.courier import send_terminations

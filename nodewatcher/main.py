@@ -18,6 +18,7 @@ def main(config: Path) -> None:
     from nodecore.settings import load_settings
     from nodewatcher.service import watch
 
-    log_to_stderr()
     with reporting_errors():
-        watch(load_settings(config, head=False))
+        settings = load_settings(config, head=False)
+        log_to_stderr(settings.cluster.log_format)
+        watch(settings)

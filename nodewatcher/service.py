@@ -13,6 +13,7 @@ from schedulers.processes import PROCESS_NAMES
 
 SAMPLE_SECONDS = 1
 LOOKOUT_SECONDS = 2
+HUNG_SECONDS = 120
 
 
 def watch(settings: Settings) -> None:
@@ -32,4 +33,5 @@ def watch(settings: Settings) -> None:
     daemon.every(LOOKOUT_SECONDS, "reading AWS's notices", lookout.look)
     daemon.every(SAMPLE_SECONDS, "sampling", sample)
     daemon.forever("reporting to the head", reporter.report)
+    daemon.expect("sampling", HUNG_SECONDS)
     daemon.run()

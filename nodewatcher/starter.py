@@ -7,10 +7,9 @@ import fcntl
 import logging
 import os
 import subprocess
-import sys
 import tempfile
 
-from nodecore.logs import printable
+from nodecore.logs import printable, printable_lines
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +76,8 @@ class Starter:
         if printed := self._spool.read():
             self._spool.truncate(0)
             self._output = (self._output + printed)[-KEPT_BYTES:]
-            sys.stderr.write(printed.decode(errors="replace"))
+            for line in printable_lines(printed.decode(errors="replace")).splitlines():
+                log.info("start_command: %s", line)
 
     def _wait_seconds(self) -> float:
         if self._tries <= QUICK_TRIES:

@@ -7,9 +7,10 @@ class ProcessNames(NamedTuple):
     daemon: str
     shepherd: str
     """One of these runs for each job on the node."""
+    master: str
 
 
 PROCESS_NAMES = {
-    "sge": ProcessNames(daemon="sge_execd", shepherd="sge_shepherd"),
-    "slurm": ProcessNames(daemon="slurmd", shepherd="slurmstepd"),
+    "sge": ProcessNames(daemon="sge_execd", shepherd="sge_shepherd", master="sge_qmaster"),
+    "slurm": ProcessNames(daemon="slurmd", shepherd="slurmstepd", master="slurmctld"),
 }

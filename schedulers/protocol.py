@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Protocol
 
 from schedulers.backlog import Backlog, Offer
+from schedulers.diagnosis import Finding, Setup, Timers
 from schedulers.values import (
     Departure,
     Eviction,
@@ -25,6 +26,11 @@ class Scheduler(Protocol):
 
     @property
     def traits(self) -> Traits: ...
+
+    def setup(self) -> Setup: ...
+
+    def diagnose(self, offers: Mapping[str, Offer], timers: Timers) -> Sequence[Finding]:
+        """What is amiss in the scheduler's configuration. It changes nothing."""
 
     def snapshot(self) -> Snapshot:
         """Every host, with its jobs. Whole, or an error."""

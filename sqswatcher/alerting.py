@@ -87,7 +87,7 @@ class Alerter:
         return replace(alert, cleared_at=time.time())
 
     def _note(self, reason: Reason) -> None:
-        log.warning("%s", reason.text)
+        log.warning("%s", reason.text, extra={"fields": {"reason_code": reason.code}})
         self._events.append(Event(reason))
 
     def _save(self) -> None:

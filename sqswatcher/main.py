@@ -27,7 +27,7 @@ def main(config: Path, observe: bool) -> None:
     from sqswatcher.rehearsal import Rehearsal
     from sqswatcher.service import Service
 
-    log_to_stderr()
     with reporting_errors():
         settings = load_settings(config, head=True)
+        log_to_stderr(settings.cluster.log_format)
         (Rehearsal if observe else Service)(settings).run()

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import queue
 import threading
+import time
 
 from nodecore.aws import AwsError
 from nodecore.daemon import Daemon
@@ -16,8 +17,11 @@ from sqswatcher.alarm import Alarm
 from sqswatcher.alerting import Alerter
 from sqswatcher.intake.filing import Urgency
 from sqswatcher.intake.receiver import Receiver
+from sqswatcher.ledger.database import LedgerError
 from sqswatcher.ledger.history import Event
 from sqswatcher.ledger.ledger import Ledger
+from sqswatcher.ledger.upkeep import tidy
+from sqswatcher.metrics import Metrics
 from sqswatcher.passes.courier import send_terminations
 from sqswatcher.passes.hooks import HookKeeper
 from sqswatcher.passes.reconciler import Reconciler
@@ -32,13 +36,17 @@ SOON_SECONDS = 0.5
 SECOND_LOOK_SECONDS = 1.5
 HOUSEKEEPING_SECONDS = 3600
 CHORE_SECONDS = 1
+# Longer than a pass takes when every call in it times out.
+HUNG_SECONDS = 600
 
 
 def log_event(event: Event) -> None:
     subject = " ".join(filter(None, [event.host, event.instance_id, event.state]))
     level = logging.WARNING if event.reason.tone is Tone.ALERT else logging.INFO
     text = f"{subject}: {event.reason.text}" if subject else event.reason.text
-    log.log(level, "%s [%s]", printable(text), event.reason.code)
+    fields = {"host": event.host, "instance_id": event.instance_id, "state": event.state}
+    fields["reason_code"] = event.reason.code
+    log.log(level, "%s [%s]", printable(text), event.reason.code, extra={"fields": fields})
 
 
 class Service:
@@ -50,6 +58,7 @@ class Service:
         self._alerter = Alerter(settings.cluster, self._ledger.alerts, topic)
         self._reconciler = Reconciler(outside, self._ledger, log_event, self._alerter.witness)
         self._hooks = HookKeeper(outside)
+        self._metrics = Metrics(settings, self._ledger)
         self._alarm = Alarm(self._ledger.locks.last_nudge)
         self._queue = Queue(settings.cluster)
         self._receiver = Receiver(self._queue, self._ledger.database, settings, self._wake)
@@ -64,7 +73,11 @@ class Service:
         with self._ledger.locks.for_daemon():
             self._receiver.fall_behind()
             self._refuse_another_clusters_queue()
+            with contextlib.suppress(LedgerError):  # the passes will report it
+                self._ledger.visits.abandon()
             log.info("managing cluster %s: pools %s", cluster.name, ", ".join(self._settings.pools))
+            if cluster.metrics_port:
+                self._metrics.serve(cluster.metrics_port)
             daemon = Daemon(self._alerter.witness)
             daemon.every(cluster.reconcile_interval, "timing passes", self._alarm.set)
             daemon.every(HOUSEKEEPING_SECONDS, "tidying the ledger", self._tidy)
@@ -74,6 +87,7 @@ class Service:
             daemon.forever("reading the queue", self._receiver.receive)
             daemon.forever("the pass", self._pass)
             daemon.forever("terminating", self._send_terminations)
+            daemon.expect("the pass", cluster.reconcile_interval + HUNG_SECONDS)
             daemon.run(finish=self._in_pass)
             self._receiver.fall_behind()
 
@@ -94,12 +108,15 @@ class Service:
         if self._second_look.is_set():
             self._second_look.clear()
             self._alarm.set(SECOND_LOOK_SECONDS)
+        began = time.monotonic()
         try:
             with self._in_pass:
                 result = self._reconciler.run(Mandate())
         except Exception:
+            self._metrics.note_pass(None, time.monotonic() - began)
             self._alarm.set(min(self._settings.cluster.reconcile_interval, 5))
             raise
+        self._metrics.note_pass(result, time.monotonic() - began)
         if result.errands.terminations:
             self._terminations.put(result.errands.terminations)
         self._hooks.follow(result.world, result.books)
@@ -112,6 +129,7 @@ class Service:
         if result.books.paused != self._paused:
             self._paused = result.books.paused
             log.warning("%s", printable(f"paused {self._paused}") if self._paused else "resumed")
+        self._ledger.books.note_pass()
 
     def _send_terminations(self) -> None:
         send_terminations(self._reconciler, self._terminations.get(), attended=False)
@@ -124,5 +142,4 @@ class Service:
         self._hooks.complete(releases)
 
     def _tidy(self) -> None:
-        with self._ledger.inbox() as inbox:
-            inbox.forget_the_dead()
+        tidy(self._ledger.database, self._settings.cluster.keep_history)

@@ -27,10 +27,12 @@ def needs_lab():
 
 
 def running_lab(scheduler):
-    """Whatever a test does, the scheduler's master must come through it."""
+    """Whatever a test does, the scheduler's master must come through it, and the policies
+    that `nodectl init` generates must allow every call to AWS."""
     with Lab(scheduler, forked=True) as lab:
         yield lab
         lab.scheduler.check_health()
+        assert not lab.calls_beyond_our_rights()
 
 
 @pytest.fixture(params=SCHEDULERS)

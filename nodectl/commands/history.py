@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from nodectl import selection
-from nodectl.output import Output, brief, timestamp
+from nodectl.output import Output, brief, brief_time, timestamp
 from nodectl.session import Session
 from sqswatcher.ledger.history import DepartedJob, Event
 
@@ -22,8 +22,7 @@ def jobs(session: Session, host: str | None, limit: int | None) -> None:
     found = session.ledger.history.departed(_node_ids(session, host), limit)
     session.out.data({"jobs": list(map(job_data, found))})
     rows = [
-        [_brief_time(j.at), j.job, j.owner, brief(j.host), j.fate, _cause_and_note(j)]
-        for j in found
+        [brief_time(j.at), j.job, j.owner, brief(j.host), j.fate, _cause_and_note(j)] for j in found
     ]
     if rows:
         session.out.table(["TIME", "JOB", "OWNER", "HOST", "FATE", "CAUSE"], rows, spare="HOST")
@@ -50,7 +49,7 @@ def event_data(event: Event) -> dict[str, Any]:
 def print_events(out: Output, events: Sequence[Event]) -> None:
     rows = [
         [
-            _brief_time(e.at),
+            brief_time(e.at),
             brief(e.host),
             e.instance_id,
             e.state,
@@ -70,10 +69,6 @@ def _node_ids(session: Session, host: str | None) -> list[int] | None:
     if not node_ids and not word.among(known):
         raise word.unknown(known)
     return node_ids
-
-
-def _brief_time(epoch_seconds: float) -> str:
-    return timestamp(epoch_seconds)[:19].replace("T", " ")
 
 
 def _cause_and_note(job: DepartedJob) -> str:

@@ -9,6 +9,7 @@ from nodecore.errors import NodectlError, SettingsError
 from nodectl import selection
 from nodectl.selection import Word
 from nodectl.session import Session
+from sqswatcher.ledger.upkeep import tidy
 from sqswatcher.rules.node import Node, State
 from sqswatcher.rules.verdict import Mandate
 
@@ -106,6 +107,8 @@ def _reap(session: Session, mandate: Mandate) -> Findings:
         # Jobs may have been deleted already, and must still be listed.
         findings = Findings(list(books.load().nodes.values()), failure=error)
     session.ledger.locks.nudge_daemon()
+    if not findings.failure and not session.ledger.locks.daemon_running():
+        tidy(session.ledger.database, session.settings.cluster.keep_history)
     ended = [node for node in findings.nodes if node.ending and node.reason.code != "alive"]
     done = [node for node in ended if node.state is State.GONE]
     acting = mandate.attended or not books.paused()

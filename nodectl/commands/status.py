@@ -1,11 +1,15 @@
 """`nodectl status`."""
 
+import contextlib
 import re
 import time
 from collections import Counter
 from typing import Any
 
+import click
+
 from nodecore.durations import format_duration
+from nodecore.errors import NodectlError
 from nodectl.output import Cell, brief
 from nodectl.session import Session
 from nodectl.survey import Survey
@@ -16,7 +20,25 @@ MOST_ALERTS = 10
 
 
 def show(session: Session, *, with_gone: bool) -> None:
-    survey, out = Survey.take(session), session.out
+    _print(session, Survey.take(session), with_gone=with_gone)
+
+
+def watch(session: Session, *, with_gone: bool, seconds: float) -> None:
+    """Until interrupted. An outage is shown, and does not end it."""
+    with contextlib.suppress(KeyboardInterrupt):
+        while True:
+            session.reopen_ledger()
+            survey = Survey.take(session)
+            click.clear()  # which does nothing to a pipe
+            try:
+                _print(session, survey, with_gone=with_gone)
+            except NodectlError as error:
+                session.out.line(f"! {error}")
+            time.sleep(seconds)
+
+
+def _print(session: Session, survey: Survey, *, with_gone: bool) -> None:
+    out = session.out
     nodes = [*survey.books.nodes.values(), *(session.ledger.books.gone() if with_gone else [])]
     rows = [survey.describe(node) for node in sorted(nodes, key=_natural_order)]
     with session.ledger.inbox() as inbox:

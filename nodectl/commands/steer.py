@@ -6,7 +6,8 @@ from functools import partial
 
 from nodecore.errors import NodectlError, SettingsError
 from nodecore.logs import printable
-from nodectl import selection
+from nodectl import progress, selection
+from nodectl.output import brief
 from nodectl.session import Session
 from sqswatcher.rules import orders
 from sqswatcher.rules.node import Node, State, Step, Tone
@@ -30,9 +31,12 @@ def drain(
 
     goal = {State.GONE} if terminate else {State.GONE, State.DRAINED}
     nodes, pause = _carry_out(session, nodes)
-    while wait and not all(node.state in goal or stuck(node) for node in nodes):
-        time.sleep(pause)
-        nodes, pause = _carry_out(session, nodes)
+    if wait:
+        with progress.waiting(len(nodes)) as tell:
+            while left := [node for node in nodes if node.state not in goal and not stuck(node)]:
+                tell(len(nodes) - len(left), f"{brief(left[0].label)}: {left[0].reason.text}")
+                time.sleep(pause)
+                nodes, pause = _carry_out(session, nodes)
     _conclude(session, nodes, [node for node in nodes if stuck(node)])
     if any(node.state not in goal for node in nodes):
         paused = session.ledger.books.paused()

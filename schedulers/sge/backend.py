@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from schedulers.backlog import Backlog, Offer
 from schedulers.commands import Commands, Reply, batches, checked, complaint
-from schedulers.sge import complexes, installation, layout, purging, waiting
+from schedulers.diagnosis import Finding, Setup, Timers
+from schedulers.sge import complexes, diagnosing, installation, layout, purging, waiting
 from schedulers.sge.evicting import Evictor
 from schedulers.sge.reading import read_snapshot
 from schedulers.values import (
@@ -27,10 +28,16 @@ RIGHTS = "nodectl must run as a Grid Engine manager (qconf -am) on an admin host
 
 class GridEngine:
     def __init__(self, location: Location, environment: Mapping[str, str], tuning: Tuning):
-        found = installation.find(location, environment)
+        self._installation = found = installation.find(location, environment)
         self._commands = Commands(found.programs, found.environment, tuning.timeout_seconds)
         self.traits = Traits(daemon_port=found.execd_port)
         self._reservations = False
+
+    def setup(self) -> Setup:
+        return diagnosing.describe(self._installation)
+
+    def diagnose(self, offers: Mapping[str, Offer], timers: Timers) -> Sequence[Finding]:
+        return list(diagnosing.diagnose(self._commands, offers, timers))
 
     def snapshot(self) -> Snapshot:
         snapshot = read_snapshot(self._commands)

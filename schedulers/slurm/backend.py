@@ -5,7 +5,8 @@ from urllib.parse import quote, unquote
 
 from schedulers.backlog import Backlog, Offer
 from schedulers.commands import Commands, Reply, complaint
-from schedulers.slurm import evicting, installation, membership, settling
+from schedulers.diagnosis import Finding, Setup, Timers
+from schedulers.slurm import diagnosing, evicting, installation, membership, settling
 from schedulers.slurm.controller import Controller
 from schedulers.slurm.state import OUR_PREFIX
 from schedulers.slurm.waiting import SHELVED, BacklogReader
@@ -31,10 +32,10 @@ FENCE_DURABLE_SECONDS = 6
 
 class Slurm:
     def __init__(self, location: Location, environment: Mapping[str, str], tuning: Tuning):
-        found = installation.find(location, environment)
-        commands = Commands(found.programs, found.environment, tuning.timeout_seconds)
-        self._controller = Controller(commands)
-        self._backlog = BacklogReader(commands)
+        self._installation = found = installation.find(location, environment)
+        self._commands = Commands(found.programs, found.environment, tuning.timeout_seconds)
+        self._controller = Controller(self._commands)
+        self._backlog = BacklogReader(self._commands)
         self._fast_requeue = tuning.fast_requeue
         self.traits = Traits(
             found.slurmd_port,
@@ -42,6 +43,12 @@ class Slurm:
             fence_durable_seconds=FENCE_DURABLE_SECONDS,
             cancels_reservations=False,
         )
+
+    def setup(self) -> Setup:
+        return diagnosing.describe(self._installation)
+
+    def diagnose(self, offers: Mapping[str, Offer], timers: Timers) -> Sequence[Finding]:
+        return list(diagnosing.diagnose(self._commands, offers, timers))
 
     def snapshot(self) -> Snapshot:
         return self._controller.read(whole=True).snapshot

@@ -43,16 +43,17 @@ def find(location: Location, environment: Mapping[str, str]) -> Installation:
         conf = next((path for path in usual if path.is_file()), None)
     if conf:
         variables["SLURM_CONF"] = str(conf)
-    port = _slurmd_port(Path(conf), depth=3) if conf else None
-    return Installation(programs, variables, port or DEFAULT_SLURMD_PORT)
+    port = (conf and look_up(Path(conf), "SlurmdPort")) or ""
+    return Installation(programs, variables, int(port) if port.isdecimal() else DEFAULT_SLURMD_PORT)
 
 
-def _slurmd_port(conf: Path, depth: int) -> int | None:
+def look_up(conf: Path, key: str, depth: int = 3) -> str | None:
+    """A setting's first value in slurm.conf, or in the files that it includes."""
     try:
         text = re.sub(r"#.*", "", conf.read_text(errors="replace"))
     except OSError:
         return None
-    if setting := re.search(r"(?i)\bSlurmdPort\s*=\s*(\d+)", text):
-        return int(setting[1])
+    if setting := re.search(rf"(?i)\b{key}\s*=\s*(\S+)", text):
+        return setting[1]
     included = re.findall(r"(?im)^\s*include\s+(\S+)", text) if depth else []
-    return next(filter(None, (_slurmd_port(conf.parent / i, depth - 1) for i in included)), None)
+    return next(filter(None, (look_up(conf.parent / i, key, depth - 1) for i in included)), None)

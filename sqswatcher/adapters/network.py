@@ -41,6 +41,9 @@ class Network:
         """Look up what each host goes by. "" means no such name; a failed lookup is left out."""
         return _each(lambda key: _address(hosts[key]), hosts, LOOKUP_SECONDS)
 
+    def reverse(self, addresses: Collection[str]) -> dict[str, str]:
+        return _each(lambda address: socket.gethostbyaddr(address)[0], addresses, LOOKUP_SECONDS)
+
     def names(self, instances: Mapping[str, Instance]) -> dict[str, str]:
         """The name under which the scheduler will know each instance, where one resolves.
 

@@ -15,6 +15,7 @@ from nodecore.errors import NodectlError
 from nodecore.settings import ClusterSettings
 
 USUAL_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
+NO_KEY = "there is no key; set ssh_key"
 
 Options = dict[str, str | list[str]]
 
@@ -42,8 +43,15 @@ class Login:
                 if transport.is_authenticated():
                     return
         if problems or not tried:
-            raise SetupError("; ".join(problems) or "there is no key; set ssh_key")
+            raise SetupError("; ".join(problems) or NO_KEY)
         raise NodectlError(f"it accepts none of our keys for the user {self.user}")
+
+    def problems(self) -> list[str]:
+        """What would keep us out of any node, found without connecting to one."""
+        problems: list[str] = []
+        with contextlib.closing(paramiko.Agent()) as agent:
+            usable = list(self._keys(agent, problems))
+        return problems or ([] if usable else [NO_KEY])
 
     def _keys(self, agent: paramiko.Agent, problems: list[str]) -> Iterator[paramiko.PKey]:
         for path in self.key_files:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from nodecore.errors import SettingsError
 from nodecore.settings import Settings
 from schedulers.backends import connect
+from schedulers.backlog import Offer
 from schedulers.protocol import Scheduler
 from schedulers.values import Location, SchedulerError, Tuning
 from sqswatcher.adapters.clients import Clients
@@ -38,6 +39,13 @@ class Surroundings:
             )
         except SchedulerError as error:
             raise SettingsError(f"{self.settings.path}: {error}") from None
+
+    @cached_property
+    def offers(self) -> dict[str, Offer]:
+        return {
+            name: Offer(pool.hostgroup, pool.queues, pool.partitions, pool.features)
+            for name, pool in self.settings.pools.items()
+        }
 
     @cached_property
     def clients(self) -> Clients:

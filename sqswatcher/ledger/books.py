@@ -7,7 +7,7 @@ from operator import attrgetter
 
 from sqlalchemy import Connection, Table, bindparam, select
 
-from sqswatcher.ledger import history
+from sqswatcher.ledger import history, usage
 from sqswatcher.ledger.database import Database
 from sqswatcher.ledger.history import Event
 from sqswatcher.ledger.schema import (
@@ -63,6 +63,7 @@ class Bookkeeper:
                 stalls={row.key: row.value for row in connection.execute(stalls.select())},
                 static_hosts=frozenset(connection.scalars(select(static_hosts.c.host))),
                 observed_at=row.observed_at,
+                passed_at=row.passed_at,
                 intake_since=row.intake_since,
                 intake_until=row.intake_until,
                 paused=row.paused,
@@ -95,7 +96,12 @@ class Bookkeeper:
             progress = {"observed_at": after.observed_at, "next_node_id": after.next_id}
             connection.execute(cluster.update(), progress)
             history.append(connection, events)
+            usage.record(connection, before, after, changed)
         return events
+
+    def note_pass(self) -> None:
+        with self._database.transaction() as connection:
+            connection.execute(cluster.update(), {"passed_at": self._database.now()})
 
     def paused(self) -> str | None:
         with self._database.transaction() as connection:

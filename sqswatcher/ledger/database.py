@@ -23,6 +23,13 @@ class LedgerError(NodectlError):
     """The ledger cannot be read or written. What cannot be recorded is not done."""
 
 
+def damaged(path: Path, cause: object) -> LedgerError:
+    return LedgerError(
+        f"the ledger {path} is damaged ({cause}). Stop sqswatcher, move the file aside with its"
+        " -wal and -shm, and put a backup in its place; with none, a new ledger adopts the nodes"
+    )
+
+
 class Database:
     def __init__(self, cluster: ClusterSettings, *, create: bool) -> None:
         """Without `create`, a missing ledger is stood in for by an empty one in memory."""
@@ -46,6 +53,9 @@ class Database:
             with self._turn, self._engine.begin() as connection:
                 yield connection
         except DBAPIError as error:
+            name = getattr(error.orig, "sqlite_errorname", "")
+            if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+                raise damaged(self.path, error.orig) from error
             raise LedgerError(f"cannot use the ledger {self.path}: {error.orig}") from error
 
     def require_same_file(self) -> None:
@@ -53,13 +63,20 @@ class Database:
         if self._prepare_file(create=False) != self._inode:
             raise SettingsError(f"the ledger {self.path} was deleted or replaced; start again")
 
+    def check(self) -> None:
+        """Read every page. Damage can otherwise lie unnoticed in the history."""
+        with self.transaction() as connection:
+            verdict = connection.exec_driver_sql("PRAGMA quick_check").scalar()
+        if verdict != "ok":
+            raise damaged(self.path, verdict)
+
     def close(self) -> None:
         self._engine.dispose()
 
     def _prepare_file(self, create: bool) -> int | None:
         try:
             if create and not self.path.exists():
-                self.path.parent.mkdir(mode=0o750, parents=True, exist_ok=True)
+                self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 self.path.touch(mode=0o600)
             return self.path.stat().st_ino if self.path.exists() else None
         except OSError as error:
@@ -81,7 +98,10 @@ class Database:
         elif not tables or _revision(connection) < schema.REVISION:
             migrate(connection)
         elif _revision(connection) > schema.REVISION:
-            raise SettingsError(f"the ledger {self.path} is from a newer nodectl; upgrade this one")
+            raise SettingsError(
+                f"the ledger {self.path} is from a newer nodectl (format {_revision(connection)},"
+                f" not {schema.REVISION}); upgrade this one, or restore a backup from before"
+            )
 
     def _stamp(self, connection: Connection, cluster: ClusterSettings) -> float:
         """Claim the ledger or check its claim. Returns the steady clock's offset."""

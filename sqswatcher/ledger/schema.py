@@ -20,6 +20,7 @@ from sqlalchemy import (
 from schedulers.values import Placement
 from sqswatcher.rules.growth.records import PoolRecord, Stall
 from sqswatcher.rules.node import (
+    Activity,
     Cause,
     Ending,
     Hold,
@@ -79,6 +80,7 @@ cluster = Table(
     Column("clock_offset", Float, nullable=False),
     Column("next_node_id", Integer, nullable=False),
     Column("observed_at", Float),
+    Column("passed_at", Float),
     Column("intake_since", Float),
     Column("intake_until", Float),
     Column("paused", Text),
@@ -118,6 +120,7 @@ nodes = Table(
     Column("termination", Json(Termination)),
     Column("ending", Word(Ending)),
     Column("tallied", Boolean, nullable=False),
+    Column("activity", Word(Activity)),
 )
 
 # The columns are the fields of rules.world.Report.
@@ -245,6 +248,25 @@ departures = Table(
     Column("memo", Text, nullable=False),
     Column("confirmed", Boolean, nullable=False, index=True),
     PrimaryKeyConstraint("node_id", "job", "started_at"),
+)
+
+# Each change of a node's activity, in epoch seconds. None marks the end of its life.
+activities = Table(
+    "activities",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("node_id", Integer, nullable=False, index=True),
+    Column("at", Float, nullable=False),
+    Column("activity", Word(Activity)),
+)
+
+# The times, in epoch seconds, in which no pass read the cluster.
+gaps = Table(
+    "gaps",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("began_at", Float, nullable=False),
+    Column("ended_at", Float, nullable=False),
 )
 
 set_aside = Table(

@@ -26,6 +26,12 @@ class VisitLog:
             connection.execute(visits.update().where(*same), vars(visit))
             history.append(connection, events)
 
+    def abandon(self) -> None:
+        """For a daemon that starts: its predecessor's visits need not be waited out."""
+        unfinished = visits.update().where(visits.c.ended_at.is_(None))
+        with self._database.transaction() as connection:
+            connection.execute(unfinished, {"limit_seconds": 0})
+
     def of(self, node_id: int) -> list[Visit]:
         query = visits.select().where(visits.c.node_id == node_id).order_by(visits.c.began_at)
         with self._database.transaction() as connection:

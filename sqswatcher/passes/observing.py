@@ -8,7 +8,7 @@ from dataclasses import replace
 from nodecore.aws import AwsError
 from nodecore.errors import NodectlError, SettingsError
 from nodecore.logs import Outage, Witness
-from schedulers.backlog import Backlog, Offer
+from schedulers.backlog import Backlog
 from schedulers.values import SchedulerError, Snapshot
 from sqswatcher.adapters.checkups import read_checkups
 from sqswatcher.adapters.surroundings import Surroundings
@@ -117,10 +117,7 @@ class Observer:
 
     def _read_backlog(self, snapshot: Snapshot) -> Backlog | None:
         """If it cannot be read, nothing is launched; the rest of the pass goes on."""
-        offers = {
-            name: Offer(pool.hostgroup, pool.queues, pool.partitions, pool.features)
-            for name, pool in self._outside.settings.pools.items()
-        }
+        offers = self._outside.offers
         try:
             backlog = self._outside.scheduler.backlog(offers) if snapshot.waiting else Backlog()
         except SchedulerError as error:

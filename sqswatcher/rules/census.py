@@ -3,11 +3,21 @@
 from dataclasses import replace
 from functools import cached_property
 
-from nodecore.settings import Settings
+from nodecore.settings import ClusterSettings, Settings
 from schedulers.values import Host
 from sqswatcher.rules import notices
 from sqswatcher.rules.matching import Directory, candidates, matches, short_name
-from sqswatcher.rules.node import LIVE, STRANGERS, Ending, Node, Reason, Silence, State, Tone
+from sqswatcher.rules.node import (
+    LIVE,
+    STRANGERS,
+    Activity,
+    Ending,
+    Node,
+    Reason,
+    Silence,
+    State,
+    Tone,
+)
 from sqswatcher.rules.world import Books, World
 
 # How late a pass may be before we count ourselves as not having watched.
@@ -15,6 +25,11 @@ LATE_PASS_SECONDS = 10
 # More silent nodes than both of these are taken for a fault of the network or the head.
 MASS_FAILURE_SHARE = 0.2
 MASS_FAILURE_NODES = 2
+
+
+def longest_gap(cluster: ClusterSettings) -> float:
+    """The longest time between two passes that still counts as watched."""
+    return 2 * cluster.reconcile_interval + LATE_PASS_SECONDS
 
 
 class Census:
@@ -37,11 +52,15 @@ class Census:
             self._nodes[node.id] = self._read_host(node)
         for node in self._in(LIVE):
             heeded = notices.heed(node, self._world, self._books, self._settings)
-            self._nodes[node.id] = self._read_boot(heeded)
+            self._nodes[node.id] = self._read_activity(self._read_boot(heeded))
         self._time_silences()
         self._list_strangers()
         return replace(
-            self._books, nodes=self._nodes, next_id=self._next_id, observed_at=self._world.now
+            self._books,
+            nodes=self._nodes,
+            next_id=self._next_id,
+            observed_at=self._world.now,
+            blind_seconds=self.blind_seconds,
         )
 
     @cached_property
@@ -166,6 +185,21 @@ class Census:
         reason = Reason("rebooted", "its watcher says that it has rebooted")
         return replace(node, boot_id=report.boot_id, rebooted_at=report.booted_at, reason=reason)
 
+    def _read_activity(self, node: Node) -> Node:
+        host = self._world.scheduler.hosts.get(node.host or "")
+        report = self._books.reports.get(node.instance_id or "")
+        if node.state is not State.ACTIVE:
+            activity = Activity.BOOTING if node.state is State.BOOTING else Activity.DRAINING
+        elif host is None or host.problem or not host.reachable:
+            activity = Activity.UNOBSERVED
+        elif host.jobs:
+            activity = Activity.BUSY
+        else:
+            wanted = node.hold or node.admin_fence or host.reservations
+            held = wanted or (report and (report.logins or report.hold))
+            activity = Activity.HELD if held else Activity.IDLE
+        return node if activity is node.activity else replace(node, activity=activity)
+
     def _time_silences(self) -> None:
         hosts, now = self._world.scheduler.hosts, self._world.now
         fleet = [node for node in self._in(LIVE) if node.joined and node.host in hosts]
@@ -194,7 +228,7 @@ class Census:
     def blind_seconds(self) -> float:
         """How long nobody watched. Such time counts as neither idle, silent nor booting."""
         gap = self._world.now - (self._books.observed_at or self._world.now)
-        return gap if gap > 2 * self._cluster.reconcile_interval + LATE_PASS_SECONDS else 0
+        return gap if gap > longest_gap(self._cluster) else 0
 
     def _list_strangers(self) -> None:
         claimed = {node.host for node in self._in(LIVE | {State.REAPING})}

@@ -101,6 +101,17 @@ NOTICE_TEXTS = {
 }
 
 
+class Activity(StrEnum):
+    """What an instance's paid time went on."""
+
+    BOOTING = auto()
+    BUSY = auto()
+    IDLE = auto()
+    DRAINING = auto()
+    HELD = auto()
+    UNOBSERVED = auto()
+
+
 class Ending(StrEnum):
     """The evidence on which a node was found dead."""
 
@@ -206,6 +217,8 @@ class Node:
     ending: Ending | None = None
     tallied: bool = False
     """Its boot has been counted for or against its pool."""
+    activity: Activity | None = None
+    """None unless it is live."""
 
     @property
     def label(self) -> str:
@@ -238,7 +251,8 @@ class Node:
             return replace(self, reason=reason)
         if state not in TRANSITIONS[self.state]:
             raise ValueError(f"{self.label} cannot go from {self.state} to {state}")
-        return replace(self, state=state, since=now, reason=reason, trouble=None, idle_since=None)
+        moved = replace(self, state=state, since=now, reason=reason, trouble=None, idle_since=None)
+        return moved if state in LIVE else replace(moved, activity=None)
 
     def back_in_service(self, reason: Reason, now: float) -> "Node":
         """The rules then undo whatever fence or detach is on record."""

@@ -279,6 +279,10 @@ class Books:
     """The short names of those that `nodectl add` added."""
     observed_at: float | None = None
     """When both the scheduler and AWS were last read."""
+    blind_seconds: float = 0
+    """For how long before that nobody had watched."""
+    passed_at: float | None = None
+    """When the daemon, as opposed to `nodectl`, last finished a pass."""
     intake_since: float | None = None
     intake_until: float | None = None
     """The span for which the queue is known to have been kept empty."""

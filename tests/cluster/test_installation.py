@@ -1,5 +1,6 @@
 """The project as users get it: installed outside the checkout, with only its declared needs."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -7,7 +8,15 @@ from pathlib import Path
 
 import pytest
 
+from nodectl.deploy.files import generate
+from nodectl.deploy.site import Site
+from tests.lab import cloudinit
+from tests.lab.cluster import PROGRAMS
+from tests.lab.network import PACKAGES
+from tests.lab.waiting import until
+
 CHECKOUT = Path(__file__).parents[2]
+LIBRARIES = list(PACKAGES.glob("lib/*-linux-*"))
 
 
 def run(*argv, cwd):
@@ -15,33 +24,117 @@ def run(*argv, cwd):
     assert result.returncode == 0, result.stdout + result.stderr
 
 
-@pytest.mark.timeout(600)
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_reaps_a_dead_host(sge, tmp_path, source):
-    # A copy of the working tree, so that uncommitted work is tested and no build litter is left.
+@pytest.fixture
+def source(tmp_path):
+    """A copy of the working tree: uncommitted work is tested, and no build litter is left."""
     copy = tmp_path / "source"
     shutil.copytree(CHECKOUT, copy, ignore=shutil.ignore_patterns(".*", "*.egg-info", "build"))
-    run(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=tmp_path)
-    pip = [sys.executable, "-m", "pip"]
-    if source == "wheel":
-        run(*pip, "wheel", "--no-deps", copy, cwd=tmp_path)
-        (requirement,) = tmp_path.glob("nodectl-*.whl")
-    else:
-        git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-        for arguments in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Copy"]):
-            run(*git, *arguments, cwd=copy)
-        requirement = f"git+file://{copy}"
-    run(*pip, "--python", "venv/bin/python", "install", "--no-compile", requirement, cwd=tmp_path)
-    shutil.rmtree(copy)
-    programs = tmp_path / "venv" / "bin"
-    (dead,) = sge.running_nodes(1)
-    job = sge.scheduler.submit(on=dead.name, rerun=False)
-    sge.head.run(programs / "nodectl", "reap-dead")
-    sge.kill(dead)
+    return copy
 
-    output = sge.head.run(programs / "nodectl", "reap-dead").stdout
 
-    assert f"job {job} of labuser" in output
-    assert sge.scheduler.forgot(dead.name)
-    for daemon in ("sqswatcher", "nodewatcher"):
-        assert "version" in sge.head.run(programs / daemon, "--version").stdout
+def init(lab, source):
+    site = ["--name=demo", "--region=us-west-2", "--queue=demo-events", "--group=demo-compute"]
+    options = [f"--scheduler={lab.scheduler.name}", f"--source={source}", "--out=/opt/lab/setup"]
+    lab.nodectl("init", *site, *options)
+    return {file.name: file.read_text() for file in lab.head.path("/opt/lab/setup").iterdir()}
+
+
+def reap_by_cron(lab, line):
+    """As cron would, but for the way to the emulator."""
+    command = line.splitlines()[-1].split(maxsplit=6)[6]
+    aws = [f"{name}={value}" for name, value in lab.head.env.items() if name.startswith("AWS_")]
+    return lab.head.run("env", "-i", "PATH=/usr/bin:/bin", *aws, "/bin/sh", "-c", command).stdout
+
+
+@pytest.mark.timeout(800)
+def test_the_generated_user_data_installs_from_wheels_and_brings_up_a_cluster(
+    sge, source, tmp_path
+):
+    run(sys.executable, "-m", "pip", "wheel", "--wheel-dir=wheels", source, cwd=tmp_path)
+    shutil.rmtree(source)
+    files = init(sge, tmp_path / "wheels")
+
+    cloudinit.boot(sge.head, files["head-user-data.yaml"])
+    shutil.rmtree(tmp_path / "wheels")  # the node shares /opt, and must find it installed already
+    node = sge.launch("bare")
+    cloudinit.boot(sge.machine(node), files["compute-user-data.yaml"])
+
+    sge.wait_serving(node)
+    installed = ["env", "-u", "NODECTL_CONFIG", "/usr/local/bin/nodectl"]
+    until(lambda: not sge.head.run(*installed, "health", check=False).returncode, "health", poll=2)
+    assert "logins 0" in sge.head.run(*installed, "why", node.id).stdout
+    assert "Timeline" in sge.head.run(*installed, "report", "--html").stdout
+
+
+def test_the_generated_settings_start_a_node_and_the_cron_line_clears_its_zombie(lab):
+    lab.head.shell('mkdir /opt/nodectl; ln -s "$1" /opt/nodectl/bin', PROGRAMS)
+    files = init(lab, "/unused")
+    cloudinit.boot(lab.head, files["head-user-data.yaml"])
+    node = lab.launch("bare")
+    cloudinit.boot(lab.machine(node), files["compute-user-data.yaml"])
+    lab.wait_serving(node)
+    job = lab.scheduler.submit(on=node.name, rerun=False)
+    line = lab.head.path("/etc/cron.d/nodectl").read_text()
+    assert reap_by_cron(lab, line) == ""
+    for daemon in lab.head.processes("sqswatcher"):
+        daemon.kill()
+    lab.kill(node)
+
+    assert f"job {job} of labuser" in reap_by_cron(lab, line)
+    assert lab.scheduler.forgot(node.name)
+
+
+@pytest.mark.timeout(600)
+def test_the_install_script_takes_a_git_url(source, tmp_path):
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for arguments in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Copy"]):
+        run(*git, *arguments, cwd=source)
+    site = Site("demo", "us-west-2", "sge", "q", {"compute": "g"}, f"git+file://{source}")
+    script = generate(site)["install.sh"]
+    for folder in ("/opt/", "/etc/", "/usr/local/bin/"):
+        script = script.replace(folder, f"{tmp_path}{folder}")
+    (tmp_path / "usr/local/bin").mkdir(parents=True)
+
+    path = f"PATH={Path(sys.executable).resolve().parent}:{os.environ['PATH']}"
+    run("env", path, "PIP_COMPILE=no", "sh", "-c", script, cwd=tmp_path)
+
+    shutil.rmtree(source)
+    run(tmp_path / "usr/local/bin/nodectl", "--version", cwd=tmp_path)
+
+
+def test_on_a_cluster_with_hosts_it_proposes_patterns_and_only_observes_at_first(lab):
+    lab.running_nodes(1)
+    lab.static_host("10.77.9.1", "rack1.lab")
+
+    files = init(lab, "/wheels")
+
+    assert "\nmanaged_hosts = ip-*\n" in files["nodectl.cfg"]
+    assert f"\nscheduler_bin = {lab.scheduler.bin}\n" in files["nodectl.cfg"]
+    assert "=--observe" in files["head-user-data.yaml"]
+    assert "/etc/cron.d" not in files["head-user-data.yaml"]
+
+
+def test_the_generated_files_pass_their_own_validators(lab, tmp_path):
+    lab.head.shell('mkdir /opt/nodectl; ln -s "$1" /opt/nodectl/bin', PROGRAMS)
+    files = init(lab, "git+https://example.invalid/it's.git")
+    packages = "/opt/lab/packages"
+
+    cloud_init = [sys.executable, f"{packages}/usr/bin/cloud-init", "schema", "--config-file"]
+    for role in ("head", "compute"):
+        modules = {"PYTHONPATH": f"{packages}/usr/lib/python3/dist-packages"}
+        said = lab.head.run(*cloud_init, f"/opt/lab/setup/{role}-user-data.yaml", env=modules)
+        assert "Valid" in said.stdout
+    units = [f"/opt/lab/setup/{name}" for name in files if name.endswith(".service")]
+    systemd = {
+        "SYSTEMD_UNIT_PATH": f"{packages}/lib/systemd/system:",
+        "LD_LIBRARY_PATH": ":".join(f"{packages}/lib/{each.name}" for each in LIBRARIES),
+    }
+    verify = [f"{packages}/usr/bin/systemd-analyze", "verify", "--recursive-errors=no"]
+    assert (len(units), lab.head.run(*verify, *units, env=systemd).stderr) == (3, "")
+
+
+def test_the_generated_template_passes_cfn_lint(tmp_path):
+    site = Site("de.mo", "us-west-2", "sge", "q", {"a": "123", "b": "no"}, "/wheels")
+    (tmp_path / "stack.yaml").write_text(generate(site)["cloudformation.yaml"])
+
+    run(PROGRAMS / "cfn-lint", "--regions=us-west-2", "--template=stack.yaml", cwd=tmp_path)

@@ -38,6 +38,8 @@ class Call:
     action: str
     parameters: dict
     at: float
+    caller: str
+    """The address that it came from."""
 
 
 class Layer:
@@ -51,6 +53,8 @@ class Layer:
         self.lock = threading.RLock()
         self.calls = []
         """Those made by the product."""
+        self.last_group = {}
+        """By instance, as of the latest call that named it."""
         self.faults = {}
         """By action or service: a function of (call, proceed) that returns the response."""
         self.unlisted = set()
@@ -70,6 +74,9 @@ class Layer:
     def for_product(self, request):
         call = _call(request)
         self.calls.append(call)
+        if instance_id := call.parameters.get("InstanceId"):
+            group = self.group_of(instance_id)
+            self.last_group[instance_id] = group.name if group else self.last_group.get(instance_id)
         fault = self.faults.get(call.action) or self.faults.get(call.service)
         if fault:
             return fault(call, lambda: self._serve(request, call))
@@ -194,8 +201,10 @@ def _call(request):
     request.get_data(cache=True)
     service = re.search(r"/([\w-]+)/aws4_request", request.headers["Authorization"])[1]
     if target := request.headers.get("X-Amz-Target"):
-        return Call(service, target.split(".")[1], request.get_json(force=True), time.monotonic())
-    return Call(service, request.form["Action"], request.form.to_dict(), time.monotonic())
+        action, parameters = target.split(".")[1], request.get_json(force=True)
+    else:
+        action, parameters = request.form["Action"], request.form.to_dict()
+    return Call(service, action, parameters, time.monotonic(), request.remote_addr)
 
 
 def _forward(request):

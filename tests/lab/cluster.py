@@ -7,7 +7,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.lab import sshd
+from tests.lab import rights, sshd
 from tests.lab.aws import Aws
 from tests.lab.events import group_event, state_change
 from tests.lab.gridengine import GridEngine
@@ -60,6 +60,7 @@ class Lab(contextlib.ExitStack):
         self._scheduler_kind = SCHEDULERS[scheduler]
         self._addresses = (f"10.77.{n // 240}.{n % 240 + 11}" for n in itertools.count())
         self._states, self._boots, self._settings = {}, {}, {}
+        self._named = {"group": set(), "queue": set()}
         self.boot = "watcher"
         self.events = True
         self.daemon = None
@@ -93,6 +94,8 @@ class Lab(contextlib.ExitStack):
 
     def configure(self, section, **values):
         self._settings.setdefault(section, {}).update(values)
+        for key in self._named.keys() & values:
+            self._named[key].add(values[key])
         lines = []
         for name, keys in self._settings.items():
             lines += [f"[{name}]", *(f"{key} = {value}" for key, value in keys.items())]
@@ -110,7 +113,9 @@ class Lab(contextlib.ExitStack):
         self.configure(f"pool:{pool}", join_command=f"{first} && {self.scheduler.join_command}")
 
     def use_topic(self):
-        self.configure("cluster", alert_topic="arn:aws:sns:us-west-2:123456789012:demo-alerts")
+        self.configure(
+            "cluster", alert_topic="arn:aws:sns:us-west-2:123456789012:demo-events-alerts"
+        )
 
     def alerts(self, status="alert"):
         """The reason code of each that has been sent to the topic."""
@@ -284,6 +289,9 @@ class Lab(contextlib.ExitStack):
 
     def passes(self):
         return len(self.aws.made("DescribeAutoScalingGroups"))
+
+    def calls_beyond_our_rights(self):
+        return rights.refused(self.aws, self._named["group"], self._named["queue"])
 
     def logs(self):
         files = sorted(self.head.path("/opt/lab/logs").iterdir())

@@ -10,6 +10,7 @@ import signal
 import sys
 import traceback
 from importlib.metadata import entry_points
+from pathlib import Path
 
 import alembic.command  # noqa: F401
 import boto3
@@ -53,6 +54,7 @@ def run_on(machine_pid, argv, env, stdout, stderr):
     for number, stream in enumerate(streams):
         os.dup2(stream, number)
     os.closerange(3, 1024)
+    Path("/proc/self/comm").write_text(argv[0])
     os.environ.clear()
     os.environ.update(env)
     os._exit(_main(argv))

@@ -131,18 +131,18 @@ class Slurm(Site):
     def scontrol(self, *arguments, check=True):
         return self.head.run("scontrol", *arguments, check=check).stdout
 
-    def define(self, hosts):
-        """Put nodes in slurm.conf."""
+    def append_to_conf(self, lines):
         with self.head.path(CONF).open("a") as conf:
-            conf.write(f"NodeName={','.join(hosts)} CPUs=4 RealMemory=1000\n")
+            conf.write(f"{lines}\n")
         self.stop_master()
         self.start_master()
 
+    def define(self, hosts):
+        """Put nodes in slurm.conf."""
+        self.append_to_conf(f"NodeName={','.join(hosts)} CPUs=4 RealMemory=1000")
+
     def expect_hosts(self, slots):
-        with self.head.path(CONF).open("a") as conf:
-            conf.write(f"NodeName=shape-large CPUs={slots} RealMemory=15600 State=FUTURE\n")
-        self.stop_master()
-        self.start_master()
+        self.append_to_conf(f"NodeName=shape-large CPUs={slots} RealMemory=15600 State=FUTURE")
 
     def register(self, hosts):
         names = f"NodeName={','.join(hosts)}"

@@ -1,6 +1,8 @@
 import pytest
+from click.testing import CliRunner
 
 from nodecore.settings import load_settings
+from nodectl.cli import main
 from sqswatcher.ledger.ledger import Ledger
 
 MINIMAL = """\
@@ -32,3 +34,14 @@ def ledger(settings):
     ledger = Ledger(settings.cluster, create=True)
     yield ledger
     ledger.database.close()
+
+
+@pytest.fixture
+def nodectl(config):
+    def run(*arguments, expect=0, **options):
+        words = ["--config", *map(str, [config, *arguments])]
+        result = CliRunner().invoke(main, words, catch_exceptions=False, **options)
+        assert result.exit_code == expect, result.output
+        return result
+
+    return run

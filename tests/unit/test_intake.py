@@ -3,9 +3,7 @@ import time
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
-from nodectl.cli import main
 from sqswatcher.adapters.queue import Delivery
 from sqswatcher.intake.decoding import Hint, Unused, decode
 from sqswatcher.intake.fields import UnreadableError
@@ -199,12 +197,9 @@ def test_intake_is_current_only_once_the_backlog_is_gone(ledger, settings):
     assert ledger.now() - ledger.books.load().reports[INSTANCE].sent_at >= 600
 
 
-def test_messages_set_aside_can_be_listed_retried_and_dropped(deliver, ledger, config):
+def test_messages_set_aside_can_be_listed_retried_and_dropped(deliver, ledger, nodectl):
     def messages(*arguments, expect=0):
-        result = CliRunner().invoke(
-            main, ["--config", str(config), "messages", *arguments, "--json"]
-        )
-        assert result.exit_code == expect, result.output
+        result = nodectl("messages", *arguments, "--json", expect=expect)
         return json.loads(result.stdout) if result.stdout else None
 
     deliver("junk")

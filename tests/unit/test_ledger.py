@@ -28,6 +28,7 @@ FULL = Node(
     boot_id="boot",
     rebooted_at=7.7,
     tallied=True,
+    activity=values.Activity.DRAINING,
     hold=values.Hold("why", 8.0),
     trouble=TROUBLE,
     refusal=TROUBLE,
@@ -114,7 +115,7 @@ def test_a_ledger_that_is_not_ours_to_use_is_refused(ledger, settings, statement
 def test_a_damaged_file_is_named_and_left_as_it_is(settings):
     settings.cluster.ledger.write_text("not a database, but somebody's notes" * 10)
 
-    with pytest.raises(LedgerError, match=r"ledger\.db: file is not a database"):
+    with pytest.raises(LedgerError, match=r"ledger\.db is damaged \(file is not a database"):
         Ledger(settings.cluster, create=True)
     assert settings.cluster.ledger.read_text().startswith("not a database")
 

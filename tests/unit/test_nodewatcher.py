@@ -78,7 +78,7 @@ def test_a_disabled_metadata_service_is_never_asked():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_shepherds_and_ssh_sessions_without_a_terminal_are_seen(tmp_path):
-    names = ProcessNames(daemon="none", shepherd="a (shep) herd")
+    names = ProcessNames(daemon="none", shepherd="a (shep) herd", master="none")
     for name in (names.shepherd, "sshd"):
         (tmp_path / name).symlink_to("/bin/cat")
     with (

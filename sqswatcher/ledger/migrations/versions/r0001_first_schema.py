@@ -24,7 +24,7 @@ def upgrade() -> None:
         *required(Text, "region boot_id"),
         *required(Float, "created_at clock_offset"),
         *required(Integer, "next_node_id"),
-        *optional(Float, "observed_at intake_since intake_until"),
+        *optional(Float, "observed_at passed_at intake_since intake_until"),
         *optional(Text, "paused"),
     )
     op.create_table(
@@ -36,7 +36,7 @@ def upgrade() -> None:
         *required(Boolean, "joined detached tallied"),
         *optional(Float, "launched_at idle_since last_seen fenced_at"),
         *optional(Text, "placement order hold trouble refusal termination ending"),
-        *optional(Text, "notice silence boot_id"),
+        *optional(Text, "notice silence boot_id activity"),
         *optional(Float, "hooked_at rebooted_at"),
     )
     op.create_table(
@@ -100,6 +100,16 @@ def upgrade() -> None:
         PrimaryKeyConstraint("node_id", "job", "started_at"),
     )
     op.create_table(
+        "activities",
+        Column("id", Integer, primary_key=True),
+        *required(Integer, "node_id"),
+        *required(Float, "at"),
+        *optional(Text, "activity"),
+    )
+    op.create_table(
+        "gaps", Column("id", Integer, primary_key=True), *required(Float, "began_at ended_at")
+    )
+    op.create_table(
         "set_aside",
         Column("id", Integer, primary_key=True),
         Column("message_id", Text, nullable=False, unique=True),
@@ -113,6 +123,7 @@ def upgrade() -> None:
         ("nodes", "since"),
         ("nodes", "instance_id"),
         ("events", "node_id"),
+        ("activities", "node_id"),
         ("departures", "confirmed"),
     ]:
         op.create_index(f"ix_{table}_{column}", table, [column])

@@ -1,0 +1,42 @@
+"""The `nodectl` program's arguments.
+
+Each command imports its own module, since loading SQLAlchemy and boto3 takes longer than most
+commands' work, and --help needs neither.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from nodecore.program import (
+    collect_garbage_less_often,
+    config_option,
+    reporting_errors,
+    version_option,
+)
+from nodectl.cli import acting, looking, tending
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        with reporting_errors():
+            return super().invoke(ctx)
+
+
+@click.group(
+    cls=_Commands,
+    commands=[c for part in (acting, looking, tending) for c in part.commands.commands.values()],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@config_option
+@version_option
+@click.pass_context
+def main(context: click.Context, config: Path) -> None:
+    """Inspect and steer the nodes of a cluster on AWS.
+
+    A HOST is a short name, a full name, an instance id, a range such as 'ip-10-0-1-[10-20]' or a
+    pattern such as 'ip-10-0-*'.
+    """
+    collect_garbage_less_often()
+    context.obj = config

@@ -1,0 +1,51 @@
+"""What the commands' arguments have in common."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from nodecore.durations import parse_duration
+from nodecore.errors import NodectlError
+from nodecore.program import DEFAULT_CONFIG
+
+if TYPE_CHECKING:
+    from nodectl.session import Session
+
+Words = tuple[str, ...]
+
+
+def duration(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
+    try:
+        return None if text is None else parse_duration(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def session(*, as_json: bool, dry_run: bool = True) -> "Session":
+    from nodectl.session import Session
+
+    return Session(click.get_current_context().obj, as_json=as_json, dry_run=dry_run)
+
+
+def complete_host(context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
+    """From the ledger alone, since a key press cannot wait for AWS."""
+    from nodectl.session import Session
+
+    config = Path(
+        context.find_root().params.get("config") or os.getenv("NODECTL_CONFIG") or DEFAULT_CONFIG
+    )
+    try:
+        nodes = Session(config, as_json=False, dry_run=True).ledger.books.load().nodes.values()
+    except NodectlError:
+        return []
+    names = {node.label.partition(".")[0] for node in nodes}
+    return sorted(name for name in names if name.startswith(start))
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+dry_run_option = click.option("--dry-run", is_flag=True, help="Only say what would be done.")
+hosts_argument = click.argument(
+    "hosts", nargs=-1, required=True, metavar="HOST...", shell_complete=complete_host
+)

@@ -1,0 +1,138 @@
+"""`nodectl report`."""
+
+import csv
+import io
+import time
+from dataclasses import asdict
+from datetime import datetime, timedelta
+
+import click
+
+from nodecore.durations import parse_duration
+from nodecore.errors import SettingsError
+from nodecore.logs import printable
+from nodectl.accounts import Accounts, add_up
+from nodectl.output import Output, brief_time, timestamp
+from nodectl.session import Session
+from nodectl.templating import render
+from sqswatcher.ledger import usage
+from sqswatcher.rules.census import longest_gap
+from sqswatcher.rules.node import Activity
+
+DEFAULT_SINCE = "30d"
+TIMELINE_MARKS = 5
+
+
+def report(
+    session: Session, form: str, since: str | None, until: str | None, month: str | None
+) -> None:
+    settings, ledger, now = session.settings, session.ledger, time.time()
+    if month and (since or until):
+        raise SettingsError("give --month, or --since and --until, not both")
+    began, ended = (
+        _month(month) if month else (_when(since or DEFAULT_SINCE, now), _when(until, now))
+    )
+    if began >= (ended := min(ended, now)):
+        raise SettingsError(f"there is no time between {timestamp(began)} and {timestamp(ended)}")
+    lives = usage.lives(ledger.database, (began, ended), longest_gap(settings.cluster))
+    accounts = add_up((began, ended), lives, ledger.history.departed(None), settings)
+    if began < now - settings.cluster.keep_history:
+        session.out.warn("The period begins before keep_history, so its start may be missing")
+    if form == "csv":
+        click.echo(_as_csv(accounts), nl=False)
+    elif form == "html":
+        click.echo(_as_html(accounts, settings.cluster.name), nl=False)
+    else:
+        _print(session.out, accounts)
+
+
+def _when(text: str | None, now: float) -> float:
+    try:
+        return now if text is None else now - parse_duration(text)
+    except ValueError:
+        try:
+            return datetime.fromisoformat(text or "").timestamp()
+        except (ValueError, OverflowError):
+            raise SettingsError(
+                f"{text!r} is not a date such as 2026-01-31, or an age such as 7d"
+            ) from None
+
+
+def _month(text: str) -> usage.Period:
+    try:
+        first = datetime.fromisoformat(f"{text}-01")
+        return first.timestamp(), (first + timedelta(days=31)).replace(day=1).timestamp()
+    except (ValueError, OverflowError):
+        raise SettingsError(f"{text!r} is not a month such as 2026-01") from None
+
+
+def _print(out: Output, accounts: Accounts) -> None:
+    began, ended = accounts.period
+    out.data(
+        {
+            "since": timestamp(began),
+            "until": timestamp(ended),
+            "pools": list(map(asdict, accounts.pools)),
+            "estimated_cost": accounts.estimated_cost,
+            "jobs": list(map(asdict, accounts.causes)),
+        }
+    )
+    out.headline(f"node-hours from {brief_time(began)} to {brief_time(ended)}")
+    if not accounts.pools:
+        out.line("No instance is on record")
+        return
+    rows = [
+        [
+            pool.pool,
+            *(f"{hours:.1f}" for hours in (*pool.hours.values(), pool.total_hours)),
+            None if pool.estimated_cost is None else f"{pool.estimated_cost:.2f}",
+        ]
+        for pool in accounts.pools
+    ]
+    out.table(["POOL", *(activity.upper() for activity in Activity), "TOTAL", "COST"], rows)
+    out.line("Cost is an estimate: total hours at each pool's `price`")
+    if accounts.causes:
+        out.line("")
+        jobs = [[str(each.requeued), str(each.lost), each.cause] for each in accounts.causes]
+        out.table(["REQUEUED", "LOST", "JOBS, BECAUSE"], jobs)
+
+
+def _as_csv(accounts: Accounts) -> str:
+    hours = [f"{activity}_hours" for activity in (*Activity, "total")]
+    columns = ["kind", "name", "instances", *hours, "estimated_cost", "requeued", "lost"]
+    text = io.StringIO()
+    writer = csv.DictWriter(text, columns, lineterminator="\n")
+    writer.writeheader()
+    for pool in accounts.pools:
+        spent = dict(zip(hours, (*pool.hours.values(), pool.total_hours), strict=True))
+        row = {"instances": pool.instances, "estimated_cost": pool.estimated_cost}
+        figures = {column: f"{value:.6f}" for column, value in spent.items()}
+        writer.writerow({"kind": "pool", "name": _inert(pool.pool), **row, **figures})
+    for each in accounts.causes:
+        counts = {"requeued": each.requeued, "lost": each.lost}
+        writer.writerow({"kind": "jobs", "name": _inert(each.cause), **counts})
+    return text.getvalue()
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet would run a cell that begins like a formula."""
+    text = printable(text)
+    return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
+
+
+def _as_html(accounts: Accounts, cluster: str) -> str:
+    spans = [span for life in accounts.lives for span in (life.spans[0], life.spans[-1])]
+    first = min((span.began_at for span in spans), default=0)
+    length = max((span.ended_at for span in spans), default=1) - first
+    marks = [first + length * n / (TIMELINE_MARKS - 1) for n in range(TIMELINE_MARKS)]
+    return render(
+        "report.html",
+        cluster=cluster,
+        accounts=accounts,
+        activities=list(Activity),
+        marks=marks,
+        when=brief_time,
+        zone=datetime.now().astimezone().tzname(),
+        left=lambda at: f"{100 * (at - first) / length:.3f}%",
+        width=lambda span: f"{100 * (span.ended_at - span.began_at) / length:.3f}%",
+    )

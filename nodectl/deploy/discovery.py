@@ -1,0 +1,61 @@
+"""Fills in what the scheduler on this machine can tell."""
+
+import re
+import socket
+from collections.abc import Collection
+from dataclasses import replace
+
+from nodecore.errors import SettingsError
+from nodectl.deploy.site import Site
+from schedulers.backends import connect
+from schedulers.processes import PROCESS_NAMES
+from schedulers.protocol import Scheduler
+from schedulers.values import Location, SchedulerError, Tuning
+from sqswatcher.rules.matching import short_name
+
+TIMEOUT_SECONDS = 15
+# EC2's two ways of naming an instance. Any other name may be somebody's own machine.
+_EC2_NAMES = {"ip-*": r"ip(-\d{1,3}){4}", "i-0*": r"i-0[0-9a-f]{16}"}
+
+
+def installed_scheduler() -> str:
+    found = [name for name in PROCESS_NAMES if _find(name)]
+    if len(found) != 1:
+        what = "both Grid Engine and Slurm are" if found else "no scheduler is"
+        raise SettingsError(f"{what} installed here; give --scheduler sge or --scheduler slurm")
+    return found[0]
+
+
+def discover(site: Site) -> tuple[Site, str | None]:
+    """Also says what could not be found out."""
+    scheduler = _find(site.scheduler)
+    if scheduler is None:
+        return (
+            site,
+            "the scheduler is not on this machine, so its paths and start_command are unset",
+        )
+    setup = scheduler.setup()
+    site = replace(site, paths=setup.settings, start_command=setup.start_command)
+    try:
+        listed = scheduler.snapshot().hosts.values()
+    except SchedulerError as error:
+        return site, f"the scheduler's hosts are unknown: {error}"
+    head = short_name(socket.gethostname())
+    hosts = [host.name for host in listed if not host.vacant and short_name(host.name) != head]
+    return replace(site, hosts=hosts, managed_hosts=_patterns(hosts)), None
+
+
+def _find(name: str) -> Scheduler | None:
+    try:
+        return connect(name, Location(), Tuning(TIMEOUT_SECONDS))
+    except SchedulerError:
+        return None
+
+
+def _patterns(hosts: Collection[str]) -> list[str]:
+    names = [short_name(host) for host in hosts]
+    return [
+        glob
+        for glob, form in _EC2_NAMES.items()
+        if any(re.fullmatch(form, name) for name in names) or (glob == "ip-*" and not names)
+    ]

@@ -1,0 +1,63 @@
+"""Reads ParallelCluster 2's sqswatcher.cfg and nodewatcher.cfg."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from nodecore.aws import AwsError, aws_errors
+from nodecore.errors import SettingsError
+from nodecore.inifile import read_ini
+from sqswatcher.adapters.clients import Clients
+
+SECTIONS = ("sqswatcher", "nodewatcher")
+_NAMES = {
+    "stack_name": "name",
+    "region": "region",
+    "scheduler": "scheduler",
+    "scaledown_idletime": "idle_time",
+    "cluster_user": "ssh_user",
+    "proxy": "proxy",
+}
+
+
+def convert(paths: Sequence[Path]) -> dict[str, str]:
+    """Their values, under the names of a Site's fields.
+
+    The queue is not among them: it belongs to their stack, and is deleted with it.
+    """
+    values: dict[str, str] = {}
+    for path in paths:
+        sections = read_ini(path, shell_keys=())
+        if not sections.keys() & SECTIONS:
+            raise SettingsError(f"{path} has neither [sqswatcher] nor [nodewatcher]")
+        pairs = [pair for name in SECTIONS for pair in sections.get(name, {}).items()]
+        for key, value in ((key, value) for key, value in pairs if key in _NAMES and value):
+            if values.setdefault(_NAMES[key], value) != value:
+                raise SettingsError(f"{path}: {key} is {value}, but {values[_NAMES[key]]} earlier")
+    if values.get("scheduler", "").lower() == "torque":
+        raise SettingsError("that cluster runs Torque; nodectl manages only Grid Engine and Slurm")
+    if values.get("proxy", "").upper() == "NONE":
+        del values["proxy"]
+    if minutes := values.get("idle_time"):
+        if not re.fullmatch(r"-?\d{1,9}", minutes):
+            raise SettingsError(f"scaledown_idletime = {minutes!r}: expected whole minutes")
+        values["idle_time"] = "never" if int(minutes) < 0 else f"{max(1, int(minutes))}m"
+    return values
+
+
+def find_group(stack: str, region: str) -> str:
+    """Their files do not name the group: it has a tag whose value is the stack's name."""
+    try:
+        with aws_errors("list the Auto Scaling groups"):
+            pages = Clients(region).autoscaling.get_paginator("describe_auto_scaling_groups")
+            names = [
+                group["AutoScalingGroupName"]
+                for page in pages.paginate()
+                for group in page["AutoScalingGroups"]
+                if any(tag.get("Value") == stack for tag in group.get("Tags", []))
+            ]
+    except AwsError as error:
+        raise SettingsError(f"give --group, since we {error}") from None
+    if len(names) != 1:
+        raise SettingsError(f"give --group: {len(names)} groups have a tag whose value is {stack}")
+    return names[0]

@@ -1,0 +1,1 @@
+"""The checks of `nodectl doctor`. Each yields what it finds amiss, and changes nothing."""

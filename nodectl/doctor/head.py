@@ -1,0 +1,96 @@
+"""What is checked on the head."""
+
+import socket
+import stat
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import psutil
+
+from nodectl.doctor.groups import check_groups
+from nodectl.doctor.names import check_names
+from nodectl.doctor.timers import check_timers
+from schedulers.diagnosis import Finding, Timers
+from sqswatcher.adapters.queue import Queue
+from sqswatcher.adapters.surroundings import Surroundings
+from sqswatcher.ledger.database import Database
+
+NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "ceph", "gpfs", "beegfs", "fuse.")
+
+Checks = dict[str, tuple[Callable[[], Iterator[Finding]], str]]
+"""By topic: the check, and the fix if it cannot even be made."""
+
+
+def head_checks(outside: Surroundings) -> Checks:
+    settings = outside.settings
+    aws = "check the region, the credentials, and the head's IAM policy from `nodectl init`"
+    checks: Checks = {
+        "timers": (partial(check_timers, settings), ""),
+        "scheduler": (
+            partial(_scheduler, outside),
+            "start its master, or correct its paths in [cluster]",
+        ),
+        "names": (partial(_names, outside), aws),
+        "queue": (partial(_queue, outside), f"create the queue or correct its name; {aws}"),
+        "groups": (partial(check_groups, outside), aws),
+        "ledger": (partial(_ledger, outside), "do as that says, as the user who runs sqswatcher"),
+    }
+    if settings.uses_ssh:
+        checks["ssh"] = partial(_ssh, outside), "correct that file, or ssh_config in [cluster]"
+    return checks
+
+
+def _scheduler(outside: Surroundings) -> Iterator[Finding]:
+    cluster = outside.settings.cluster
+    timers = Timers(cluster.dead_after, cluster.pending_grace)
+    yield from outside.scheduler.diagnose(outside.offers, timers)
+    outside.scheduler.snapshot()
+
+
+def _names(outside: Surroundings) -> Iterator[Finding]:
+    yield from check_names({socket.gethostname(): None})
+    # Nodes that register themselves are called at their addresses.
+    if not outside.scheduler.traits.registers_itself:
+        cloud = outside.cloud.read(())
+        members = [cloud.instances[key] for key in cloud.members if key in cloud.instances]
+        running = {i.id: i for i in members if i.state == "running" and i.name}
+        names = outside.network.names(running)
+        yield from check_names({names.get(k, i.name or k): i.address for k, i in running.items()})
+
+
+def _queue(outside: Surroundings) -> Iterator[Finding]:
+    Queue(outside.settings.cluster).verified_url()
+    yield from ()
+
+
+def _ledger(outside: Surroundings) -> Iterator[Finding]:
+    path = outside.settings.cluster.ledger.resolve()
+    mounts = [m for m in psutil.disk_partitions(all=True) if path.is_relative_to(m.mountpoint)]
+    mount = max(reversed(mounts), key=lambda each: len(Path(each.mountpoint).parts), default=None)
+    if mount and mount.fstype.startswith(NETWORK_FILE_SYSTEMS):
+        text = f"the ledger is on {mount.fstype}, where SQLite can corrupt it"
+        yield Finding("ledger_on_nfs", text, "set ledger to a path on a local disk")
+    Database(outside.settings.cluster, create=False).check()
+    yield from _private(path, "ledger_readable")
+
+
+def _ssh(outside: Surroundings) -> Iterator[Finding]:
+    # Imported here because paramiko is slow to load.
+    from sqswatcher.adapters.sshlogin import find_login
+
+    cluster = outside.settings.cluster
+    instances = outside.cloud.read(()).instances.values() if not cluster.ssh_key else ()
+    example = next((i for i in instances if i.pool and i.address), None)
+    login = find_login(
+        cluster, (example and example.name) or "node", example.address if example else None
+    )
+    for problem in login.problems():
+        yield Finding("ssh_key", problem, "correct ssh_key or ssh_passphrase_file in [cluster]")
+    for path in filter(None, [*login.key_files, login.passphrase_file]):
+        yield from _private(path, "secret_readable")
+
+
+def _private(path: Path, code: str) -> Iterator[Finding]:
+    if path.exists() and path.stat().st_mode & stat.S_IRWXO:
+        yield Finding(code, f"anyone may open {path}", f"run: chmod o= {path}", fatal=False)

@@ -1,0 +1,33 @@
+"""Names must resolve both ways, and not to loopback."""
+
+from collections.abc import Iterator, Mapping
+
+from schedulers.diagnosis import Finding
+from sqswatcher.adapters.network import Network
+from sqswatcher.rules.matching import short_name
+
+_FIX = "correct /etc/hosts or the VPC's DNS"
+MOST_NAMED = 3
+
+
+def check_names(expected: Mapping[str, str | None], *, fatal: bool = True) -> Iterator[Finding]:
+    """`expected` gives each name's address, where that is known."""
+    network = Network()
+    addresses = network.addresses({name: name for name in expected})
+    names = network.reverse({address for address in addresses.values() if address})
+    faults: dict[str, list[str]] = {"name_unresolved": [], "name_loopback": [], "name_reverse": []}
+    for name, wanted in expected.items():
+        address = addresses.get(name)
+        if not address:
+            faults["name_unresolved"].append(f"{name} does not resolve")
+        elif address.startswith("127."):
+            faults["name_loopback"].append(f"{name} resolves to {address}, which is loopback")
+        elif wanted not in (None, address):
+            faults["name_unresolved"].append(f"{name} resolves to {address}, not {wanted}")
+        elif name != address and short_name(names.get(address, "")) != short_name(name):
+            back = names.get(address, "nothing")
+            faults["name_reverse"].append(f"{name} is {address}, which resolves back to {back}")
+    for code, found in faults.items():
+        if found:
+            more = f"; and {len(found) - MOST_NAMED} more" if found[MOST_NAMED:] else ""
+            yield Finding(code, "; ".join(found[:MOST_NAMED]) + more, _FIX, fatal)

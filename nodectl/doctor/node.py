@@ -1,0 +1,80 @@
+"""What is checked on a compute node. The scheduler's master is not asked."""
+
+import os
+import socket
+from collections.abc import Iterator
+from functools import partial
+
+import boto3
+
+from nodecore.aws import aws_errors, limits, queue_url
+from nodecore.settings import Settings
+from nodectl.doctor.head import Checks
+from nodectl.doctor.names import check_names
+from nodectl.doctor.timers import check_timers
+from nodewatcher.metadata import Metadata
+from nodewatcher.sampling import processes_by_name
+from schedulers.diagnosis import Finding
+from schedulers.processes import PROCESS_NAMES
+from sqswatcher.adapters.surroundings import Surroundings
+
+
+def looks_like_a_node(settings: Settings) -> bool:
+    names, running = PROCESS_NAMES[settings.cluster.scheduler], processes_by_name().keys()
+    head = running & {names.master, "sqswatcher"} or os.access(
+        settings.cluster.ledger.parent, os.F_OK
+    )
+    return not head and bool(running & {names.daemon, "nodewatcher"})
+
+
+def node_checks(outside: Surroundings) -> Checks:
+    settings = outside.settings
+    return {
+        "timers": (partial(check_timers, settings), ""),
+        "metadata": (
+            _metadata,
+            "enable the instance's metadata service; a container needs a hop limit of 2",
+        ),
+        "queue": (
+            partial(_queue, settings),
+            "check the queue's name, and the nodes' IAM policy from `nodectl init`",
+        ),
+        "names": (
+            partial(_names, outside),
+            "install the scheduler, or correct its paths in [cluster]",
+        ),
+        "daemons": (partial(_daemons, settings), ""),
+    }
+
+
+def _metadata() -> Iterator[Finding]:
+    Metadata().instance_id()
+    yield from ()
+
+
+def _queue(settings: Settings) -> Iterator[Finding]:
+    with aws_errors("set up an SQS client"):
+        session = boto3.Session(region_name=settings.cluster.region)
+        sqs = session.client("sqs", config=limits(read_seconds=10, attempts=2))
+    queue_url(sqs, settings.cluster.queue.rpartition("/")[2])
+    yield from ()
+
+
+def _names(outside: Surroundings) -> Iterator[Finding]:
+    yield from check_names({socket.gethostname(): None})
+    if master := outside.scheduler.setup().master:
+        yield from check_names({master: None})
+
+
+def _daemons(settings: Settings) -> Iterator[Finding]:
+    daemon, running = PROCESS_NAMES[settings.cluster.scheduler].daemon, processes_by_name()
+    if "nodewatcher" not in running:
+        text = "nodewatcher is not running, so logins and AWS's notices here go unseen"
+        yield Finding("no_watcher", text, "run: systemctl start nodewatcher", fatal=False)
+    if daemon not in running:
+        fix = (
+            "see nodewatcher's log"
+            if settings.node.start_command
+            else "set start_command in [node]"
+        )
+        yield Finding("no_daemon", f"{daemon} is not running", fix)

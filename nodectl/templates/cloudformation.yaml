@@ -1,0 +1,192 @@
+AWSTemplateFormatVersion: "2010-09-09"
+Description: The queue, events, hooks and rights of nodectl for cluster {{ site.name }}
+
+Parameters:
+  HeadRole:
+    Type: String
+    Description: The name of the head's IAM role
+  ComputeRole:
+    Type: String
+    Description: The name of the compute nodes' IAM role
+
+Resources:
+  DeadLetterQueue:
+    Type: AWS::SQS::Queue
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Delete
+    Properties:
+      QueueName: {{ (site.queue ~ "-dead") | json }}
+      # A message keeps its age when it is moved here.
+      MessageRetentionPeriod: 1209600
+      SqsManagedSseEnabled: true
+
+  Queue:
+    Type: AWS::SQS::Queue
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Delete
+    Properties:
+      QueueName: {{ site.queue | json }}
+      MessageRetentionPeriod: 345600
+      SqsManagedSseEnabled: true
+      RedrivePolicy:
+        deadLetterTargetArn: {"Fn::GetAtt": [DeadLetterQueue, Arn]}
+        # Junk is set aside at once. Tries are used up only while the head cannot write its ledger.
+        maxReceiveCount: 100
+      Tags:
+        - {Key: "nodectl:cluster", Value: {{ site.name | json }}}
+
+  QueuePolicy:
+    Type: AWS::SQS::QueuePolicy
+    Properties:
+      Queues: [{Ref: Queue}]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: events.amazonaws.com}
+            Action: sqs:SendMessage
+            Resource: {"Fn::GetAtt": [Queue, Arn]}
+            Condition:
+              ArnEquals:
+                aws:SourceArn:
+                  - {"Fn::GetAtt": [GroupRule, Arn]}
+                  - {"Fn::GetAtt": [InstanceRule, Arn]}
+                  - {"Fn::GetAtt": [HealthRule, Arn]}
+
+  GroupRule:
+    Type: AWS::Events::Rule
+    Properties:
+      EventPattern:
+        source: [aws.autoscaling]
+        detail-type:
+          - EC2 Instance Launch Successful
+          - EC2 Instance Launch Unsuccessful
+          - EC2 Instance Terminate Successful
+          - EC2 Instance Terminate Unsuccessful
+          - EC2 Instance-terminate Lifecycle Action
+        detail:
+          AutoScalingGroupName: {{ site.groups.values() | list | json }}
+      Targets: [{Id: queue, Arn: {"Fn::GetAtt": [Queue, Arn]}}]
+
+  # These name no group, so they come for every instance in the region.
+  InstanceRule:
+    Type: AWS::Events::Rule
+    Properties:
+      EventPattern:
+        source: [aws.ec2]
+        detail-type:
+          - EC2 Instance State-change Notification
+          - EC2 Spot Instance Interruption Warning
+          - EC2 Instance Rebalance Recommendation
+      Targets: [{Id: queue, Arn: {"Fn::GetAtt": [Queue, Arn]}}]
+
+  HealthRule:
+    Type: AWS::Events::Rule
+    Properties:
+      EventPattern:
+        source: [aws.health]
+        detail-type: [AWS Health Event]
+        detail:
+          service: [EC2]
+          eventTypeCategory: [scheduledChange]
+      Targets: [{Id: queue, Arn: {"Fn::GetAtt": [Queue, Arn]}}]
+{% for group in site.groups.values() %}
+
+  TerminatingHook{{ loop.index }}:
+    Type: AWS::AutoScaling::LifecycleHook
+    Properties:
+      AutoScalingGroupName: {{ group | json }}
+      LifecycleHookName: nodectl-drain
+      LifecycleTransition: autoscaling:EC2_INSTANCE_TERMINATING
+      HeartbeatTimeout: 3600
+      DefaultResult: CONTINUE
+{% endfor %}
+
+  AlertTopic:
+    Type: AWS::SNS::Topic
+    Properties:
+      TopicName: {{ (site.queue ~ "-alerts") | json }}
+
+  DeadHeadAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: The sqswatcher of cluster {{ site.name }} is not reading its queue
+      Namespace: AWS/SQS
+      MetricName: ApproximateAgeOfOldestMessage
+      Dimensions: [{Name: QueueName, Value: {"Fn::GetAtt": [Queue, QueueName]}}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 2
+      Threshold: 300
+      ComparisonOperator: GreaterThanThreshold
+      TreatMissingData: notBreaching
+      AlarmActions: [{Ref: AlertTopic}]
+      OKActions: [{Ref: AlertTopic}]
+
+  HeadPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Roles: [{Ref: HeadRole}]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          # AWS cannot limit these to a resource.
+          - Effect: Allow
+            Action:
+              - autoscaling:DescribeAutoScalingGroups
+              - autoscaling:DescribeLaunchConfigurations
+              - autoscaling:DescribeLifecycleHooks
+              - autoscaling:DescribePolicies
+              - autoscaling:DescribeScalingActivities
+              - autoscaling:DescribeScheduledActions
+              - autoscaling:DescribeWarmPool
+              - ec2:DescribeInstanceStatus
+              - ec2:DescribeInstanceTypes
+              - ec2:DescribeInstances
+              - ec2:DescribeLaunchTemplateVersions
+              - ec2:DescribeSubnets
+            Resource: "*"
+          - Effect: Allow
+            Action:
+              - autoscaling:CompleteLifecycleAction
+              - autoscaling:RecordLifecycleActionHeartbeat
+              - autoscaling:ResumeProcesses
+              - autoscaling:SetDesiredCapacity
+              - autoscaling:SetInstanceProtection
+              - autoscaling:SuspendProcesses
+              - autoscaling:TerminateInstanceInAutoScalingGroup
+            Resource:
+{% for group in site.groups.values() %}
+              - Fn::Sub: arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/{{ group }}
+{% endfor %}
+            Condition:
+              StringEquals: {"autoscaling:ResourceTag/nodectl:cluster": {{ site.name | json }}}
+          - Effect: Allow
+            Action: ec2:GetConsoleOutput
+            Resource:
+              Fn::Sub: arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*
+            Condition:
+              StringEquals: {"ec2:ResourceTag/aws:autoscaling:groupName": {{ site.groups.values() | list | json }}}
+          - Effect: Allow
+            Action: [sqs:DeleteMessage, sqs:GetQueueUrl, sqs:ListQueueTags, sqs:ReceiveMessage]
+            Resource: {"Fn::GetAtt": [Queue, Arn]}
+          - Effect: Allow
+            Action: sns:Publish
+            Resource: {Ref: AlertTopic}
+
+  ComputePolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Roles: [{Ref: ComputeRole}]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: [sqs:GetQueueUrl, sqs:SendMessage]
+            Resource: {"Fn::GetAtt": [Queue, Arn]}
+
+Outputs:
+  QueueUrl:
+    Value: {Ref: Queue}
+  AlertTopic:
+    Value: {Ref: AlertTopic}

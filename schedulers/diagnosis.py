@@ -1,0 +1,31 @@
+"""What a backend can tell an administrator about its scheduler's set-up."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    text: str
+    fix: str
+    fatal: bool = True
+    """False if nodectl works all the same, though perhaps not as wanted."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """Where the scheduler was found. It is read from files, without asking the master."""
+
+    settings: Mapping[str, str]
+    """The keys of [cluster] that would lead there."""
+    start_command: str
+    master: str | None
+
+
+@dataclass(frozen=True)
+class Timers:
+    """Ours, which the scheduler's must leave time for."""
+
+    dead_after: float
+    pending_grace: float

@@ -1,0 +1,112 @@
+"""What each instance's time went on. It is kept as changes, and read back as spans."""
+
+import time
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import NamedTuple
+
+from sqlalchemy import Connection, select
+
+from sqswatcher.ledger.database import Database
+from sqswatcher.ledger.schema import activities, cluster, gaps, nodes
+from sqswatcher.rules.node import Activity, Node
+from sqswatcher.rules.world import Books
+
+Period = tuple[float, float]
+"""From and to, in epoch seconds."""
+
+
+class Span(NamedTuple):
+    began_at: float
+    ended_at: float
+    activity: Activity
+
+
+@dataclass(frozen=True)
+class Life:
+    instance_id: str
+    host: str | None
+    pool: str
+    spans: Sequence[Span]
+    """With no hole and no overlap, from its launch until it was seen to have ended."""
+
+
+def record(connection: Connection, before: Books, after: Books, changed: Sequence[Node]) -> None:
+    now = time.time()
+    if after.blind_seconds and after.observed_at != before.observed_at:
+        connection.execute(gaps.insert(), {"began_at": now - after.blind_seconds, "ended_at": now})
+    rows = [
+        {"node_id": node.id, "at": now, "activity": node.activity}
+        for node in changed
+        if node.activity is not (old.activity if (old := before.nodes.get(node.id)) else None)
+    ]
+    if rows:
+        connection.execute(activities.insert(), rows)
+
+
+def lives(database: Database, period: Period, longest_gap: float) -> list[Life]:
+    """Every instance that lived in the period, cut to it."""
+    now, changes = time.time(), defaultdict(list)
+    ended_before = select(activities.c.node_id).where(
+        activities.c.activity.is_(None), activities.c.at <= period[0]
+    )
+    wanted = activities.select().where(activities.c.node_id.not_in(ended_before))
+    with database.transaction() as connection:
+        for change in connection.execute(wanted.order_by(activities.c.id)):
+            changes[change.node_id].append((change.at, change.activity))
+        stamp = connection.execute(cluster.select()).one()
+        blind = [(0.0, stamp.created_at)]
+        blind += [(g.began_at, g.ended_at) for g in connection.execute(gaps.select())]
+        columns = [nodes.c[name] for name in ("id", "instance_id", "host", "pool", "launched_at")]
+        known = connection.execute(select(*columns).order_by(nodes.c.id)).all()
+    if stamp.observed_at and (unwatched := database.now() - stamp.observed_at) > longest_gap:
+        blind.append((now - unwatched, now))
+    blind = _merged(blind)
+    found, last_end = [], dict[str, float]()
+    for node in (node for node in known if node.id in changes):
+        # One that was stopped and started again is seen to end after its next life has begun.
+        launched_at = max(node.launched_at, last_end.get(node.instance_id, 0))
+        spans = list(_spans(launched_at, changes[node.id], now))
+        last_end[node.instance_id] = spans[-1].ended_at if spans else launched_at
+        if spans := [piece for span in spans for piece in _cut(span, period, blind)]:
+            found.append(Life(node.instance_id, node.host, node.pool, spans))
+    return found
+
+
+def _spans(
+    launched_at: float, changes: Sequence[tuple[float, Activity | None]], now: float
+) -> Iterator[Span]:
+    at, activity = launched_at, Activity.BOOTING
+    for changed_at, following in (*changes, (now, None)):
+        if changed_at > at:  # it is not, if the clock was stepped back
+            yield Span(at, changed_at, activity)
+            at = changed_at
+        if following is None:
+            return
+        activity = following
+
+
+def _cut(span: Span, period: Period, blind: Sequence[Period]) -> Iterator[Span]:
+    at, end = max(span.began_at, period[0]), min(span.ended_at, period[1])
+    for index in range(bisect_right(blind, at, key=itemgetter(1)), len(blind)):
+        gap_began, gap_ended = blind[index]
+        if gap_began >= end or at >= end:
+            break
+        if gap_began > at:
+            yield Span(at, gap_began, span.activity)
+        yield Span(max(at, gap_began), min(gap_ended, end), Activity.UNOBSERVED)
+        at = gap_ended
+    if at < end:
+        yield Span(at, end, span.activity)
+
+
+def _merged(periods: Sequence[Period]) -> list[Period]:
+    merged: list[Period] = []
+    for began, ended in sorted(periods):
+        if merged and began <= merged[-1][1]:
+            began, ended = merged[-1][0], max(ended, merged.pop()[1])
+        merged.append((began, ended))
+    return merged

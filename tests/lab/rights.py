@@ -1,0 +1,72 @@
+"""Judges recorded AWS calls by the IAM policies that `nodectl init` generates, as IAM would."""
+
+from fnmatch import fnmatchcase
+
+import yaml
+
+from nodectl.deploy.files import generate
+from nodectl.deploy.site import Site
+from tests.lab.network import HEAD_ADDRESS
+
+# IAM names no action for a batch.
+ACTIONS = {"DeleteMessageBatch": "DeleteMessage"}
+TOPIC = "demo-events-alerts"
+
+
+def refused(aws, groups, queues):
+    """The calls that their callers' policies forbid. Both sets are what the settings have named."""
+    site = Site(
+        "demo", "us-west-2", "sge", "demo-events", {g: g for g in sorted(groups)}, "/wheels"
+    )
+    template = yaml.load(generate(site)["cloudformation.yaml"], yaml.CSafeLoader)["Resources"]
+    found = set()
+    for call in list(aws.calls):
+        policy = template["HeadPolicy" if call.caller == HEAD_ADDRESS else "ComputePolicy"]
+        statements = policy["Properties"]["PolicyDocument"]["Statement"]
+        action = f"{call.service}:{ACTIONS.get(call.action, call.action)}"
+        resource, tags = _subject(call, aws, queues)
+        if not any(_allows(statement, action, resource, tags) for statement in statements):
+            found.add(f"{action} on {resource} by {call.caller}")
+    return found
+
+
+def _subject(call, aws, queues):
+    """The resource, in the form that `_pattern` gives, and its condition keys."""
+    parameters = call.parameters
+    group = parameters.get("AutoScalingGroupName") or aws.last_group.get(
+        parameters.get("InstanceId")
+    )
+    if call.service == "sqs":
+        name = parameters.get("QueueName") or parameters["QueueUrl"].rpartition("/")[2]
+        return "Queue" if name in queues else name, {}
+    if call.service == "sns":
+        return "AlertTopic" if parameters["TopicArn"].endswith(TOPIC) else "another topic", {}
+    if call.service == "ec2":
+        instance = f"instance/{parameters.get('InstanceId')}"
+        return instance, {"ec2:ResourceTag/aws:autoscaling:groupName": group}
+    tags = aws.groups[group].tags if group in aws.groups else []
+    keys = {f"autoscaling:ResourceTag/{tag['Key']}": tag["Value"] for tag in tags}
+    return f"autoScalingGroupName/{group}", keys
+
+
+def _allows(statement, action, resource, keys):
+    conditions = statement.get("Condition", {}).get("StringEquals", {})
+    return (
+        statement["Effect"] == "Allow"
+        and action in _listed(statement["Action"])
+        and any(fnmatchcase(resource, _pattern(each)) for each in _listed(statement["Resource"]))
+        and all(keys.get(key) in _listed(values) for key, values in conditions.items())
+    )
+
+
+def _pattern(resource):
+    match resource:
+        case {"Fn::Sub": arn}:
+            return arn.rpartition(":")[2]
+        case {"Fn::GetAtt": [name, "Arn"]} | {"Ref": name}:
+            return name
+    return resource
+
+
+def _listed(value):
+    return value if isinstance(value, list) else [value]

@@ -1,0 +1,124 @@
+"""`nodectl init` away from any scheduler."""
+
+import json
+import re
+from pathlib import Path
+
+import click
+import pytest
+
+from nodecore.settings import load_settings
+from nodectl.cli import main
+from tests.lab.aws import Aws
+
+SITE = ["--name=demo", "--region=us-west-2", "--scheduler=sge", "--group=g", "--source=/wheels"]
+SQSWATCHER = """\
+[sqswatcher]
+region = eu-west-1
+scheduler = sge
+sqsqueue = parallelcluster-old-SQS-1A2B
+table_name = parallelcluster-old
+cluster_user = centos
+stack_name = parallelcluster-old
+proxy = http://10.0.0.9:3128
+"""
+NODEWATCHER = "[nodewatcher]\nregion = eu-west-1\nscheduler = sge\nscaledown_idletime = 25\n"
+
+
+@pytest.fixture
+def init(nodectl, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    # A scheduler that this machine happens to have must not be asked.
+    monkeypatch.setattr("nodectl.deploy.discovery._find", lambda _: None)
+    return lambda *arguments, expect=0: nodectl("init", *arguments, expect=expect)
+
+
+def generated():
+    return load_settings(Path("nodectl-setup/nodectl.cfg"), head=True)
+
+
+def test_it_can_be_repeated_but_overwrites_nothing_unasked(init):
+    init(*SITE, "--dry-run")
+    assert not Path("nodectl-setup").exists()
+    init(*SITE)
+    init(*SITE)
+    Path("nodectl-setup/nodectl.cfg").write_text("mine")
+    Path("nodectl-setup/install.sh").unlink()
+
+    assert "nodectl.cfg" in init(*SITE, expect=1).stderr
+    assert not Path("nodectl-setup/install.sh").exists()
+    init(*SITE, "--group=gpu=g2", "--force")
+    assert {name: pool.group for name, pool in generated().pools.items()} == {"g": "g", "gpu": "g2"}
+
+
+def test_every_commented_line_of_the_settings_is_valid_too(init):
+    init(*SITE)
+    path = Path("nodectl-setup/nodectl.cfg")
+    path.write_text(re.sub(r"(?m)^#(?=\w)", "", path.read_text()))
+
+    assert generated().pools["compute"].price == 0.17
+
+
+@pytest.mark.parametrize(
+    ("option", "cause"),
+    [
+        ("--source=nodectl", "PyPI"),
+        ("--name=a b", "cannot be used"),
+        ("--region=oregon", "a region such as"),
+        ("--scheduler=slrum", "did you mean 'slurm'"),
+        ("--group=a\n[node]", "no spaces"),
+        ("--group=g", "repeats"),
+    ],
+)
+def test_a_bad_option_is_named_and_nothing_is_written(init, option, cause):
+    assert cause in init(*SITE, option, expect=2).stderr
+    assert not Path("nodectl-setup").exists()
+
+
+def test_parallelcluster_files_are_converted(init):
+    Path("sqs.cfg").write_text(SQSWATCHER)
+    Path("node.cfg").write_text(NODEWATCHER)
+    options = ["--source=/wheels", "--from", "sqs.cfg", "node.cfg"]
+    assert "give --group" in init(*options, expect=2).stderr
+
+    steps = json.loads(init(*options, "--group=old-fleet", "--json").stdout)["steps"]
+
+    cluster, pool = generated().cluster, generated().pools["compute"]
+    assert (cluster.name, cluster.region, pool.idle_time) == (
+        "parallelcluster-old",
+        "eu-west-1",
+        1500,
+    )
+    assert "10.0.0.9:3128" in Path("nodectl-setup/compute-user-data.yaml").read_text()
+    order = [
+        next(n for n, s in enumerate(steps) if word in s)
+        for word in ("--observe", "supervisor", "cron.d")
+    ]
+    assert order == sorted(set(order))
+    Path("node.cfg").write_text(NODEWATCHER.replace("sge", "torque"))
+    assert "scheduler is torque, but sge" in init(*options, expect=2).stderr
+    assert "Torque" in init("--source=/wheels", "--from", "node.cfg", expect=2).stderr
+
+
+def test_a_converted_clusters_group_is_found_by_its_stacks_name(init, monkeypatch):
+    Path("sqs.cfg").write_text(SQSWATCHER.replace("eu-west-1", "us-west-2"))
+    aws = Aws()
+    aws.create_group("old-fleet", "parallelcluster-old")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", aws.ec2_api.meta.endpoint_url)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+    init("--source=/wheels", "--from", "sqs.cfg")
+
+    aws.close()
+    assert generated().pools["compute"].group == "old-fleet"
+
+
+def test_the_manual_has_every_command_and_option():
+    manual = (Path(__file__).parents[2] / "docs" / "commands.md").read_text()
+    commands = {**main.commands, "ledger": main.commands["ledger"].commands["backup"]}
+    for name, command in commands.items():
+        rows = " ".join(re.findall(rf"`{name}\b[^`]*`", manual))
+        options = {p.opts[0] for p in command.params if isinstance(p, click.Option)}
+
+        assert rows, name
+        assert not {o for o in options - {"--json", "--dry-run"} if o not in rows}, name

@@ -1,0 +1,83 @@
+import csv
+import json
+import time
+from dataclasses import replace
+from html.parser import HTMLParser
+
+import pytest
+
+from schedulers.values import Departure, Fate, Job
+from sqswatcher.ledger import schema
+from sqswatcher.rules.node import Activity, Ending, Node, Reason, State
+
+HOUR = 3600
+START = time.time() - 100 * HOUR
+NASTY = "=1+1<script>alert(1)</script>\x1b[2J"
+
+
+def live(ledger, n, launched, changes, pool="compute"):
+    """Times are hours after START."""
+    node = Node(n, State.GONE, 0, Reason("", ""), f"i-{n}", pool, f"host{n}")
+    node = replace(node, launched_at=START + launched * HOUR, ending=Ending.TERMINATED)
+    rows = [{"node_id": n, "at": START + at * HOUR, "activity": what} for at, what in changes]
+    with ledger.database.transaction() as connection:
+        connection.execute(schema.nodes.insert(), vars(node))
+        connection.execute(schema.activities.insert(), rows)
+    return node
+
+
+@pytest.fixture
+def cluster(ledger, config):
+    config.write_text(config.read_text() + "price = 0.5\n")
+    with ledger.database.transaction() as connection:
+        connection.execute(schema.cluster.update(), {"created_at": START})
+        gap = {"began_at": START + 3 * HOUR, "ended_at": START + 6 * HOUR}
+        connection.execute(schema.gaps.insert(), [gap, gap])
+    changes = [(1, Activity.BUSY), (4, Activity.IDLE), (8, Activity.HELD), (9, Activity.DRAINING)]
+    live(ledger, 1, 0, [*changes, (10, None)])
+    # Adopted two hours into its life; and then the clock was stepped back.
+    return live(ledger, 2, -2, [(0, Activity.BUSY), (2, Activity.IDLE), (1, None)])
+
+
+def test_the_hours_add_up_to_each_lifetime_and_gaps_are_unobserved(cluster, nodectl):
+    (pool,) = json.loads(nodectl("report", "--json").stdout)["pools"]
+
+    hours = {"booting": 1, "busy": 4, "idle": 2, "draining": 1, "held": 1, "unobserved": 5}
+    assert (pool["hours"], pool["total_hours"], pool["estimated_cost"]) == (hours, 14, 7)
+    assert "estimate" in nodectl("report").stdout
+
+
+def test_a_period_cuts_lives_short_and_a_pool_without_a_price_has_no_cost(cluster, ledger, nodectl):
+    live(ledger, 3, 5, [(5, Activity.BUSY)], pool="former")
+
+    report = json.loads(nodectl("report", "--json", "--since=93h", "--until=80h").stdout)
+
+    totals = {pool["pool"]: round(pool["total_hours"]) for pool in report["pools"]}
+    assert (totals, report["estimated_cost"]) == ({"compute": 3, "former": 13}, None)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [["--since=soon"], ["--month=2026-13"], ["--since=1d", "--until=2d"], ["--csv", "--html"]],
+)
+def test_a_period_that_makes_no_sense_is_refused(nodectl, options):
+    nodectl("report", *options, expect=2)
+
+
+def test_outside_text_stays_text_and_a_parallel_job_counts_once(cluster, ledger, nodectl):
+    other = live(ledger, 3, 0, [(1, None)], pool=NASTY)
+    nodes = {node.host: node for node in (cluster, other)}
+    gone = [Departure(host, Job("7", NASTY, 1), Fate.DELETED, NASTY) for host in nodes]
+    ledger.history.announce(gone, nodes)
+    ledger.history.confirm(ledger.history.unconfirmed(), gone)
+    tags, parser = [], HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
+
+    table, sheet, page = (nodectl("report", *form).stdout for form in ([], ["--csv"], ["--html"]))
+
+    parser.feed(page)
+    rows = list(csv.DictReader(sheet.splitlines()))
+    assert "\x1b" not in table + sheet + page
+    assert not [tag for tag, more in tags if tag == "script" or more.keys() & {"src", "href"}]
+    assert sum(more.get("class") == "life" for _, more in tags) == 3
+    assert (rows[0]["name"][:3], rows[-1]["lost"]) == ("'=1", "1")
