@@ -2,7 +2,9 @@
 
 import json
 import os
+import shutil
 import sys
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
@@ -50,6 +52,16 @@ class Output:
             click.echo(json.dumps({"cluster": self.cluster, **document}, indent=2))
 
     def line(self, text: str, indent: int = 0) -> None:
+        """On a terminal it wraps between words."""
+        lines, margin = [printable(text)], " " * indent
+        if sys.stdout.isatty():
+            width = max(20, shutil.get_terminal_size().columns - indent - 2)
+            lines = textwrap.wrap(lines[0], width, break_long_words=False, break_on_hyphens=False)
+        if not self._as_json:
+            click.echo(margin + f"\n  {margin}".join(lines))
+
+    def verbatim(self, text: str, indent: int) -> None:
+        """For a command that is to be copied."""
         if not self._as_json:
             click.echo(" " * indent + printable(text))
 

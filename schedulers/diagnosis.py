@@ -1,7 +1,7 @@
 """What a backend can tell an administrator about its scheduler's set-up."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,8 @@ class Setup:
     """The keys of [cluster] that would lead there."""
     start_command: str
     master: str | None
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """What the scheduler's programs need that no setting gives, and a daemon would lack."""
 
 
 @dataclass(frozen=True)

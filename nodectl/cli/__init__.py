@@ -16,6 +16,7 @@ from nodecore.program import (
     version_option,
 )
 from nodectl.cli import acting, looking, tending
+from nodectl.environment import adopt_environment
 
 
 class _Commands(click.Group):
@@ -39,4 +40,5 @@ def main(context: click.Context, config: Path) -> None:
     pattern such as 'ip-10-0-*'.
     """
     collect_garbage_less_often()
+    adopt_environment(config)
     context.obj = config

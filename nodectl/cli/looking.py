@@ -67,7 +67,7 @@ def health(as_json: bool) -> None:
 
 @commands.command()
 @click.option("--since", metavar="WHEN", help="A date, a time or an age. Default: 30d.")
-@click.option("--until", metavar="WHEN", help="The same. Default: now.")
+@click.option("--until", metavar="WHEN", help="The same; a date includes its day. Default: now.")
 @click.option("--month", metavar="YYYY-MM", help="A calendar month, in local time.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @click.option("--html", "as_html", is_flag=True, help="Print a page with a timeline of every node.")

@@ -1,5 +1,6 @@
 """`nodectl ledger backup`."""
 
+import os
 from pathlib import Path
 
 from nodecore.errors import NodectlError
@@ -12,9 +13,9 @@ def backup(session: Session, target: Path, *, force: bool, dry_run: bool) -> Non
     if not ledger.exists():
         raise NodectlError(f"there is no ledger at {ledger}")
     own = {Path(f"{ledger.resolve()}{suffix}") for suffix in ("", "-wal", "-shm")}
-    if target.resolve() in own:
+    if Path(os.path.realpath(target)) in own:
         raise NodectlError(f"{target} is the ledger itself")
-    if target.exists() and not force:
+    if os.path.lexists(target) and not force:
         raise NodectlError(f"{target} exists; give --force to replace it")
     if not dry_run:
         back_up(ledger, target)

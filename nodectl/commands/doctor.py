@@ -26,7 +26,7 @@ def doctor(config: Path, role: str | None, *, as_json: bool) -> None:
             out.line(f"{topic}: ok")
         for finding in found:
             out.line(f"{topic}: {_level(finding)}: {finding.text}")
-            out.line(f"Fix: {finding.fix}", indent=2)
+            out.verbatim(f"Fix: {finding.fix}", indent=2)
     rows = [
         {"topic": topic, "level": _level(f), "reason_code": f.code, "reason": f.text, "fix": f.fix}
         for topic, f in findings

@@ -46,7 +46,7 @@ def init(
         out.line("")
         out.line(f"{number}. {what}")
         for command in commands:
-            out.line(command, indent=5)
+            out.verbatim(command, indent=5)
 
 
 def _site(

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import time
 from dataclasses import asdict
 from datetime import datetime, timedelta
@@ -32,7 +33,10 @@ def report(
     began, ended = (
         _month(month) if month else (_when(since or DEFAULT_SINCE, now), _when(until, now))
     )
-    if began >= (ended := min(ended, now)):
+    if until and re.fullmatch(r"\d{4}-\d\d-\d\d", until):
+        ended += 86400  # the whole of that day
+    began, ended = (min(max(at, 0), now) for at in (began, ended))
+    if began >= ended:
         raise SettingsError(f"there is no time between {timestamp(began)} and {timestamp(ended)}")
     lives = usage.lives(ledger.database, (began, ended), longest_gap(settings.cluster))
     accounts = add_up((began, ended), lives, ledger.history.departed(None), settings)
@@ -78,9 +82,6 @@ def _print(out: Output, accounts: Accounts) -> None:
         }
     )
     out.headline(f"node-hours from {brief_time(began)} to {brief_time(ended)}")
-    if not accounts.pools:
-        out.line("No instance is on record")
-        return
     rows = [
         [
             pool.pool,
@@ -89,8 +90,11 @@ def _print(out: Output, accounts: Accounts) -> None:
         ]
         for pool in accounts.pools
     ]
-    out.table(["POOL", *(activity.upper() for activity in Activity), "TOTAL", "COST"], rows)
-    out.line("Cost is an estimate: total hours at each pool's `price`")
+    if rows:
+        out.table(["POOL", *(activity.upper() for activity in Activity), "TOTAL", "COST"], rows)
+        out.line("Cost is an estimate: total hours at each pool's `price`")
+    else:
+        out.line("No instance is on record")
     if accounts.causes:
         out.line("")
         jobs = [[str(each.requeued), str(each.lost), each.cause] for each in accounts.causes]

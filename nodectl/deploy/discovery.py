@@ -35,7 +35,9 @@ def discover(site: Site) -> tuple[Site, str | None]:
             "the scheduler is not on this machine, so its paths and start_command are unset",
         )
     setup = scheduler.setup()
-    site = replace(site, paths=setup.settings, start_command=setup.start_command)
+    site = replace(
+        site, paths=setup.settings, variables=setup.variables, start_command=setup.start_command
+    )
     try:
         listed = scheduler.snapshot().hosts.values()
     except SchedulerError as error:

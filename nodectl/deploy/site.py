@@ -15,6 +15,7 @@ class Site:
     source: str
     """A wheel, a folder of wheels or a git URL, as the machines will see it."""
     paths: Mapping[str, str] = field(default_factory=dict)
+    variables: Mapping[str, str] = field(default_factory=dict)
     start_command: str = ""
     hosts: Sequence[str] | None = None
     """Those that the scheduler has; None if it could not be asked."""

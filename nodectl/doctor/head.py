@@ -11,12 +11,14 @@ import psutil
 from nodectl.doctor.groups import check_groups
 from nodectl.doctor.names import check_names
 from nodectl.doctor.timers import check_timers
+from nodewatcher.sampling import processes_by_name
 from schedulers.diagnosis import Finding, Timers
 from sqswatcher.adapters.queue import Queue
 from sqswatcher.adapters.surroundings import Surroundings
 from sqswatcher.ledger.database import Database
 
 NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "ceph", "gpfs", "beegfs", "fuse.")
+CRON_ENTRY = Path("/etc/cron.d/nodectl")
 
 Checks = dict[str, tuple[Callable[[], Iterator[Finding]], str]]
 """By topic: the check, and the fix if it cannot even be made."""
@@ -36,6 +38,8 @@ def head_checks(outside: Surroundings) -> Checks:
         "groups": (partial(check_groups, outside), aws),
         "ledger": (partial(_ledger, outside), "do as that says, as the user who runs sqswatcher"),
     }
+    if CRON_ENTRY.exists():
+        checks["cron"] = _cron, ""
     if settings.uses_ssh:
         checks["ssh"] = partial(_ssh, outside), "correct that file, or ssh_config in [cluster]"
     return checks
@@ -75,6 +79,12 @@ def _ledger(outside: Surroundings) -> Iterator[Finding]:
     yield from _private(path, "ledger_readable")
 
 
+def _cron() -> Iterator[Finding]:
+    if not processes_by_name().keys() & {"cron", "crond"}:
+        text = f"no cron daemon is running, so {CRON_ENTRY} does nothing"
+        yield Finding("no_cron", text, "install and enable cron, or cronie", fatal=False)
+
+
 def _ssh(outside: Surroundings) -> Iterator[Finding]:
     # Imported here because paramiko is slow to load.
     from sqswatcher.adapters.sshlogin import find_login
@@ -87,6 +97,10 @@ def _ssh(outside: Surroundings) -> Iterator[Finding]:
     )
     for problem in login.problems():
         yield Finding("ssh_key", problem, "correct ssh_key or ssh_passphrase_file in [cluster]")
+    if not login.key_files and not login.problems():
+        text = "the only keys are this shell's agent's, which the daemon will not have"
+        fix = "set ssh_key, or SSH_AUTH_SOCK in the daemon's environment"
+        yield Finding("ssh_agent_only", text, fix, fatal=False)
     for path in filter(None, [*login.key_files, login.passphrase_file]):
         yield from _private(path, "secret_readable")
 

@@ -6,7 +6,7 @@ from schedulers.diagnosis import Finding
 from sqswatcher.adapters.network import Network
 from sqswatcher.rules.matching import short_name
 
-_FIX = "correct /etc/hosts or the VPC's DNS"
+_FIX = "correct the VPC's DNS, or /etc/hosts and then set cloud-init's manage_etc_hosts to false"
 MOST_NAMED = 3
 
 

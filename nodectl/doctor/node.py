@@ -18,13 +18,16 @@ from schedulers.diagnosis import Finding
 from schedulers.processes import PROCESS_NAMES
 from sqswatcher.adapters.surroundings import Surroundings
 
+WATCHER_UNIT = "/etc/systemd/system/nodewatcher.service"
+
 
 def looks_like_a_node(settings: Settings) -> bool:
     names, running = PROCESS_NAMES[settings.cluster.scheduler], processes_by_name().keys()
     head = running & {names.master, "sqswatcher"} or os.access(
         settings.cluster.ledger.parent, os.F_OK
     )
-    return not head and bool(running & {names.daemon, "nodewatcher"})
+    node = running & {names.daemon, "nodewatcher"} or os.access(WATCHER_UNIT, os.F_OK)
+    return bool(node and not head)
 
 
 def node_checks(outside: Surroundings) -> Checks:

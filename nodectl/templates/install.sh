@@ -34,4 +34,5 @@ if ! "$home/bin/nodectl" --version >/dev/null 2>&1; then
     $pip "$source"
   fi
 fi
-ln -sf "$home/bin/nodectl" /usr/local/bin/nodectl
+# Not /usr/local/bin, which sudo does not search on RHEL.
+ln -sf "$home/bin/nodectl" /usr/bin/nodectl

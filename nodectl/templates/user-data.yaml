@@ -1,5 +1,7 @@
 #cloud-config
 # For {{ "the head" if role == "head" else "the compute nodes" }} of cluster {{ site.name }}. Made by `nodectl init`.
+# Or the machine's own name would resolve to loopback after each boot.
+manage_etc_hosts: false
 write_files:
   - path: /etc/nodectl/site-setup.sh
     permissions: "0700"

@@ -24,7 +24,8 @@ def describe(found: Installation) -> Setup:
     names = ("SGE_ROOT", "SGE_CELL", "SGE_QMASTER_PORT", "SGE_EXECD_PORT")
     words = [f"{name}={variables[name]}" for name in names if name in variables]
     settings = {"scheduler_bin": str(found.programs), "sge_root": root, "sge_cell": cell}
-    return Setup(settings, shlex.join(["env", *words, str(found.programs / "sge_execd")]), master)
+    command = shlex.join(["env", *words, str(found.programs / "sge_execd")])
+    return Setup(settings, command, master, {n: variables[n] for n in names[2:] if n in variables})
 
 
 def diagnose(commands: Commands, offers: Mapping[str, Offer], timers: Timers) -> Iterator[Finding]:

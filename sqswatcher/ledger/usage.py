@@ -36,8 +36,10 @@ class Life:
 
 def record(connection: Connection, before: Books, after: Books, changed: Sequence[Node]) -> None:
     now = time.time()
-    if after.blind_seconds and after.observed_at != before.observed_at:
-        connection.execute(gaps.insert(), {"began_at": now - after.blind_seconds, "ended_at": now})
+    first = before.observed_at is None
+    if after.observed_at != before.observed_at and (first or after.blind_seconds):
+        began_at = 0 if first else now - after.blind_seconds
+        connection.execute(gaps.insert(), {"began_at": began_at, "ended_at": now})
     rows = [
         {"node_id": node.id, "at": now, "activity": node.activity}
         for node in changed

@@ -8,6 +8,9 @@ from sqswatcher.rules import idleness, joining, silence, visits
 from sqswatcher.rules.node import Cause, Node, Reason, State, Step, Tone
 from sqswatcher.rules.verdict import Case, Verdict, postponed, retire, undo, wait
 
+# The scheduler may show a job for this long after the watcher has seen it end.
+LAG_SECONDS = 5
+
 
 def active(node: Node, case: Case) -> Verdict:
     host = case.host(node)
@@ -36,6 +39,9 @@ def active(node: Node, case: Case) -> Verdict:
 
 def _retire_if_idle(node: Node, host: Host, case: Case) -> Verdict:
     if reason := idleness.obstacle(node, host, case):
+        report = case.books.reports.get(node.instance_id or "")
+        if host.jobs and report and not report.jobs and case.now < report.active_at + LAG_SECONDS:
+            return wait(node, reason, 1)
         until = node.hold and node.hold.until
         return wait(node, reason, until - case.now if until else None)
     if verdict := postponed(node, case):

@@ -114,6 +114,7 @@ def test_ssh_config_and_an_agent_are_used_and_a_changed_host_key_is_refused(sge)
     until(
         lambda: not sge.head.run(f"{tools}/ssh-add", sshd.KEY, check=False).returncode, "the agent"
     )
+    assert "agent" in sge.head.run_forked("nodectl", "doctor").stdout
     sge.join_by_ssh()
     sge.configure("pool:compute", before_terminate="touch ran")
     node = sge.launch("bare")

@@ -60,7 +60,7 @@ def test_the_generated_user_data_installs_from_wheels_and_brings_up_a_cluster(
     cloudinit.boot(sge.machine(node), files["compute-user-data.yaml"])
 
     sge.wait_serving(node)
-    installed = ["env", "-u", "NODECTL_CONFIG", "/usr/local/bin/nodectl"]
+    installed = ["env", "-u", "NODECTL_CONFIG", "/usr/bin/nodectl"]
     until(lambda: not sge.head.run(*installed, "health", check=False).returncode, "health", poll=2)
     assert "logins 0" in sge.head.run(*installed, "why", node.id).stdout
     assert "Timeline" in sge.head.run(*installed, "report", "--html").stdout
@@ -76,6 +76,7 @@ def test_the_generated_settings_start_a_node_and_the_cron_line_clears_its_zombie
     job = lab.scheduler.submit(on=node.name, rerun=False)
     line = lab.head.path("/etc/cron.d/nodectl").read_text()
     assert reap_by_cron(lab, line) == ""
+    assert "no cron daemon" in lab.head.run_forked("nodectl", "doctor").stdout
     for daemon in lab.head.processes("sqswatcher"):
         daemon.kill()
     lab.kill(node)
@@ -91,15 +92,15 @@ def test_the_install_script_takes_a_git_url(source, tmp_path):
         run(*git, *arguments, cwd=source)
     site = Site("demo", "us-west-2", "sge", "q", {"compute": "g"}, f"git+file://{source}")
     script = generate(site)["install.sh"]
-    for folder in ("/opt/", "/etc/", "/usr/local/bin/"):
+    for folder in ("/opt/", "/etc/", "/usr/bin/"):
         script = script.replace(folder, f"{tmp_path}{folder}")
-    (tmp_path / "usr/local/bin").mkdir(parents=True)
+    (tmp_path / "usr/bin").mkdir(parents=True)
 
     path = f"PATH={Path(sys.executable).resolve().parent}:{os.environ['PATH']}"
     run("env", path, "PIP_COMPILE=no", "sh", "-c", script, cwd=tmp_path)
 
     shutil.rmtree(source)
-    run(tmp_path / "usr/local/bin/nodectl", "--version", cwd=tmp_path)
+    run(tmp_path / "usr/bin/nodectl", "--version", cwd=tmp_path)
 
 
 def test_on_a_cluster_with_hosts_it_proposes_patterns_and_only_observes_at_first(lab):

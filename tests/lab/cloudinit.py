@@ -10,7 +10,7 @@ from tests.lab.network import MOUNT_ETC
 # Whatever the user data writes must end with the host, and not reach this machine's own folders.
 OWN_FOLDERS = f"""
 mkdir -p /run/bin /run/systemd/system
-for folder in /etc /usr/local/bin /var/lib; do
+for folder in /etc /usr/bin /var/lib; do
     own=/run/own$folder
     mkdir -p $own/upper $own/work
     mount -t overlay -o lowerdir=$folder,upperdir=$own/upper,workdir=$own/work own $folder

@@ -64,6 +64,19 @@ def test_a_period_that_makes_no_sense_is_refused(nodectl, options):
     nodectl("report", *options, expect=2)
 
 
+def test_time_before_the_first_pass_is_unobserved_however_old_the_ledger(ledger, nodectl):
+    with ledger.database.transaction() as connection:
+        connection.execute(schema.cluster.update(), {"created_at": START})
+    adopted = Node(1, State.ACTIVE, 0, Reason("", ""), "i-1", "compute", activity=Activity.BUSY)
+    books = ledger.books.load()
+    after = books.with_nodes([replace(adopted, launched_at=time.time() - 8 * HOUR)])
+    ledger.books.save(books, replace(after, observed_at=ledger.now()))
+
+    (pool,) = json.loads(nodectl("report", "--json", "--since=99999999d").stdout)["pools"]
+
+    assert (pool["hours"]["booting"], round(pool["hours"]["unobserved"])) == (0, 8)
+
+
 def test_outside_text_stays_text_and_a_parallel_job_counts_once(cluster, ledger, nodectl):
     other = live(ledger, 3, 0, [(1, None)], pool=NASTY)
     nodes = {node.host: node for node in (cluster, other)}
