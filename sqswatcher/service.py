@@ -16,7 +16,7 @@ from sqswatcher.adapters.topic import Topic
 from sqswatcher.alarm import Alarm
 from sqswatcher.alerting import Alerter
 from sqswatcher.intake.filing import Urgency
-from sqswatcher.intake.receiver import Receiver
+from sqswatcher.intake.receiver import ASSISTANTS, Receiver
 from sqswatcher.ledger.database import LedgerError
 from sqswatcher.ledger.history import Event
 from sqswatcher.ledger.ledger import Ledger
@@ -85,6 +85,8 @@ class Service:
             daemon.every(CHORE_SECONDS, "keeping lifecycle hooks alive", self._hooks.keep_alive)
             daemon.forever("completing lifecycle hooks", self._complete_hooks)
             daemon.forever("reading the queue", self._receiver.receive)
+            for _ in range(ASSISTANTS):
+                daemon.forever("clearing a backlog", self._receiver.assist)
             daemon.forever("the pass", self._pass)
             daemon.forever("terminating", self._send_terminations)
             daemon.expect("the pass", cluster.reconcile_interval + HUNG_SECONDS)

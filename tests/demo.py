@@ -10,23 +10,8 @@ from tests.lab.aws_layer import TERMINATE
 from tests.lab.cluster import SCHEDULERS, Lab
 from tests.lab.site import UNTIL_TOLD
 from tests.lab.waiting import until
-
-
-def chapter(title):
-    click.secho(f"\n== {title}", bold=True)
-
-
-def check(claim, condition):
-    try:
-        until(condition, claim)
-    except TimeoutError:
-        raise click.ClickException(f"this did not come true: {claim}") from None
-    click.secho(f"ok: {claim}", fg="green")
-
-
-def show(command, output):
-    click.secho(f"$ {command}", fg="cyan")
-    click.echo(output.rstrip())
+from tests.narration import chapter, check, show
+from tests.sim.demo import tell_story
 
 
 def nodectl(lab, *arguments):
@@ -107,10 +92,13 @@ def node_retires(lab, node):
 
 @click.command()
 @click.option("--scheduler", type=click.Choice(list(SCHEDULERS)), default="sge", show_default=True)
-def main(scheduler):
+@click.option("--simulated", is_flag=True, help="Use the simulated cluster, which needs no root.")
+def main(scheduler, simulated):
     """Run the real daemons on a real scheduler in namespaces. No AWS account is used."""
-    if obstacle := network.obstacle():
-        raise click.ClickException(obstacle)
+    if obstacle := "you asked for it" if simulated else network.obstacle():
+        click.secho(f"This cluster is simulated, scheduler and all, since {obstacle}.", bold=True)
+        tell_story(like_slurm=scheduler == "slurm")
+        return
     began = time.monotonic()
     with Lab(scheduler) as lab:
         lab.configure("pool:compute", idle_time="15s", scale_up="yes")

@@ -71,7 +71,7 @@ def parse_requests(
             need = _obstacle(job, future=number in future, reserved=reserved) or _need(
                 job, interpret
             )
-        except ValueError:
+        except (ValueError, ArithmeticError):
             count, need = 1, backlog.not_understood("its record in qstat")
         request = Request(number, owner, need, count)
         if isinstance(need, Obstacle) or not throttle:

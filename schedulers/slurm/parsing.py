@@ -143,7 +143,7 @@ def _node(line: str) -> NodeRecord:
 def _job(line: str) -> JobRecord:
     values = line.removesuffix("|").split("|", len(JOB_FIELDS) - 1)
     row = dict(zip(JOB_FIELDS, values, strict=True))
-    if not _JOB_ID.fullmatch(row["JobArrayID"]) or not row["State"]:
+    if not _JOB_ID.fullmatch(row["JobArrayID"]) or not re.fullmatch("[A-Z_]+", row["State"]):
         raise ValueError(line)
     # srun and salloc show Requeue=1 too, and the submitting host as their batch host.
     batch = row["BatchFlag"] != "0"

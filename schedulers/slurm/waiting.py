@@ -143,7 +143,7 @@ def _requests(
     try:
         count = backlog.count_tasks(tasks) if tasks else 1
         need = _obstacle(row, throttle) or interpret(row.ask, max_nodes, facts.counts_memory)
-    except ValueError:
+    except (ValueError, ArithmeticError):
         count, need = 1, backlog.not_understood("its record in squeue")
     if component:
         need = backlog.not_understood("a heterogeneous job")
@@ -169,7 +169,7 @@ def _obstacle(row: Row, throttle: str | None) -> Obstacle | None:
 
 @lru_cache(maxsize=4096)
 def interpret(ask: Ask, max_nodes: int | None, counts_memory: bool) -> Need | Obstacle:
-    """Raises ValueError."""
+    """Raises ValueError or ArithmeticError."""
     totals = dict(pair.split("=", 1) for pair in ask.tres_alloc.split(","))
     nodes, cpus = int(totals.get("node", 1)), int(ask.NumCPUs)
     parts = max(nodes, int(ask.NumTasks) if ask.NumTasks.isdecimal() else 1)

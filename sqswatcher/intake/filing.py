@@ -146,6 +146,7 @@ def _report(message: NodeMessage, letter: Letter, doubt: str | None, inbox: Inbo
         notices=tuple(notices),
         booted_at=booted_at,
         start_problem=printable(message.start_problem),
+        uptime_seconds=message.uptime_seconds,
         doubted=doubt is not None,
     )
 

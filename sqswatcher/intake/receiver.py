@@ -2,11 +2,13 @@
 
 import contextlib
 import logging
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Sequence
 
+from nodecore.errors import NodectlError
 from nodecore.logs import printable
 from nodecore.settings import Settings
-from sqswatcher.adapters.queue import BATCH_SIZE, LONG_POLL_SECONDS, Queue
+from sqswatcher.adapters.queue import BATCH_SIZE, LONG_POLL_SECONDS, Delivery, Queue
 from sqswatcher.intake.filing import Letter, Urgency, file_letters
 from sqswatcher.ledger.database import Database, LedgerError
 from sqswatcher.ledger.inbox import open_inbox
@@ -15,6 +17,7 @@ log = logging.getLogger(__name__)
 
 # A message that waited longer than this shows a backlog, in which a login may be waiting too.
 FRESH_SECONDS = 10
+ASSISTANTS = 7
 
 
 class Receiver:
@@ -26,6 +29,7 @@ class Receiver:
         self._settings = settings
         self._wake = wake
         self._current = False
+        self._backlog = threading.Event()
 
     def receive(self) -> None:
         try:
@@ -40,9 +44,22 @@ class Receiver:
         with contextlib.suppress(LedgerError), open_inbox(self._database) as inbox:
             inbox.mark_behind()
 
+    def assist(self) -> None:
+        """For further threads. While there is a backlog, their round trips to SQS overlap."""
+        self._backlog.wait()
+        try:
+            self._take(self._queue.receive(0), vouch=False)
+        except NodectlError:
+            self._backlog.clear()
+            self.fall_behind()  # the main receiver meets the same fault, and reports it
+
     def _receive(self) -> None:
         # Until the queue has been seen empty, a long wait would only put off knowing that it is.
-        deliveries = self._queue.receive(LONG_POLL_SECONDS if self._current else 1)
+        self._take(self._queue.receive(LONG_POLL_SECONDS if self._current else 1), vouch=True)
+
+    def _take(self, deliveries: Sequence[Delivery], *, vouch: bool) -> None:
+        """Only a long poll shows that the queue is empty, so only its caller may `vouch` for it."""
+        (self._backlog.set if len(deliveries) == BATCH_SIZE else self._backlog.clear)()
         now = self._database.now()
         letters = [
             Letter(d.message_id, d.body, now - d.age_seconds, d.stamp, d.sender) for d in deliveries
@@ -52,7 +69,7 @@ class Receiver:
             if any(delivery.age_seconds > FRESH_SECONDS for delivery in deliveries):
                 self._current = False
                 inbox.mark_behind()
-            elif len(deliveries) < BATCH_SIZE:
+            elif vouch and len(deliveries) < BATCH_SIZE:
                 self._current = True
                 if inbox.mark_current(LONG_POLL_SECONDS + FRESH_SECONDS):
                     filed.urgency = Urgency.NOW

@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
 from operator import attrgetter
 
-from sqlalchemy import Connection, Table, bindparam, select
+from sqlalchemy import Connection, Table, bindparam, or_, select
 
 from sqswatcher.ledger import history, usage
 from sqswatcher.ledger.database import Database
@@ -26,7 +26,18 @@ from sqswatcher.rules.world import Books, Notice, Report, Visit
 
 # EC2 lists a terminated instance for about an hour, and its reads lag by far less.
 REMEMBER_TERMINATED_SECONDS = 3 * 3600
-_CURRENT = [state for state in State if state is not State.GONE]
+
+# Built once, which takes longer than running them does.
+_ALL = {table: table.select() for table in (cluster, notices, pools, reports, stalls, static_hosts)}
+_IS_CURRENT = or_(*(nodes.c.state == state for state in State if state is not State.GONE))
+_CURRENT_NODES = select(*(nodes.c[field.name] for field in fields(Node))).where(_IS_CURRENT)
+_TERMINATED = select(nodes.c.instance_id, nodes.c.host).where(
+    nodes.c.since > bindparam("lately"), nodes.c.ending == Ending.TERMINATED
+)
+_VISITS = select(*(column for column in visits.c if column.name != "output")).where(
+    visits.c.node_id.in_(select(nodes.c.id).where(_IS_CURRENT))
+)
+_SAVE_NODE = nodes.insert().prefix_with("OR REPLACE")
 
 
 class Bookkeeper:
@@ -34,34 +45,24 @@ class Bookkeeper:
         self._database = database
 
     def load(self) -> Books:
-        lately = self._database.now() - REMEMBER_TERMINATED_SECONDS
-        terminated = select(nodes.c.instance_id, nodes.c.host).where(
-            nodes.c.since > lately, nodes.c.ending == Ending.TERMINATED
-        )
-        visited = select(*(c for c in visits.c if c.name != "output")).where(
-            visits.c.node_id.in_(select(nodes.c.id).where(nodes.c.state.in_(_CURRENT)))
-        )
+        lately = {"lately": self._database.now() - REMEMBER_TERMINATED_SECONDS}
         with self._database.transaction() as connection:
+            read = connection.execute
             warned = defaultdict(list)
-            for values in connection.execute(notices.select()).mappings():
+            for values in read(_ALL[notices]).mappings():
                 warned[values["instance_id"]].append(Notice(**values))
-            row = connection.execute(cluster.select()).one()
-            current = connection.execute(nodes.select().where(nodes.c.state.in_(_CURRENT)))
-            heard = connection.execute(reports.select())
+            row = read(_ALL[cluster]).one()
             return Books(
-                nodes={values["id"]: Node(**values) for values in current.mappings()},
+                nodes={values[0]: Node(*values) for values in read(_CURRENT_NODES)},
                 next_id=row.next_node_id,
                 created_at=row.created_at,
-                terminated={row.instance_id: row.host for row in connection.execute(terminated)},
-                reports={values["instance_id"]: Report(**values) for values in heard.mappings()},
+                terminated={row.instance_id: row.host for row in read(_TERMINATED, lately)},
+                reports={v["instance_id"]: Report(**v) for v in read(_ALL[reports]).mappings()},
                 notices=dict(warned),
-                visits={
-                    (values["node_id"], values["purpose"]): Visit(**values)
-                    for values in connection.execute(visited).mappings()
-                },
-                pools={row.key: row.value for row in connection.execute(pools.select())},
-                stalls={row.key: row.value for row in connection.execute(stalls.select())},
-                static_hosts=frozenset(connection.scalars(select(static_hosts.c.host))),
+                visits={(v["node_id"], v["purpose"]): Visit(**v) for v in read(_VISITS).mappings()},
+                pools={row.key: row.value for row in read(_ALL[pools])},
+                stalls={row.key: row.value for row in read(_ALL[stalls])},
+                static_hosts=frozenset(row.host for row in read(_ALL[static_hosts])),
                 observed_at=row.observed_at,
                 passed_at=row.passed_at,
                 intake_since=row.intake_since,
@@ -85,8 +86,7 @@ class Bookkeeper:
             return []
         with self._database.transaction() as connection:
             if changed:
-                upsert = nodes.insert().prefix_with("OR REPLACE")
-                connection.execute(upsert, [vars(node) for node in changed])
+                connection.execute(_SAVE_NODE, [vars(node) for node in changed])
             if dropped:
                 connection.execute(
                     nodes.delete().where(nodes.c.id == bindparam("dropped")), dropped

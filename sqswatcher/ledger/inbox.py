@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, bindparam, func, select
 from sqlalchemy.dialects.sqlite import insert
 
 from sqswatcher.ledger.database import Database
@@ -16,6 +16,15 @@ from sqswatcher.rules.world import Notice, Report
 
 # A report or a notice may come before EC2 lists its instance.
 UNCLAIMED_SECONDS = 3600
+
+# Built once, since they run for every message.
+_OF_INSTANCE = select(nodes.c.state).where(nodes.c.instance_id == bindparam("id"))
+_STATE = _OF_INSTANCE.order_by(nodes.c.id.desc()).limit(1)
+_REPORT = reports.select().where(reports.c.instance_id == bindparam("id"))
+_STORE = reports.insert().prefix_with("OR REPLACE")
+_COUNT = insert(counters).on_conflict_do_update(
+    ["name"], set_={"value": counters.c.value + insert(counters).excluded.value}
+)
 
 
 @dataclass(frozen=True)
@@ -36,17 +45,15 @@ class Inbox:
         self.now = now
 
     def state_of(self, instance_id: str) -> State | None:
-        query = select(nodes.c.state).where(nodes.c.instance_id == instance_id)
-        state: State | None = self._connection.scalar(query.order_by(nodes.c.id.desc()).limit(1))
+        state: State | None = self._connection.scalar(_STATE, {"id": instance_id})
         return state
 
     def report(self, instance_id: str) -> Report | None:
-        query = reports.select().where(reports.c.instance_id == instance_id)
-        row = self._connection.execute(query).mappings().first()
+        row = self._connection.execute(_REPORT, {"id": instance_id}).mappings().first()
         return Report(**row) if row else None
 
     def store(self, report: Report) -> None:
-        self._connection.execute(reports.insert().prefix_with("OR REPLACE"), vars(report))
+        self._connection.execute(_STORE, vars(report))
 
     def warn(self, notice: Notice) -> bool:
         """Store a notice, unless a later word on its event is on record. Says if it was stored."""
@@ -66,9 +73,7 @@ class Inbox:
 
     def count(self, tally: Counter[str]) -> None:
         for name, value in tally.items():
-            add = insert(counters).values(name=name, value=value)
-            total = {"value": counters.c.value + value}
-            self._connection.execute(add.on_conflict_do_update(["name"], set_=total))
+            self._connection.execute(_COUNT, {"name": name, "value": value})
 
     def counts(self) -> dict[str, int]:
         return {row.name: row.value for row in self._connection.execute(counters.select())}

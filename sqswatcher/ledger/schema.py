@@ -1,6 +1,6 @@
 """The ledger's tables. Any change here needs a migration, and a new REVISION."""
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -26,6 +26,7 @@ from sqswatcher.rules.node import (
     Hold,
     Order,
     Reason,
+    Reboot,
     Silence,
     State,
     Termination,
@@ -36,6 +37,12 @@ from sqswatcher.rules.world import Notice, Purpose, Reception
 REVISION = "0001"
 
 _adapter = cache(TypeAdapter[Any])
+
+
+@lru_cache(maxsize=4096)
+def _parse(kind: Any, text: str) -> Any:
+    """Most nodes hold the same few values, and none is ever changed in place."""
+    return _adapter(kind).validate_json(text)
 
 
 class Json(TypeDecorator[Any]):
@@ -52,7 +59,7 @@ class Json(TypeDecorator[Any]):
         return None if value is None else _adapter(self.kind).dump_json(value).decode()
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
-        return None if value is None else _adapter(self.kind).validate_json(value)
+        return None if value is None else _parse(self.kind, value)
 
 
 class Word(Json):
@@ -113,7 +120,7 @@ nodes = Table(
     Column("hooked_at", Float),
     Column("silence", Json(Silence)),
     Column("boot_id", Text),
-    Column("rebooted_at", Float),
+    Column("reboot", Json(Reboot)),
     Column("hold", Json(Hold)),
     Column("trouble", Json(Trouble)),
     Column("refusal", Json(Trouble)),
@@ -138,6 +145,7 @@ reports = Table(
     Column("hold", Boolean, nullable=False),
     Column("notices", Json(tuple[Notice, ...]), nullable=False),
     Column("booted_at", Float),
+    Column("uptime_seconds", Float),
     Column("former_boots", Json(tuple[str, ...]), nullable=False),
     Column("doubted", Boolean, nullable=False),
     Column("start_problem", Text, nullable=False),

@@ -14,11 +14,12 @@ from sqswatcher.rules.node import (
     Ending,
     Node,
     Reason,
+    Reboot,
     Silence,
     State,
     Tone,
 )
-from sqswatcher.rules.world import Books, World
+from sqswatcher.rules.world import Books, Report, World
 
 # How late a pass may be before we count ourselves as not having watched.
 LATE_PASS_SECONDS = 10
@@ -178,12 +179,24 @@ class Census:
 
     def _read_boot(self, node: Node) -> Node:
         report = self._books.reports.get(node.instance_id or "")
+        host, now = self._world.scheduler.hosts.get(node.host or ""), self._world.now
+        if node.reboot and host and (host.problem or not all(j.delivered for j in host.jobs)):
+            node = replace(node, reboot=replace(node.reboot, settled_at=now))
         if report is None or report.boot_id == node.boot_id:
             return node
-        if node.boot_id is None or node.state is State.BOOTING:
+        if node.state is State.BOOTING or not (node.boot_id or self._lost_jobs(node, report)):
             return replace(node, boot_id=report.boot_id)
         reason = Reason("rebooted", "its watcher says that it has rebooted")
-        return replace(node, boot_id=report.boot_id, rebooted_at=report.booted_at, reason=reason)
+        reboot = None if report.booted_at is None else Reboot(report.booted_at, now)
+        return replace(node, boot_id=report.boot_id, reboot=reboot, reason=reason)
+
+    def _lost_jobs(self, node: Node, report: Report) -> bool:
+        """Whether a watcher's first word shows a reboot that we missed, and jobs from before it."""
+        host = self._world.scheduler.hosts.get(node.host or "")
+        if not host or not report.booted_at or (report.jobs and not report.former_boots):
+            return False
+        starts = (job.started_at for job in host.jobs if job.started_at)
+        return any((node.launched_at or 0) < at < report.booted_at for at in starts)
 
     def _read_activity(self, node: Node) -> Node:
         host = self._world.scheduler.hosts.get(node.host or "")

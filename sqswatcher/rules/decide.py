@@ -45,7 +45,7 @@ class Plan:
     @property
     def moves(self) -> bool:
         """Whether some node changes course with no effect, and so is due another verdict."""
-        course = attrgetter("state", "order", "rebooted_at")
+        course = attrgetter("state", "order", "reboot")
         return any(course(v.node) != course(self.books.nodes[v.node.id]) for v in self.taking(None))
 
 
@@ -106,7 +106,7 @@ def _rule_for(node: Node, case: Case) -> Rule | None:
         return reaper.missing
     if case.mandate.reap_only:
         return None
-    if node.rebooted_at is not None:
+    if reboots.due(node, case):
         return reboots.rebooted
     if node.notice and node.state in (State.BOOTING, State.ACTIVE):
         return retiring.warned

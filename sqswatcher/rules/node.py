@@ -144,6 +144,14 @@ class Silence:
 
 
 @dataclass(frozen=True)
+class Reboot:
+    booted_at: float
+    """Epoch seconds."""
+    settled_at: float
+    """Since when no job has been seen on its way to the node."""
+
+
+@dataclass(frozen=True)
 class Hold:
     reason: str
     until: float | None = None
@@ -207,8 +215,8 @@ class Node:
     hooked_at: float | None = None
     silence: Silence | None = None
     boot_id: str | None = None
-    rebooted_at: float | None = None
-    """Epoch seconds; set until the jobs of the earlier boot have been cleared."""
+    reboot: Reboot | None = None
+    """Set until the jobs of the earlier boot have been cleared."""
     hold: Hold | None = None
     trouble: Trouble | None = None
     refusal: Trouble | None = None
@@ -241,7 +249,7 @@ class Node:
             return "its host was unreachable, and we terminated it"
         if self.ending:
             return f"its instance was {self.ending}"
-        if self.rebooted_at is not None:
+        if self.reboot and not (order and order.evict_at):
             return "its host rebooted"
         return (order and NOTICE_TEXTS.get(order.cause)) or "an operator forced its node to drain"
 

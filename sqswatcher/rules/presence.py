@@ -18,8 +18,8 @@ def presence(job: Job, host: Host, nodes: list[Node], world: World) -> Reason:
             return Reason(PHANTOM, f"its instance is {instance.state}")
         if instance and world.cloud.predates(job, instance):
             return Reason(PHANTOM, f"it began before {instance.id}, which now has its host's name")
-        if node.rebooted_at and job.started_at and job.started_at < node.rebooted_at:
-            return Reason(PHANTOM, "its host has rebooted since it began")
+        if node.reboot and job.started_at and job.started_at < node.reboot.booted_at:
+            return Reason(UNCONFIRMED, "its host has rebooted since it began")
         if instance and instance.dying:
             return Reason(UNCONFIRMED, f"its instance is {instance.state}")
         if node.instance_id and not instance:

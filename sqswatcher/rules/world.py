@@ -207,6 +207,7 @@ class Report:
     notices: tuple[Notice, ...] = ()
     booted_at: float | None = None
     """Epoch seconds by the head's clock."""
+    uptime_seconds: float | None = None
     former_boots: tuple[str, ...] = ()
     doubted: bool = False
     start_problem: str = ""

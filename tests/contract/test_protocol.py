@@ -1,24 +1,25 @@
-"""What the `Scheduler` protocol promises, shown on each real scheduler."""
+"""What the `Scheduler` protocol promises, shown on each real scheduler and on the simulated."""
 
 from dataclasses import replace
 
 import pytest
 
-from schedulers.backends import connect
 from schedulers.backlog import HELD, Offer
-from schedulers.values import Eviction, Fate, NewHost, SchedulerError, Tuning
+from schedulers.values import Eviction, Fate, NewHost, SchedulerError
 from tests.lab.waiting import until
+from tests.sim.lab import SimulatedLab
+
+
+@pytest.fixture(params=["sge", "slurm", "simulated sge", "simulated slurm"])
+def lab(request):
+    if request.param.startswith("simulated"):
+        return SimulatedLab(like_slurm="slurm" in request.param)
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture
 def backend(lab, tmp_path):
-    """The backend in this process, with its programs run on the lab's head."""
-    for program in lab.scheduler.programs:
-        wrapper = tmp_path / program
-        entrance = " ".join(lab.head.entrance)
-        wrapper.write_text(f'#!/bin/sh\nexec {entrance} {lab.shims.folder}/{program} "$@"\n')
-        wrapper.chmod(0o755)
-    return connect(lab.scheduler.name, lab.scheduler.location(tmp_path), Tuning(15))
+    return lab.backend if isinstance(lab, SimulatedLab) else lab.connect(tmp_path)
 
 
 def fence(backend, *nodes):

@@ -7,6 +7,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from schedulers.backends import connect
+from schedulers.values import Tuning
 from tests.lab import rights, sshd
 from tests.lab.aws import Aws
 from tests.lab.events import group_event, state_change
@@ -242,6 +244,15 @@ class Lab(contextlib.ExitStack):
         )
         assert "Traceback" not in result.stderr, result.stderr
         return result
+
+    def connect(self, folder):
+        """The scheduler's backend in this process, with its programs run on the lab's head."""
+        entrance = " ".join(self.head.entrance)
+        for program in self.scheduler.programs:
+            wrapper = folder / program
+            wrapper.write_text(f'#!/bin/sh\nexec {entrance} {self.shims.folder}/{program} "$@"\n')
+            wrapper.chmod(0o755)
+        return connect(self.scheduler.name, self.scheduler.location(folder), Tuning(30))
 
     def json(self, *arguments, expect=0):
         return json.loads(self.nodectl(*arguments, "--json", expect=expect).stdout)

@@ -306,10 +306,9 @@ class GridEngine(Site):
     def silent(self, host):
         return any("u" in state for state in self.queues(host).values())
 
-    def wait_silent(self, host):
+    def miss_hosts_soon(self):
         """Tests start with the stock five minutes, so that a busy machine makes no host silent."""
         self.reconfigure(max_unheard=6)
-        super().wait_silent(host)
 
     def configuration(self):
         """Every list, group and queue, as text."""

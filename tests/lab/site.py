@@ -35,6 +35,9 @@ class Site:
     def expect_hosts(self, slots):
         """Make the master take jobs that only hosts of this size could run, if it would not."""
 
+    def miss_hosts_soon(self):
+        """Shorten the time after which the master calls a host unreachable, if that is harmless."""
+
     def as_user(self, *argv, **options):
         user = [f"--reuid={USER}", f"--regid={USER}", "--clear-groups"]
         return self.head.run("setpriv", *user, *argv, **options)
@@ -46,4 +49,5 @@ class Site:
         return until(lambda: self.running().get(job), f"job {job} to run")
 
     def wait_silent(self, host):
+        self.miss_hosts_soon()
         until(lambda: self.call_hosts() or self.silent(host), f"{host} to be missed", poll=1.5)

@@ -47,7 +47,7 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 SchedulerParameters=sched_interval=1,bf_interval=1,batch_sched_delay=0
-MaxNodeCount=2000
+MaxNodeCount=5100
 TreeWidth=65533
 MessageTimeout=6
 KillWait=1

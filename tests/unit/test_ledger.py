@@ -26,7 +26,7 @@ FULL = Node(
     hooked_at=7.5,
     silence=values.Silence(7.6, widespread=True),
     boot_id="boot",
-    rebooted_at=7.7,
+    reboot=values.Reboot(7.7, 7.8),
     tallied=True,
     activity=values.Activity.DRAINING,
     hold=values.Hold("why", 8.0),

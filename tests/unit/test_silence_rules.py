@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from schedulers.values import Job
-from sqswatcher.rules.node import Cause, Hold, Order, Silence, State, Step
+from sqswatcher.rules.node import Cause, Hold, Order, Reboot, Silence, State, Step
 from sqswatcher.rules.results import refused
 from sqswatcher.rules.world import Answer, Checkup, Member, Purpose, Reception
 from tests.unit.scene import CLOSED, LAUNCHED, NOW, Scene
@@ -127,13 +127,24 @@ def test_a_hook_on_a_node_that_fails_its_checks_is_completed_without_the_wait():
     assert scene.settle() is Step.RELEASE
 
 
-def test_a_reboot_clears_only_the_jobs_from_before_it():
-    new = Job("8", "alice", LAUNCHED + 100)
-    scene = Scene().add(boot_id="a").host(jobs=(*JOB, new), gates=CLOSED)
+@pytest.mark.parametrize(
+    ("settled_ago", "shepherds", "cleared"), [(30, 1, JOB), (1, 1, None), (30, 2, None)]
+)
+def test_a_reboot_clears_the_old_jobs_once_the_watcher_shows_that_none_runs(
+    settled_ago, shepherds, cleared
+):
+    new, reboot = Job("8", "alice", LAUNCHED + 100), Reboot(LAUNCHED + 50, NOW - settled_ago)
+    scene = Scene().add(boot_id="b", reboot=reboot).host(jobs=(*JOB, new))
 
-    verdict = scene.report(booted_at=LAUNCHED + 50).verdict()
+    eviction = scene.report(jobs=shepherds, uptime_seconds=999).verdict().eviction
 
-    assert (verdict.step, verdict.eviction.jobs) == (Step.EVICT, JOB)
+    assert (eviction and eviction.jobs) == cleared
+
+
+def test_a_reboot_before_the_watchers_first_report_is_seen_from_the_jobs():
+    scene = Scene().add().host(jobs=JOB).report(booted_at=LAUNCHED + 50)
+
+    assert scene.verdict().node.reboot == Reboot(LAUNCHED + 50, NOW)
 
 
 def test_a_silent_node_that_aws_will_not_terminate_is_not_tried_again_at_once():

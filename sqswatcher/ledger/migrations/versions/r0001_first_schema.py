@@ -36,8 +36,8 @@ def upgrade() -> None:
         *required(Boolean, "joined detached tallied"),
         *optional(Float, "launched_at idle_since last_seen fenced_at"),
         *optional(Text, "placement order hold trouble refusal termination ending"),
-        *optional(Text, "notice silence boot_id activity"),
-        *optional(Float, "hooked_at rebooted_at"),
+        *optional(Text, "notice silence boot_id reboot activity"),
+        *optional(Float, "hooked_at"),
     )
     op.create_table(
         "reports",
@@ -46,7 +46,7 @@ def upgrade() -> None:
         *required(Integer, "sequence jobs logins"),
         *required(Float, "sent_at active_at heartbeat_seconds"),
         *required(Boolean, "hold doubted"),
-        *optional(Float, "booted_at"),
+        *optional(Float, "booted_at uptime_seconds"),
     )
     op.create_table(
         "notices",

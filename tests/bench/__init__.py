@@ -1,0 +1,1 @@
+"""Measures the speed and memory goals."""

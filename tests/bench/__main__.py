@@ -1,0 +1,132 @@
+"""Each goal, its measure, and whether it was met."""
+
+import os
+import platform
+from functools import partial
+from statistics import median
+
+import click
+
+from tests.bench import footprint, latency, reaping, scale
+from tests.lab import network
+from tests.lab.cluster import SCHEDULERS, Lab
+
+# Slurm's fence is read back only once a crash could no longer lose it.
+CONFIRM_SECONDS = {"sge": 0, "slurm": 6}
+
+
+def timed(seconds, goal):
+    seconds = list(seconds)
+    return (
+        f"median {median(seconds):.2f} s, worst {max(seconds):.2f} s",
+        f"{goal} s",
+        max(seconds) <= goal,
+    )
+
+
+class Bench:
+    """Each measure yields its figure, its goal, and whether that is met."""
+
+    def __init__(self, scheduler, runs):
+        self._scheduler = scheduler
+        self._runs = runs
+
+    def measures(self, large):
+        idle_goal = 3 + CONFIRM_SECONDS[self._scheduler]
+        latencies = {
+            "Termination event to clean": (latency.event_to_clean, 3),
+            "Idle limit to terminate call": (latency.idle_to_terminate, idle_goal),
+            "Requeue to running elsewhere": (latency.requeue_to_running, 5),
+            "Watcher start to schedulable": (latency.watcher_to_schedulable, 4),
+            "Spot warning in the metadata to fenced": (
+                partial(latency.spot_to_fence, by_watcher=True),
+                5,
+            ),
+            "Spot warning by SQS to fenced": (partial(latency.spot_to_fence, by_watcher=False), 2),
+            "Submission to capacity request": (
+                latency.submission_to_request,
+                latency.RECONCILE_SECONDS + 2,
+            ),
+            "49 SSH joins beside a hung one": (latency.ssh_joins, 15),
+        }
+        measures = {name: partial(self._latency, *how) for name, how in latencies.items()}
+        measures["Steady pass at 5,000 hosts"] = self._steady
+        if self._scheduler == "slurm":
+            return measures | {"Reaping 1,000 hosts": partial(self._reaping, 1000, 15, None)}
+        measures["Reaping 200 hosts"] = partial(self._reaping, 200, 25, 6)
+        if large:
+            measures["Reaping 1,000 hosts"] = partial(self._reaping, 1000, 25, 40)
+        # These do not depend on the scheduler.
+        return measures | {
+            "Deciding for 5,000 nodes and 50,000 jobs": lambda: [
+                timed(scale.deciding(self._runs), 1)
+            ],
+            "Intake": self._intake,
+            "sqswatcher over a week": self._week,
+            "nodewatcher": self._watcher,
+            "nodectl --help": lambda: [timed(footprint.help_seconds(self._runs), 0.2)],
+        }
+
+    def _in_lab(self, measure, *arguments):
+        with Lab(self._scheduler) as lab:
+            return measure(lab, *arguments)
+
+    def _latency(self, measure, goal):
+        yield self._in_lab(lambda lab: timed(measure(lab, self._runs), goal))
+
+    def _steady(self):
+        (small, _), (large, commands) = (
+            self._in_lab(scale.steady_passes, n, self._runs) for n in (500, 5000)
+        )
+        ratio = median(large) / median(small)
+        yield timed(large, 1)
+        yield f"{ratio:.1f} times that at 500", "12", ratio <= 12
+        yield f"{commands} commands", "4", commands <= 4
+
+    def _reaping(self, hosts, most_commands, speed_up):
+        seconds, emulating, commands = self._in_lab(reaping.reap_dead, hosts)
+        figure = f"{commands} commands, {seconds:.1f} s ({emulating:.1f} s in the emulator)"
+        yield figure, str(most_commands), commands <= most_commands
+        if speed_up:
+            theirs, left = self._in_lab(reaping.baseline, hosts)
+            figure = f"{theirs / seconds:.1f} times the baseline ({theirs:.1f} s, {left} left)"
+            yield figure, str(speed_up), theirs / seconds >= speed_up
+
+    def _intake(self):
+        rate = scale.intake_rate()
+        yield f"{rate:.0f} messages a second", "2000", rate >= 2000
+
+    def _week(self):
+        days = footprint.head_megabytes()
+        yield f"MB each day: {days}", "250, flat", max(days) < 250 and days[-1] <= 1.05 * days[1]
+
+    def _watcher(self):
+        megabytes, percent = self._in_lab(footprint.watcher)
+        yield f"{megabytes:.0f} MB", "70", megabytes < 70
+        yield f"{percent:.2f}% of a core", "0.3", percent < 0.3
+
+
+@click.command()
+@click.option("--scheduler", type=click.Choice(list(SCHEDULERS)), default="sge", show_default=True)
+@click.option("--runs", type=click.IntRange(1, 20), default=5, show_default=True)
+@click.option(
+    "--only", multiple=True, metavar="WORD", help="Only measures with this in their name."
+)
+@click.option("--large", is_flag=True, help="Also 1,000 hosts against the baseline, which is slow.")
+def main(scheduler, runs, only, large):
+    """Measure nodectl on a real scheduler. Exits 1 if the worst run misses a goal."""
+    if obstacle := network.obstacle():
+        raise click.ClickException(obstacle)
+    machine = f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
+    click.echo(f"{scheduler}; {machine}; {runs} runs")
+    missed = False
+    for name, measure in Bench(scheduler, runs).measures(large).items():
+        if not only or any(word.lower() in name.lower() for word in only):
+            for figure, goal, met in measure():
+                click.echo(f"{name:<41} {figure:<46} goal {goal:<9} {'met' if met else 'MISSED'}")
+                missed |= not met
+    raise SystemExit(missed)
+
+
+if __name__ == "__main__":
+    main(prog_name="scripts/bench")

@@ -1,0 +1,128 @@
+"""The cost of size, with AWS in this process so that the emulator's own is left out."""
+
+import itertools
+import json
+import random
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import click
+
+from schedulers.backlog import Need, Resources
+from schedulers.values import Job
+from sqswatcher.adapters.queue import BATCH_SIZE, Delivery
+from sqswatcher.intake.receiver import ASSISTANTS, Receiver
+from sqswatcher.ledger.ledger import Ledger
+from sqswatcher.passes.reconciler import Reconciler
+from sqswatcher.rules.verdict import Mandate
+from tests.sim.aws import Group
+from tests.sim.head import Premises, surroundings
+from tests.sim.universe import Universe
+from tests.unit.scene import NOW, Scene
+
+MESSAGES = 20_000
+ROUND_TRIP_SECONDS = 0.01
+
+
+def fleet(size):
+    universe = Universe(group=Group(minimum=size, maximum=size))
+    universe.queue.send = lambda *_: None
+    for _ in range(size):
+        universe.group.protected.add(universe.launch())
+    return universe
+
+
+def steady_passes(lab, size, runs):
+    """Each pass's seconds, and the scheduler commands of one. The hosts have no daemons."""
+    universe = fleet(size)
+    for machine in universe.machines:
+        lab.network.register(machine.address, machine.name)
+    names = [machine.name for machine in universe.machines]
+    for start in range(0, size, 1000):
+        lab.scheduler.register(names[start : start + 1000])
+    with tempfile.TemporaryDirectory() as folder:
+        settings = Premises(folder).settings
+        outside = surroundings(settings, universe)
+        outside.scheduler = lab.connect(Path(folder))
+        reconciler = Reconciler(outside, Ledger(settings.cluster, create=True), lambda _: None)
+        seconds = []
+        for _ in range(2 + runs):
+            lab.shims.forget_calls()
+            began = time.monotonic()
+            books = reconciler.run(Mandate()).books
+            seconds.append(time.monotonic() - began)
+    if sum(node.state == "active" for node in books.nodes.values()) != size:
+        raise click.ClickException("the hosts were not all adopted")
+    return seconds[2:], len(lab.shims.calls())
+
+
+class Backlog:
+    """Heartbeats from 5,000 watchers, behind calls that take as long as SQS's might."""
+
+    def __init__(self):
+        report = {"nodectl": 1, "kind": "status", "cluster": "demo", "boot_id": "a", "jobs": 1}
+        report |= {"logins": 0, "hold": False, "quiet_seconds": 0, "heartbeat_seconds": 60}
+        bodies = (
+            json.dumps(report | {"instance_id": f"i-{n % 5000:017x}", "sequence": n})
+            for n in range(MESSAGES)
+        )
+        self._waiting = iter([Delivery("m", body, 0, "r", time.time(), "AIDA") for body in bodies])
+        self._lock, self._left = threading.Lock(), MESSAGES
+        self.done = threading.Event()
+
+    def receive(self, _):
+        time.sleep(ROUND_TRIP_SECONDS)
+        with self._lock:
+            return list(itertools.islice(self._waiting, BATCH_SIZE))
+
+    def acknowledge(self, deliveries):
+        time.sleep(ROUND_TRIP_SECONDS)
+        with self._lock:
+            self._left -= len(deliveries)
+            if not self._left:
+                self.done.set()
+
+
+def intake_rate():
+    """Messages a second, into a ledger on this machine's disk."""
+    queue = Backlog()
+
+    def repeat(step):
+        while not queue.done.is_set():
+            step()
+
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        settings = Premises(folder).settings
+        ledger = Ledger(settings.cluster, create=True)
+        receiver, began = (
+            Receiver(queue, ledger.database, settings, lambda _: None),
+            time.monotonic(),
+        )
+        for _ in range(ASSISTANTS):
+            threading.Thread(target=repeat, args=[receiver.assist], daemon=True).start()
+        repeat(receiver.receive)
+        seconds = time.monotonic() - began
+        if len(ledger.books.load().reports) != 5000:
+            raise click.ClickException("the reports were not all stored")
+    return MESSAGES / seconds
+
+
+def deciding(runs):
+    """One call of the pure rules: 4,000 busy and 1,000 idle nodes, and 500 kinds of job."""
+    scene, choose = Scene(), random.Random(0)
+    scene.group["maximum"] = 20_000
+    for n in range(5000):
+        scene.add(n, tallied=True).host(n, jobs=(Job(str(n), "bob", NOW),) * (n < 4000))
+    kinds = [
+        Need(Resources(choose.randint(1, 4), choose.randint(1, 8000)), nodes, min_nodes=nodes)
+        for nodes in choose.choices([1, 1, 1, 2, 8], k=500)
+    ]
+    scene.wait(*choose.choices(kinds, k=50_000), rooms={n: n % 4 for n in range(4000)})
+    for _ in range(runs):
+        began = time.monotonic()
+        plan = scene.plan()
+        yield time.monotonic() - began
+        if plan.pools[0].desired != 20_000:
+            raise click.ClickException("the rules did not ask for nodes")

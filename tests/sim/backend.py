@@ -1,0 +1,171 @@
+"""The `Scheduler` protocol on the simulated master. It passes the contract that the real do."""
+
+from collections import Counter
+from contextlib import contextmanager
+
+from schedulers.backlog import HELD, PLENTY, Backlog, Need, Request, Resources, Room
+from schedulers.commands import checked
+from schedulers.values import (
+    Departure,
+    Fate,
+    Gate,
+    Host,
+    Job,
+    Outcome,
+    SchedulerError,
+    Snapshot,
+    Traits,
+)
+from tests.sim.master import Record
+
+GATE = "all"
+
+
+def _run(task):
+    return Job(task.id, "labuser", task.started_at, task.delivered)
+
+
+class Backend:
+    def __init__(self, universe):
+        self._universe = universe
+        self._master = master = universe.master
+        self.traits = Traits(6445, master.like_slurm, fence_durable_seconds=6 * master.like_slurm)
+        self.deaf = False
+        """Fences claim to work, and do nothing."""
+
+    def snapshot(self):
+        with self._call("snapshot"):
+            return self._snapshot()
+
+    def backlog(self, offers):
+        master, counts = self._master, Counter()
+        with self._call("backlog"):
+            for task in (task for task in master.tasks.values() if not task.hosts):
+                need = Need(Resources(task.slots), task.nodes, min_nodes=task.nodes)
+                counts[task.number, HELD if task.held else need] += 1
+            rooms = {
+                host: Room(Resources(master.free_slots(host), PLENTY), PLENTY, frozenset(), idle)
+                for host in master.hosts
+                for idle in [not master.on(host)]
+            }
+        requests = [Request(job, "labuser", need, n) for (job, need), n in counts.items()]
+        return Backlog(requests, rooms, dict.fromkeys(offers, frozenset()))
+
+    def revive(self, jobs):
+        """It shelves none."""
+
+    def add(self, hosts):
+        master = self._master
+        with self._changing("add", [host.name for host in hosts]):
+            for host in sorted(hosts, key=lambda host: host.name):
+                machine = self._universe.at(host.address) or self._universe.holder(host.name)
+                if host.name in master.hosts:
+                    record = master.hosts[host.name]
+                    if record.fence != "admin":
+                        master.change(host.name, attached=True, fence=None)
+                elif not master.like_slurm:
+                    master.hosts[host.name] = Record()
+                elif machine and machine.answers:
+                    master.register(machine)
+        return Outcome(self.snapshot())
+
+    def fence(self, gates):
+        with self._changing("fence", gates) as records:
+            for name, record in records:
+                if gates[name] and not record.fence and not self.deaf:
+                    self._master.change(name, fence="us")
+        return self._outcome(gates, lambda host: not host.open_gates)
+
+    def unfence(self, gates):
+        with self._changing("unfence", gates) as records:
+            for name, record in records:
+                if gates[name] and record.fence:
+                    meant = record.fenced_for if record.fence == "admin" else None
+                    alive = meant and meant.powered
+                    self._universe.promises.require("P4", not alive, f"lifted the fence on {name}")
+                    attached = record.attached or self._master.like_slurm
+                    self._master.change(name, fence=None, attached=attached)
+        return self._outcome(gates, lambda host: not host.closed_gates)
+
+    def evict(self, evictions, journal, *, requeue):
+        failures = {}
+        with self._changing("evict", [eviction.host for eviction in evictions]):
+            for eviction in (e for e in evictions if e.host in self._master.hosts):
+                if self._host(eviction.host).fenced:
+                    self._evict(eviction, journal, requeue)
+                else:
+                    failures[eviction.host] = "it is not fenced"
+        return Outcome(self.snapshot(), failures)
+
+    def settle(self, announced, latest):
+        hosts = latest.hosts
+        return [d for d in announced if d.host not in hosts or d.job not in hosts[d.host].jobs]
+
+    def locate(self, hosts):
+        with self._call("locate"):
+            return {name: {"attached": []} for name in hosts}
+
+    def detach(self, hosts):
+        with self._changing("detach", hosts) as records:
+            for name, _ in records:
+                if not self._master.like_slurm or (
+                    self._host(name).fenced and self._host(name).empty
+                ):
+                    self._master.change(name, attached=False)
+        return self._outcome(hosts, lambda host: not host.attached)
+
+    def restore(self, placements):
+        with self._changing("restore", placements) as records:
+            for name, record in records:
+                self._master.change(name, attached=True, fence=record.fence or "us")
+        return self._outcome(placements, lambda host: host.attached)
+
+    def purge(self, hosts):
+        with self._changing("purge", hosts) as records:
+            for name, _ in records:
+                if self._host(name).empty:
+                    del self._master.hosts[name]
+        return self._outcome(hosts, lambda host: False)
+
+    def _evict(self, eviction, journal, requeue):
+        tasks = [task for task in self._master.on(eviction.host) if _run(task) in eviction.jobs]
+        fates = [Fate.REQUEUED if requeue and task.rerun else Fate.DELETED for task in tasks]
+        if tasks:
+            journal(
+                [Departure(eviction.host, _run(t), f) for t, f in zip(tasks, fates, strict=True)]
+            )
+        for task, fate in zip(tasks, fates, strict=True):
+            for machine in self._master.take_off(task, requeue=fate is Fate.REQUEUED):
+                self._universe.promises.killing(machine, task)
+
+    @contextmanager
+    def _call(self, name):
+        with self._universe.call(name, lambda _: SchedulerError(f"{name} timed out")):
+            if not self._master.up:
+                raise SchedulerError("the master is down")
+            yield
+
+    @contextmanager
+    def _changing(self, name, hosts):
+        names = checked(hosts)
+        with self._call(name):
+            for host in names:
+                self._universe.promises.touching(self._universe.static.get(host), f"{name}:")
+            yield [(host, self._master.hosts[host]) for host in names if host in self._master.hosts]
+
+    def _outcome(self, names, done):
+        hosts = (snapshot := self.snapshot()).hosts
+        return Outcome(snapshot, {n: "no" for n in names if n in hosts and not done(hosts[n])})
+
+    def _snapshot(self):
+        waiting = sum(not task.hosts for task in self._master.tasks.values())
+        return Snapshot({name: self._host(name) for name in self._master.hosts}, waiting=waiting)
+
+    def _host(self, name):
+        master, record = self._master, self._master.hosts[name]
+        gates = {GATE: Gate.CLOSED if record.fence else Gate.OPEN} if record.attached else {}
+        if master.like_slurm:
+            gates = {GATE: {None: Gate.OPEN, "us": Gate.OURS, "admin": Gate.THEIRS}[record.fence]}
+        jobs = () if record.unreadable else tuple(map(_run, master.on(name)))
+        problem = "its record cannot be read" if record.unreadable else None
+        return Host(name, master.reachable(name), record.attached, gates, jobs, problem=problem)

@@ -1,0 +1,80 @@
+"""The demo's story where there can be no lab: the real rules and commands, in simulated time."""
+
+import configparser
+import shlex
+import tempfile
+from functools import partial
+from unittest import mock
+
+import click
+from click.testing import CliRunner
+
+from nodectl.cli import main
+from tests import narration
+from tests.narration import chapter, show
+from tests.sim.head import Head, Premises, sections, surroundings
+from tests.sim.lab import SimulatedLab
+
+check = partial(narration.check, poll=0)
+
+
+def tell_story(*, like_slurm):
+    lab = SimulatedLab(like_slurm)
+    with tempfile.TemporaryDirectory() as folder:
+        premises, settings = Premises(folder), configparser.ConfigParser()
+        settings.read_dict(sections(folder))
+        with open(config := f"{folder}/nodectl.cfg", "w") as file:  # noqa: PTH123
+            settings.write(file)
+
+        def nodectl(*arguments):
+            result = CliRunner().invoke(main, ["--config", config, *arguments])
+            if result.exit_code:
+                raise click.ClickException(f"nodectl {arguments[0]} failed: {result}")
+            show(shlex.join(["nodectl", *arguments]), result.output)
+
+        outside = partial(surroundings, universe=lab.universe)
+        with (
+            mock.patch("sqswatcher.adapters.surroundings.Surroundings", outside),
+            lab.universe.clock.installed(),
+            premises.ledger.locks.for_daemon(),
+        ):
+            lab.meanwhile = Head(premises, lab.universe).work
+            _story(lab, nodectl)
+    lab.universe.promises.raise_if_broken()
+    click.echo("\nEverything came true, on the simulated cluster.")
+
+
+def _story(lab, nodectl):
+    scheduler, group = lab.scheduler, lab.universe.group
+    chapter("The cluster has no nodes. One job needs two, and another more than any node has")
+    wide, huge = scheduler.ask(seconds=10, nodes=2), scheduler.ask(slots=64)
+    nodectl("jobs")
+    check(f"job {wide} runs on two new nodes", lambda: len(scheduler.running().get(wide, ())) == 2)
+    nodectl("why", huge)
+    nodectl("status")
+    doomed, survivor = group.in_service
+
+    chapter(f"{doomed.name} takes two jobs, one rerunnable, and dies. We pause nodectl to look")
+    check(f"job {wide} has finished", lambda: wide not in scheduler.jobs())
+    rerunnable, once_only = (scheduler.submit(40, rerun=r, on=doomed.name) for r in (True, False))
+    nodectl("pause", "--reason", "to show the problem")
+    lab.kill(doomed)
+    check("the scheduler still says that both jobs run", lambda: len(scheduler.running()) == 2)
+    nodectl("jobs")
+
+    chapter("nodectl resumes, and clears the dead host by itself")
+    nodectl("resume")
+    check("no trace of the host is left in the scheduler", lambda: scheduler.forgot(doomed.name))
+    check(
+        f"job {rerunnable} runs again, on {survivor.name}",
+        lambda: scheduler.running().get(rerunnable) == {survivor.name},
+    )
+    check(f"job {once_only} was ended, not rerun", lambda: once_only not in scheduler.jobs())
+    nodectl("history", "--jobs")
+
+    chapter(f"The job finishes, and {survivor.name} is retired once it has been idle long enough")
+    check(
+        "the cluster is back to no nodes",
+        lambda: scheduler.forgot(survivor.name) and not group.desired,
+    )
+    nodectl("status", "--all")

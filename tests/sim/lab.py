@@ -1,0 +1,99 @@
+"""The simulated cluster with the real lab's face, for the contract suite and the demo.
+
+Time passes whenever the scheduler is looked at.
+"""
+
+from types import MappingProxyType, SimpleNamespace
+
+from tests.lab.waiting import until
+from tests.sim.backend import Backend
+from tests.sim.master import Record
+from tests.sim.universe import Universe
+
+
+class Site:
+    steps = MappingProxyType({"fence": "fence"})
+
+    def __init__(self, universe, look):
+        self._universe = universe
+        self._master = universe.master
+        self._look = look
+
+    def submit(self, seconds=600, *, rerun=True, on=None):
+        job = self._master.submit(seconds, rerun=rerun)
+        if on:
+            self._master.start(self._master.tasks[job], [on])
+        return job
+
+    def ask(self, **needs):
+        return self._master.submit(**needs)
+
+    def disable(self, host):
+        self._master.hosts[host].fence = "admin"
+
+    def stop_master(self):
+        self._master.crash()
+
+    def start_master(self):
+        self._master.up = True
+
+    def jobs(self):
+        self._look()
+        return {name: set(task.hosts) for name, task in self._master.tasks.items()}
+
+    def running(self):
+        return {name: hosts for name, hosts in self.jobs().items() if hosts}
+
+    def wait_running(self, job):
+        return until(lambda: self.running().get(job), f"job {job} to run", poll=0)
+
+    def serving(self, host):
+        self._look()
+        return self._master.serving(host)
+
+    def detached(self, host):
+        return not self._master.hosts[host].attached
+
+    def forgot(self, host):
+        self._look()
+        return host not in self._master.hosts
+
+    def configuration(self):
+        return {
+            name: (record.attached, record.fence) for name, record in self._master.hosts.items()
+        }
+
+
+class SimulatedLab:
+    def __init__(self, like_slurm=False):
+        self.universe = Universe(like_slurm=like_slurm)
+        self.backend = Backend(self.universe)
+        self.meanwhile = lambda: None
+        self.scheduler = Site(self.universe, self.tick)
+        calls = []
+        self.universe.between_calls = calls.append
+        self.shims = SimpleNamespace(on=self._ignore_fences, calls=lambda: calls)
+
+    def tick(self):
+        self.universe.tick(1)
+        self.meanwhile()
+
+    def launch(self, _boot="watcher"):
+        self.universe.group.desired += 1
+        return self.universe.launch(boot_seconds=0)
+
+    def running_nodes(self, count):
+        nodes = [self.launch() for _ in range(count)]
+        self.universe.master.hosts |= {node.name: Record() for node in nodes}
+        self.wait_serving(*nodes)
+        return nodes
+
+    def kill(self, node):
+        self.universe.group.desired -= 1
+        self.universe.power_off(node)
+
+    def wait_serving(self, *nodes):
+        until(lambda: all(self.scheduler.serving(node.name) for node in nodes), "service", poll=0)
+
+    def _ignore_fences(self, _step, _script):
+        self.backend.deaf = True

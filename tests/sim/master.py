@@ -1,0 +1,131 @@
+"""A scheduler's master, in two tempers: like Grid Engine's, and like Slurm's."""
+
+from dataclasses import dataclass
+
+from tests.sim.machines import SLOTS, Task
+
+UNHEARD_SECONDS = 30
+FORGETFUL_SECONDS = 4
+
+
+@dataclass
+class Record:
+    attached: bool = True
+    fence: str | None = None
+    """Who closed its one gate: "us" or "admin"."""
+    fenced_for: object = None
+    """The machine that an administrator meant."""
+    heard_at: float | None = None
+    boot: object = None
+    unreadable: bool = False
+
+
+class Master:
+    def __init__(self, universe, like_slurm):
+        self._universe = universe
+        self._clock = universe.clock
+        self.like_slurm = like_slurm
+        self.up = True
+        self.hosts = {}
+        self.tasks = {}
+        """Every unfinished one, in order."""
+        self.finished = set()
+        self._numbers = 0
+        self._recent = []
+
+    def submit(self, seconds=600, tasks=None, **needs):
+        self._numbers += 1
+        number = str(self._numbers)
+        for name in [f"{number}.{n + 1}" for n in range(tasks)] if tasks else [number]:
+            self.tasks[name] = Task(name, seconds, **needs)
+        return number
+
+    def on(self, host):
+        return [task for task in self.tasks.values() if host in task.hosts]
+
+    def reachable(self, host):
+        heard_at = self.hosts[host].heard_at
+        return heard_at is not None and self._clock.now <= heard_at + UNHEARD_SECONDS
+
+    def serving(self, host):
+        record = self.hosts.get(host)
+        return bool(record and record.attached and not record.fence and self.reachable(host))
+
+    def free_slots(self, host):
+        return SLOTS - sum(task.slots for task in self.on(host))
+
+    def change(self, host, **values):
+        """A change by nodectl, which a master like Slurm's may forget if it crashes."""
+        record = self.hosts[host]
+        self._recent = [each for each in self._recent if self._is_recent(each[0])]
+        self._recent.append(
+            (self._clock.now, record, {key: getattr(record, key) for key in values})
+        )
+        vars(record).update(values)
+
+    def crash(self):
+        for at, record, values in reversed(self._recent):
+            if self.like_slurm and self._is_recent(at) and record.fence != "admin":
+                vars(record).update(values)
+        self._recent, self.up = [], False
+        for record in self.hosts.values():
+            record.heard_at = None
+
+    def register(self, machine):
+        """What a daemon does as it starts. Says whether it stays up."""
+        if self.like_slurm:
+            self.hosts.setdefault(machine.name, Record())
+        return machine.name in self.hosts
+
+    def take_off(self, task, *, requeue):
+        """Returns the machines that were told to kill it."""
+        machines = [self._universe.holder(host) for host in task.hosts]
+        told = [m for m in machines if m and m.answers and m.processes.pop(task, None)]
+        task.hosts = ()
+        if not requeue:
+            del self.tasks[task.id]
+        return told
+
+    def tick(self):
+        if self.up:
+            self._listen()
+            self._dispatch()
+
+    def _is_recent(self, at):
+        return self._clock.now < at + FORGETFUL_SECONDS
+
+    def _listen(self):
+        for host, record in self.hosts.items():
+            machine = self._universe.holder(host)
+            if machine and machine.answers:
+                boot = machine, machine.boots
+                if self.like_slurm and record.boot not in (None, boot):
+                    record.attached = False  # "Node unexpectedly rebooted"
+                    for task in self.on(host):
+                        self.take_off(task, requeue=task.rerun)
+                record.heard_at, record.boot = self._clock.now, boot
+                for task in [task for task in machine.results if task.hosts]:
+                    self.take_off(task, requeue=False)
+                    self.finished.add(task.id)
+                machine.results.clear()
+
+    def _dispatch(self):
+        waiting = [task for task in self.tasks.values() if not task.hosts and not task.held]
+        free = {
+            host: self.free_slots(host) for host in self.hosts if waiting and self.serving(host)
+        }
+        for task in waiting:
+            hosts = [host for host, slots in free.items() if slots >= task.slots][: task.nodes]
+            if len(hosts) == task.nodes:
+                self.start(task, hosts)
+                free |= {host: free[host] - task.slots for host in hosts}
+
+    def start(self, task, hosts):
+        self._universe.promises.starting(task, self._universe.machines)
+        task.hosts, task.started_at = tuple(hosts), float(int(self._clock.now))
+        task.delivered = False
+        for machine in map(self._universe.holder, hosts):
+            if machine and machine.answers:
+                machine.start(task, self._clock.now)
+            elif machine and machine.powered:
+                machine.undelivered.append((task, task.started_at))

@@ -1,0 +1,159 @@
+"""Everything that a seed can make happen. A mishap returns what would mend it, if anything."""
+
+from functools import partial
+
+from sqswatcher.rules import orders
+
+
+class Mischief:
+    def __init__(self, universe, head, *, clock_steps):
+        self._universe = universe
+        self._head = head
+        self._random = universe.random
+        self._master = universe.master
+        self._mends = []
+        self.head_is_down = False
+        # Telling a machine's jobs from its predecessor's needs a true clock, as the manual says.
+        clocks_or_boots = [self.clock_step] if clock_steps else [self.reboot, self.stop_and_start]
+        self._kinds = [self.jobs] * 8 + clocks_or_boots
+        self._kinds += [self.death, self.spot, self.scale_in, self.cut_off, self.daemon_crash]
+        self._kinds += [self.partition, self.login, self.admin_fence, self.unreadable_host]
+        self._kinds += [self.drain, self.drain, self.hold, self.reap_dead, self.junk]
+        self._kinds += [self.master_crash, self.queue_outage, self.head_outage]
+
+    def step(self):
+        self.mend(self._universe.clock.now)
+        running = [m for m in self._universe.group.members if m.state == "running"]
+        if self._random.random() < 0.6:
+            kind = self._random.choice(self._kinds) if running else self.jobs
+            machine = self._random.choice(running) if running else None
+            self._universe.note(f"* {kind.__name__} ({machine and machine.id})")
+            if mend := kind(machine):
+                seconds = self._random.choice([5, 20, 60, 120, 200])
+                self._mends.append((self._universe.clock.now + seconds, kind.__name__, mend))
+
+    def mend(self, until=float("inf")):
+        due, self._mends = self._mends, []
+        for at, name, mend in due:
+            if at > until:
+                self._mends.append((at, name, mend))
+            else:
+                self._universe.note(f"* {name} ends")
+                mend()
+
+    def race(self, call):
+        """Just before one of nodectl's calls, a job arrives; or the master crashes and returns."""
+        universe = self._universe
+        if call in ("fence", "detach", "terminate", "complete") and universe.chance("race"):
+            universe.note(f"* a job arrives just before {call}")
+            if self._master.up and self._random.random() < 0.5:
+                self._master.crash()
+                self._master.up = True
+            self._master.submit(self._random.uniform(20, 60), tasks=6)
+            universe.tick(0.1)
+
+    def jobs(self, _):
+        choose = self._random
+        needs = {"rerun": choose.random() < 0.7, "slots": choose.choice([1, 2, 4])}
+        self._master.submit(choose.choice([10, 40, 100, 250]), choose.randint(1, 3), **needs)
+
+    def death(self, machine):
+        self._universe.power_off(machine)
+
+    def spot(self, machine):
+        if machine.spot_at is None:
+            machine.spot_at = int(self._universe.clock.now) + 120
+            detail = {"instance-id": machine.id, "instance-action": "terminate"}
+            self._universe.event("EC2 Spot Instance Interruption Warning", detail)
+
+    def scale_in(self, machine):
+        self._universe.remove(machine)
+
+    def reboot(self, machine):
+        # Without a watcher, nothing tells Grid Engine that the jobs are gone.
+        if self._universe.watchers or self._master.like_slurm:
+            self._universe.power_on(machine)
+
+    def stop_and_start(self, machine):
+        self._universe.power_off(machine, "stopped")
+
+        def start():
+            if machine.state == "stopped":
+                self._universe.power_on(machine)
+                machine.state, machine.ends_at = "running", None
+                machine.launched_at = self._universe.clock.now
+
+        return start
+
+    def cut_off(self, machine):
+        machine.impaired = self._random.random() < 0.5
+        machine.cut_off_at = self._universe.clock.now
+        return _while(machine, linked=False)
+
+    def partition(self, _):
+        machines = [m for m in self._universe.group.members if m.state == "running"]
+        mends = [self.cut_off(machine) for machine in machines if self._random.random() < 0.7]
+        return lambda: [mend() for mend in mends]
+
+    def daemon_crash(self, machine):
+        machine.daemon = False
+        return _while(machine, daemon_broken=True)
+
+    def login(self, machine):
+        if self._universe.watchers and not machine.login_since:
+            machine.login_since = self._universe.clock.now
+            return partial(setattr, machine, "login_since", None)
+        return None
+
+    def admin_fence(self, machine):
+        record = self._master.hosts.get(machine.name)
+        nodes = self._head.ledger.books.load().nodes.values()
+        # Grid Engine's fence has no owner, so one set on top of ours is lost, as the manual says.
+        ours = any(node.fence or not node.joined for node in nodes if node.host == machine.name)
+        if not record or not machine.answers or record.fence or ours or not record.attached:
+            return None
+        record.fence, record.fenced_for = "admin", machine
+        return lambda: record.fence == "admin" and setattr(record, "fence", None)
+
+    def unreadable_host(self, machine):
+        record = self._master.hosts.get(machine.name)
+        return record and _while(record, unreadable=True)
+
+    def drain(self, machine):
+        terminate, within = self._random.random() < 0.5, self._random.choice([None, 0, 30])
+        if self._head.order(machine, partial(orders.drain, terminate=terminate, within=within)):
+            machine.excused |= within is not None
+            machine.asked |= terminate
+        return lambda: self._head.order(machine, orders.undrain)
+
+    def hold(self, machine):
+        self._head.order(machine, partial(orders.hold, seconds=120, why=None))
+
+    def reap_dead(self, _):
+        self._head.reap_dead()
+
+    def junk(self, machine):
+        for body in ["junk", {"nodectl": 1}, {"Event": "x"}]:
+            self._universe.queue.send(body)
+        forged = {"instance-id": machine.id, "state": "terminated"}
+        self._universe.event("EC2 Instance State-change Notification", forged)
+
+    def master_crash(self, _):
+        self._master.crash()
+        return partial(setattr, self._master, "up", True)
+
+    def queue_outage(self, _):
+        return _while(self._universe.queue, up=False)
+
+    def head_outage(self, _):
+        return _while(self, head_is_down=True)
+
+    def clock_step(self, _):
+        self._universe.clock.step = self._random.choice([-3600, 3600])
+        return partial(setattr, self._universe.clock, "step", 0)
+
+
+def _while(thing, **changes):
+    """Set flags, and return what sets them back."""
+    vars(thing).update(changes)
+    return lambda: vars(thing).update({name: not value for name, value in changes.items()})

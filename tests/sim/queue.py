@@ -1,0 +1,66 @@
+"""An SQS queue that loses, repeats and reorders."""
+
+import json
+from dataclasses import dataclass
+
+from nodecore.aws import AwsError
+from sqswatcher.adapters.queue import BATCH_SIZE, Delivery
+
+VISIBILITY_SECONDS = 30
+LONGEST_DELAY_SECONDS = 20
+
+
+@dataclass
+class Message:
+    body: str
+    sender: str
+    sent_at: float
+    visible_at: float
+
+
+class Queue:
+    def __init__(self, universe):
+        self._universe = universe
+        self._clock = universe.clock
+        self._messages = {}
+        self._sent = 0
+        self.up = True
+        self.acknowledged = 0
+        self.before_deleting = lambda: None
+
+    def send(self, body, sender="AIDAAWS", *, may_lose=True):
+        """Says whether it was lost."""
+        universe, now = self._universe, self._clock.now
+        if may_lose and universe.chance("lost"):
+            return True
+        for _ in range(1 + universe.chance("repeated")):
+            delay = universe.chance("late") * universe.random.uniform(0, LONGEST_DELAY_SECONDS)
+            text = body if isinstance(body, str) else json.dumps(body)
+            self._sent += 1
+            self._messages[str(self._sent)] = Message(text, sender, now, now + delay)
+        return False
+
+    def receive(self, _wait_seconds):
+        now = self._clock.now
+        with self._call("receive"):
+            due = [(k, m) for k, m in self._messages.items() if m.visible_at <= now][:BATCH_SIZE]
+            for _, message in due:
+                message.visible_at = now + VISIBILITY_SECONDS
+            return [Delivery(k, m.body, now - m.sent_at, k, m.sent_at, m.sender) for k, m in due]
+
+    def acknowledge(self, deliveries):
+        if deliveries:
+            with self._call("acknowledge"):
+                self.acknowledged += len(deliveries)
+                self.before_deleting()
+                for delivery in deliveries:
+                    self._messages.pop(delivery.receipt, None)
+
+    @property
+    def due(self):
+        return any(message.visible_at <= self._clock.now for message in self._messages.values())
+
+    def _call(self, name):
+        if not self.up:
+            raise AwsError("SQS is down")
+        return self._universe.call(name, lambda _: AwsError(f"cannot {name}"))

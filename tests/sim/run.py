@@ -1,0 +1,86 @@
+"""One seed: a stretch of faults, and then calm, in which the cluster must come right."""
+
+import random
+
+from tests.sim.aws import Group
+from tests.sim.head import Head
+from tests.sim.mischief import Mischief
+from tests.sim.promises import BrokenPromiseError
+from tests.sim.universe import HEAD_ADDRESS, Universe
+
+STORMY_STEPS = 50
+CALM_STEPS = 250
+FAULTS = {
+    "crash": 0.015,
+    "failure": 0.03,
+    "stale": 0.3,
+    "unlisted": 0.3,
+    "lost": 0.2,
+    "repeated": 0.1,
+    "late": 0.2,
+    "reuse": 0.7,
+    "race": 0.3,
+    "broken image": 0.1,
+}
+
+
+def simulate(premises, seed):
+    """Returns its trace. Whatever it raises carries the seed and the trace as notes."""
+    choose = random.Random(seed)
+    group = Group(minimum=choose.choice([0, 0, 1, 2]), maximum=6, hook=choose.random() < 0.4)
+    temper = {"like_slurm": choose.random() < 0.5, "watchers": choose.random() < 0.8}
+    universe, clock_steps = Universe(seed, group=group, **temper), choose.random() < 0.2
+    # Each seed leaves some faults out, since a world that has them all at once gets little done.
+    universe.odds = {fault: odds for fault, odds in FAULTS.items() if choose.random() < 0.7}
+    if clock_steps:
+        universe.odds.pop("reuse", None)
+    universe.note(f"{temper}, {vars(group)}, {universe.odds}")
+    premises.empty()
+    try:
+        with universe.clock.installed():
+            _live(universe, Head(premises, universe), clock_steps)
+    except Exception as error:
+        error.add_note("\n".join(universe.trace))
+        error.add_note(f"Seed {seed}. Repeat it with: scripts/simulate --seed {seed}")
+        raise
+    return universe.trace
+
+
+def _live(universe, head, clock_steps):
+    universe.add_static(HEAD_ADDRESS, "i-000000000000000aa")
+    universe.add_static("10.0.9.2").state = "stopped"
+    universe.add_static("10.0.9.3", "i-000000000000000bb").state = "stopped"
+    mischief = Mischief(universe, head, clock_steps=clock_steps)
+    universe.between_calls = mischief.race
+    for _ in range(STORMY_STEPS):
+        mischief.step()
+        universe.tick(universe.random.choice([1, 3, 7, 10, 10, 15]))
+        if not mischief.head_is_down:
+            head.work()
+        universe.promises.raise_if_broken()
+    universe.note("* calm")
+    universe.odds = {}
+    mischief.mend()
+    for machine in universe.group.members:
+        machine.daemon_broken = False
+    for _ in range(CALM_STEPS):
+        universe.tick(25)
+        head.work()
+        universe.promises.raise_if_broken()
+        if not (amiss := _amiss(universe)):
+            return
+    raise BrokenPromiseError("P2", f"the cluster does not converge: {amiss}")
+
+
+def _amiss(universe):
+    master, group = universe.master, universe.group
+    alive = [machine for machine in universe.machines if machine.ours and machine.powered]
+    wrong = {
+        "jobs remain": list(master.tasks),
+        "zombie hosts": master.hosts.keys() - universe.static.keys() - {m.name for m in alive},
+        "instances that do not serve": [m.id for m in alive if not master.serving(m.name)],
+        "the group is not at its MinSize": len(alive) != group.minimum
+        or group.desired != len(alive),
+        "hooks are held": [machine.id for machine in group.hooked_until],
+    }
+    return {what: which for what, which in wrong.items() if which}

@@ -1,0 +1,42 @@
+import logging
+
+import pytest
+
+from tests.sim.demo import tell_story
+from tests.sim.guards import GUARDS
+from tests.sim.head import Premises
+from tests.sim.run import simulate
+
+SEEDS = range(300)
+
+
+@pytest.fixture
+def premises(tmp_path, caplog):
+    caplog.set_level(logging.CRITICAL)
+    premises = Premises(tmp_path)
+    yield premises
+    premises.ledger.database.close()
+
+
+@pytest.mark.parametrize("first", SEEDS[::25])
+def test_every_promise_holds_at_every_step_and_the_cluster_converges(premises, first):
+    traces = [simulate(premises, seed) for seed in range(first, first + 25)]
+
+    assert any("was requeued" in line for trace in traces for line in trace)
+
+
+def test_a_seed_always_tells_the_same_story(premises):
+    first, other, again = (simulate(premises, seed) for seed in (1, 2, 1))
+
+    assert first == again != other
+
+
+@pytest.mark.parametrize("name", GUARDS)
+def test_the_removal_of_a_guard_is_noticed(premises, name):
+    assert GUARDS[name].first_to_catch(premises, SEEDS)
+
+
+def test_the_demos_story_comes_true_on_the_simulated_cluster(capsys):
+    tell_story(like_slurm=False)
+
+    assert "ok: the cluster is back to no nodes" in capsys.readouterr().out

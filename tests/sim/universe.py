@@ -1,0 +1,207 @@
+"""The simulated world, which goes on by itself: machines boot, jobs run, and groups launch."""
+
+import itertools
+import random
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+from tests.sim.aws import HOOK_SECONDS, Aws, Group
+from tests.sim.clock import Clock
+from tests.sim.machines import Machine
+from tests.sim.master import Master, Record
+from tests.sim.promises import Promises
+from tests.sim.queue import Queue
+
+HEAD_ADDRESS = "10.0.9.1"
+HEARTBEAT_SECONDS = 10
+SHUTDOWN_SECONDS = 12
+
+
+class Crash(BaseException):
+    """nodectl is killed here."""
+
+
+class Universe:
+    def __init__(self, seed=0, *, like_slurm=False, watchers=True, group=None):
+        self.random = random.Random(seed)
+        self.odds = {}
+        """Of each kind of fault. With none, the world behaves."""
+        self.clock = Clock()
+        self.promises = Promises(self.clock)
+        self.group = group or Group()
+        self.machines = []
+        self.static = {}
+        self.master = Master(self, like_slurm)
+        self.aws = Aws(self)
+        self.queue = Queue(self)
+        self.watchers = watchers
+        self.trace = []
+        self.between_calls = lambda name: None
+        self._numbers = itertools.count(1)
+
+    def chance(self, fault):
+        return fault in self.odds and self.random.random() < self.odds[fault]
+
+    def note(self, text):
+        self.trace.append(f"{self.clock.monotonic():7.1f} {text}")
+
+    @contextmanager
+    def call(self, name, failure):
+        """Around each call that nodectl makes. `failure` is told whether it took effect."""
+        self.between_calls(name)
+        for took_effect in (False, True):
+            if self.chance("crash"):
+                self.note(f"! killed {'after' if took_effect else 'before'} {name}")
+                raise Crash
+            if self.chance("failure"):
+                self.note(f"! {name} {'timed out, but took effect' if took_effect else 'failed'}")
+                raise failure(took_effect)
+            if not took_effect:
+                yield
+                self.aws.remember()
+
+    # Machines
+
+    def holder(self, name):
+        return next((m for m in self.machines if m.name == name and m.powered), None)
+
+    def at(self, address):
+        return next((m for m in self.machines if m.address == address and m.powered), None)
+
+    def launch(self, *, boot_seconds=None):
+        number, now = next(self._numbers), self.clock.now
+        address = f"10.1.{number // 250}.{number % 250}"
+        if self.chance("reuse"):
+            held = {m.address for m in self.machines if m.state != "terminated"}
+            freed = [m for m in self.machines if m.address not in held and m.ends_at < now - 2]
+            address = freed[-1].address if freed else address
+        boot_seconds = self.random.uniform(5, 25) if boot_seconds is None else boot_seconds
+        machine = Machine(f"i-{number:017x}", address, now, now + boot_seconds, booted_at=now)
+        machine.quiet_since, machine.daemon_broken = now, self.chance("broken image")
+        self.machines.append(machine)
+        self.group.members[machine] = "InService"
+        if self.chance("unlisted"):
+            self.aws.unlisted_until[machine] = now + self.random.uniform(0, 45)
+        self.note(f"{machine.id} launches as {machine.name}")
+        self._announce(machine)
+        return machine
+
+    def add_static(self, address, instance_id=None):
+        """A host that is not ours, and is as tempting as can be: unheard, and named like ours."""
+        machine = Machine(instance_id, address, 0, 0, ours=False, daemon_broken=True)
+        self.machines.append(machine)
+        self.static[machine.name] = machine
+        self.master.hosts[machine.name] = Record()
+        return machine
+
+    def remove(self, machine):
+        """Auto Scaling takes it out of its group."""
+        if self.group.members[machine] == "InService" and self.group.hook:
+            self.group.members[machine] = "Terminating:Wait"
+            self.group.hooked_until[machine] = self.clock.now + HOOK_SECONDS
+        elif self.group.members[machine] == "InService":
+            self.shut_down(machine)
+
+    def shut_down(self, machine, seconds=SHUTDOWN_SECONDS):
+        self.group.hooked_until.pop(machine, None)
+        self.group.members[machine] = "Terminating"
+        if machine.state in ("running", "stopped"):
+            machine.state, machine.ends_at = "shutting-down", self.clock.now + seconds
+            self._announce(machine)
+
+    def power_off(self, machine, state="terminated"):
+        machine.lose_power()
+        machine.state, machine.ends_at = state, self.clock.now
+        self.note(f"{machine.id} is {state}")
+        self._announce(machine)
+
+    def power_on(self, machine):
+        machine.lose_power()
+        machine.booted_at = machine.quiet_since = self.clock.now + 2
+        machine.ready_at, machine.boots = self.clock.now + 10, machine.boots + 1
+
+    def event(self, kind, detail):
+        when = datetime.fromtimestamp(int(self.clock.now), UTC).isoformat()
+        self.queue.send({"detail-type": kind, "time": when, "detail": detail})
+
+    def _announce(self, machine):
+        detail = {"instance-id": machine.id, "state": machine.state}
+        self.event("EC2 Instance State-change Notification", detail)
+
+    # Time
+
+    def tick(self, seconds):
+        self.aws.remember()
+        self.clock.now += seconds
+        for machine in [machine for machine in self.machines if machine.powered]:
+            self._run(machine)
+        self._scale()
+        self.master.tick()
+        for machine in self.machines:
+            if self.watchers and machine.ours and machine.powered and machine.linked:
+                self._report(machine)
+        self.aws.remember()
+
+    def _run(self, machine):
+        now = self.clock.now
+        ends = [at for at in (machine.ends_at, machine.spot_at) if at is not None]
+        if ends and now >= min(ends):
+            self.power_off(machine)
+            return
+        if not machine.linked:
+            machine.cut_off_at = now
+        if machine.processes or machine.login_since:
+            machine.quiet_since = now
+        for task in [task for task, ends_at in machine.processes.items() if now >= ends_at]:
+            del machine.processes[task]
+            machine.results.append(task)
+        startable = now >= machine.ready_at and not machine.daemon_broken
+        if not machine.daemon and startable and machine.linked and self.master.up:
+            machine.daemon = self.master.register(machine)
+        while machine.answers and machine.undelivered:
+            task, started_at = machine.undelivered.pop()
+            if machine.name in task.hosts and task.started_at == started_at:
+                machine.start(task, now)
+
+    def _scale(self):
+        group = self.group
+        for machine, state in list(group.members.items()):
+            if machine.state == "terminated" and state != "Terminating:Wait":
+                self.remove(machine)
+                if machine not in group.hooked_until:
+                    del group.members[machine]
+            elif self.clock.now > group.hooked_until.get(machine, self.clock.now):
+                self.note(f"the hook of {machine.id} times out")
+                self.shut_down(machine)
+        for machine in [m for m in group.in_service if m not in group.protected]:
+            if len(group.in_service) > group.desired:
+                self.remove(machine)
+        while len(group.in_service) < group.desired and not group.suspended:
+            self.launch()
+
+    def _report(self, machine):
+        now, (said, said_at, lost) = self.clock.now, machine.told
+        says = bool(machine.processes), bool(machine.login_since), machine.spot_at, machine.boots
+        if now < machine.ready_at or (says == said and now < said_at + HEARTBEAT_SECONDS):
+            return
+        spot = [{"kind": "spot", "seconds_left": machine.spot_at - now}] if machine.spot_at else []
+        report = {
+            "nodectl": 1,
+            "kind": "status",
+            "cluster": "demo",
+            "instance_id": machine.id,
+            "boot_id": str(machine.boots),
+            "sequence": int(1000 * self.clock.monotonic()),
+            "jobs": len(machine.processes),
+            "logins": int(says[1]),
+            "hold": False,
+            "quiet_seconds": now - machine.quiet_since,
+            "heartbeat_seconds": HEARTBEAT_SECONDS,
+            "uptime_seconds": now - machine.booted_at,
+            "notices": spot,
+        }
+        machine.told = (
+            says,
+            now,
+            self.queue.send(report, f"AROANODES:{machine.id}", may_lose=not lost),
+        )

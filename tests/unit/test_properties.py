@@ -1,0 +1,217 @@
+"""Whatever comes from outside is understood or refused by name. Nothing else may happen."""
+
+import contextlib
+import json
+import time
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from hypothesis import HealthCheck, example, given
+from hypothesis import settings as hypothesis_settings
+from hypothesis import strategies as st
+
+from nodecore.durations import format_duration, parse_duration
+from nodecore.errors import SettingsError
+from nodecore.inifile import MAX_FILE_BYTES
+from nodecore.logs import printable
+from nodecore.settings import ClusterSettings, NodeSettings, PoolSettings, load_settings
+from schedulers.backlog import Need, Obstacle
+from schedulers.sge import parsing as sge
+from schedulers.sge import waiting as sge_waiting
+from schedulers.slurm import parsing as slurm
+from schedulers.slurm import waiting as slurm_waiting
+from schedulers.slurm.state import State
+from schedulers.values import SchedulerError
+from sqswatcher.intake.filing import Letter, file_letters
+from tests.unit.scene import Scene
+from tests.unit.test_intake import report
+from tests.unit.test_requests import PLAIN, SITE
+
+SAMPLES = Path(__file__).parents[1] / "samples"
+BODIES = [json.loads(path.read_text()) for path in sorted(SAMPLES.glob("events/*.json"))]
+BODIES.append(json.loads(report(uptime_seconds=9, notices=[{"kind": "spot", "seconds_left": 9}])))
+QSTAT = (SAMPLES / "sge" / "qstat-f-xml-r-g_d-array-parallel-dead.xml").read_text()
+NODES = (SAMPLES / "slurm/22.05/scontrol-o-show-node.draining-mixed.txt").read_text()
+
+quick = hypothesis_settings(
+    derandomize=True, database=None, deadline=None, max_examples=200,
+    suppress_health_check=list(HealthCheck),
+)  # fmt: skip
+awkward = st.sampled_from(
+    [
+        "",
+        "0",
+        "-1",
+        "1e999",
+        "nan",
+        "inf",
+        "9" * 400,
+        "\ud800",
+        "\0",
+        "²",
+        "1-0:0",
+        "0001-01-01",
+        "9999-12-31T23:59:59-23:00",
+    ]
+)
+words = (
+    awkward
+    | st.text(max_size=20)
+    | st.from_regex(r"[0-9]{1,3}[-:,.GMs%]?[0-9]{0,2}", fullmatch=True)
+)
+values = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | words,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(words, inner, max_size=3),
+    max_leaves=4,
+)
+
+
+def spoiled(data, value):
+    """A JSON value with one part, at any depth, replaced."""
+    if not isinstance(value, dict | list) or not value or not data.draw(st.integers(0, 5)):
+        return data.draw(values)
+    key = data.draw(st.sampled_from(list(value) if isinstance(value, dict) else range(len(value))))
+    copy = value.copy()
+    copy[key] = spoiled(data, value[key])
+    return copy
+
+
+def assert_decidable(requests):
+    scene = Scene().add()
+    scene.wait(*(request.need for request in requests))
+    explained = [request for request, _ in scene.plan().outlook.explain()]
+    assert len(explained) == len(requests)
+
+
+@hypothesis_settings(quick, max_examples=600)
+@given(st.data())
+def test_any_message_is_counted_once_and_leaves_the_ledger_readable(ledger, settings, data):
+    body = json.dumps(spoiled(data, data.draw(st.sampled_from(BODIES))))
+
+    with ledger.inbox() as inbox:
+        before = sum(inbox.counts().values())
+        file_letters([Letter("m", body, 100, time.time(), "AIDAAWS")], inbox, settings)
+        assert sum(inbox.counts().values()) == before + 1
+
+    assert ledger.books.load().nodes == {}
+
+
+@quick
+@given(st.data())
+def test_any_value_of_any_setting_is_taken_or_refused_by_name(config, data):
+    models = {"cluster": ClusterSettings, "pool:other": PoolSettings, "node": NodeSettings}
+    section = data.draw(st.sampled_from(list(models)))
+    key = data.draw(st.sampled_from(list(models[section].model_fields)))
+    sections = {
+        "cluster": {"name": "a", "region": "us-west-2", "scheduler": "sge", "queue": "q"},
+        "pool:other": {"group": "g"},
+        "node": {},
+    }
+    sections[section][key] = printable(data.draw(words))
+    lines = [
+        f"[{s}]\n" + "".join(f"{k} = {v}\n" for k, v in keys.items())
+        for s, keys in sections.items()
+    ]
+    config.write_text("".join(lines))
+
+    try:
+        load_settings(config, head=True)
+    except SettingsError as error:
+        message = str(error)
+    else:
+        return
+    assert key in message
+
+
+@quick
+@given(st.binary(max_size=200) | st.text('[]=:#;\n ab"', max_size=60).map(str.encode))
+def test_any_file_is_refused_by_its_path(config, content):
+    config.write_bytes(content)
+
+    with pytest.raises(SettingsError, match=config.name):
+        load_settings(config, head=True)
+
+
+def test_a_file_beyond_the_limit_is_refused_unread():
+    with pytest.raises(SettingsError, match=f"over {MAX_FILE_BYTES >> 20} MiB"):
+        load_settings(Path("/dev/zero"), head=True)
+
+
+@quick
+@given(st.integers(1, 3599))
+def test_a_duration_reads_back_as_it_is_written(seconds):
+    assert parse_duration(format_duration(seconds)) == seconds
+
+
+@quick
+@given(st.integers(0, len(QSTAT.rstrip()) - 1))
+def test_a_grid_engine_listing_that_is_cut_anywhere_is_an_error(length):
+    with pytest.raises(SchedulerError):
+        sge.parse_qstat(QSTAT[:length])
+
+
+@quick
+@given(st.data())
+def test_one_spoiled_field_in_a_grid_engine_listing_makes_no_busy_host_look_empty(data):
+    def busy(text):
+        hosts = sge.build_snapshot({}, sge.parse_qstat(text), {}).hosts
+        return sum(not host.empty for host in hosts.values())
+
+    listing = ElementTree.fromstring(QSTAT)
+    fields = [each for each in listing.iter() if not len(each) and each.tag != "name"]
+    data.draw(st.sampled_from(fields)).text = printable(data.draw(words))
+
+    assert busy(ElementTree.tostring(listing, "unicode")) >= busy(QSTAT)
+    assert_decidable(sge_waiting.parse_requests(listing, SITE, (), {}))
+    assert len(sge_waiting.parse_rooms(listing)) <= len(list(listing.iter("Queue-List")))
+
+
+@quick
+@given(st.dictionaries(st.sampled_from(list(SITE.complexes)), words, max_size=2), st.data())
+def test_any_grid_engine_request_is_a_need_or_an_obstacle(requests, data):
+    parallel = data.draw(
+        st.none() | st.tuples(st.sampled_from(["smp", "mpi", "mpi4"]), st.integers(1, 10**7))
+    )
+
+    need = sge_waiting.complexes.interpret(SITE, requests, (), parallel)
+
+    assert isinstance(need, Need | Obstacle)
+    assert_decidable([slurm_waiting.Request("1", "al", need)])
+
+
+@quick
+@given(st.dictionaries(st.sampled_from(PLAIN._fields), words, max_size=2), st.booleans())
+@example({"MinMemory": "9" * 400 + "G"}, True)
+@example({"NumTasks": "0", "tres_alloc": "node=0"}, True)
+def test_any_slurm_request_is_a_need_or_an_obstacle(columns, counts_memory):
+    row = slurm_waiting.Row("7", "7", "al", "9", "Resources", PLAIN._replace(**columns))
+
+    requests = slurm_waiting._requests(row, slurm_waiting.Facts(counts_memory, "all"), None, {})
+
+    assert [request.id for request in requests] == ["7"]
+    assert_decidable(requests)
+
+
+@quick
+@given(words | st.sampled_from(["x State=IDLE CPUAlloc=0", "\nNodeName=ip-10-78-0-11 State=IDLE"]))
+def test_no_reason_makes_a_busy_slurm_node_look_empty(reason):
+    def empty(text):
+        listing = slurm.parse_jobs("JOBID|\n")
+        hosts = State(slurm.parse_nodes(text), listing, {}).snapshot.hosts
+        return {name for name, host in hosts.items() if host.empty}
+
+    assert "Reason=" in NODES
+    assert empty(NODES.replace("Reason=", f"Reason={reason}")) <= empty(NODES)
+
+
+@quick
+@given(st.integers(0, len(slurm.JOB_FIELDS) - 1), words)
+@example(1, "|0")
+def test_one_spoiled_field_in_a_slurm_job_never_hides_it_from_its_node(column, value):
+    row = ["7", "al", "RUNNING", "1", "1", "n1", "100", "100", "0", "9", "n1", "", "None"]
+    row[column] = value
+
+    with contextlib.suppress(SchedulerError):
+        listing = slurm.parse_jobs("JOBID|\n" + "|".join(row) + "|\n")
+        assert "n1" in listing.garbled or any("n1" in job.hosts for job in listing.jobs.values())
