@@ -8,6 +8,14 @@ from tests.sim.head import Premises
 from tests.sim.run import simulate
 
 SEEDS = range(300)
+# Only to save time: `scripts/simulate --guards` prints them afresh.
+LIKELY_SEEDS = {
+    "the read after the fence": [93],
+    "the second witness": [22],
+    "sparing the heir's own jobs": [44],
+    "asking the watcher before calling a node idle": [92],
+    "the single decrement": [121],
+}
 
 
 @pytest.fixture
@@ -33,7 +41,7 @@ def test_a_seed_always_tells_the_same_story(premises):
 
 @pytest.mark.parametrize("name", GUARDS)
 def test_the_removal_of_a_guard_is_noticed(premises, name):
-    assert GUARDS[name].first_to_catch(premises, SEEDS)
+    assert GUARDS[name].first_to_catch(premises, [*LIKELY_SEEDS.get(name, []), *SEEDS])
 
 
 def test_the_demos_story_comes_true_on_the_simulated_cluster(capsys):
