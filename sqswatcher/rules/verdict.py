@@ -116,7 +116,9 @@ class Case:
 
 
 def wait(node: Node, reason: Reason, look_again: float | None = None) -> Verdict:
-    return Verdict(replace(node, reason=reason), look_again=look_again)
+    # Most nodes wait as they did in the last pass, and copying them all is slow.
+    waiting = node if node.reason == reason else replace(node, reason=reason)
+    return Verdict(waiting, look_again=look_again)
 
 
 def poll(node: Node, reason: Reason, now: float) -> Verdict:

@@ -7,6 +7,7 @@ from statistics import median
 
 import click
 
+from nodecore.program import collect_garbage_less_often
 from tests.bench import footprint, latency, reaping, scale
 from tests.lab import network
 from tests.lab.cluster import SCHEDULERS, Lab
@@ -117,6 +118,7 @@ def main(scheduler, runs, only, large):
     """Measure nodectl on a real scheduler. Exits 1 if the worst run misses a goal."""
     if obstacle := network.obstacle():
         raise click.ClickException(obstacle)
+    collect_garbage_less_often()  # as the daemon does, whose passes run in this process
     machine = f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
     click.echo(f"{scheduler}; {machine}; {runs} runs")
     missed = False

@@ -7,6 +7,7 @@ import tempfile
 import psutil
 
 import sqswatcher.service  # noqa: F401  (all that the daemon loads)
+from nodecore.program import collect_garbage_less_often
 from sqswatcher.adapters.clients import Clients
 from tests.bench.scale import fleet
 from tests.sim.head import Head, Premises
@@ -19,6 +20,7 @@ REPLACED_EACH_PASS = 20
 
 def week():
     logging.disable()
+    collect_garbage_less_often()
     universe, clients = fleet(NODES), Clients("us-west-2")
     _loaded = clients.ec2, clients.autoscaling, clients.autoscaling_once
     master, group, clock = universe.master, universe.group, universe.clock
