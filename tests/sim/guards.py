@@ -6,6 +6,7 @@ import textwrap
 from dataclasses import dataclass
 
 from schedulers.values import Host
+from sqswatcher.intake.filing import file_letters
 from sqswatcher.intake.receiver import Receiver
 from sqswatcher.ledger.books import Bookkeeper
 from sqswatcher.passes import reconciler
@@ -82,4 +83,5 @@ GUARDS = {
         "    self._queue.acknowledge(deliveries)\n    now = self._database",
     ),
     "the single decrement": _skipping("P6", capacity.in_doubt, "call = node.termination", False),
+    "setting junk aside": Guard("P7", file_letters, "except UnreadableError", "except ()"),
 }

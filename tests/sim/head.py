@@ -6,6 +6,7 @@ from pathlib import Path
 from nodecore.errors import NodectlError
 from nodecore.settings import check_settings
 from sqswatcher.adapters.surroundings import Surroundings
+from sqswatcher.intake.fields import UnreadableError
 from sqswatcher.intake.receiver import Receiver
 from sqswatcher.ledger import schema
 from sqswatcher.ledger.ledger import Ledger
@@ -143,12 +144,17 @@ class Head:
 
     @contextlib.contextmanager
     def _surviving(self):
+        universe = self._universe
+        failed_before = universe.failed_calls
         try:
             yield
         except Crash:
             self._start()
-        except NodectlError:
-            pass  # the daemon logs it, and tries again
+        except (NodectlError, UnreadableError) as error:
+            # The daemon logs it and tries again. No single host or message may cause that.
+            all_up = universe.master.up and universe.queue.up
+            excused = universe.failed_calls > failed_before or not all_up
+            universe.promises.require("P7", excused, f"everything was held up by: {error}")
 
     def _note(self, event):
         subject = " ".join(filter(None, [event.host, event.instance_id, event.state]))

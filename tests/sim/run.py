@@ -50,6 +50,8 @@ def _live(universe, head, clock_steps):
     universe.add_static(HEAD_ADDRESS, "i-000000000000000aa")
     universe.add_static("10.0.9.2").state = "stopped"
     universe.add_static("10.0.9.3", "i-000000000000000bb").state = "stopped"
+    # One bad host is never mended, and the others must come right in spite of it.
+    universe.master.hosts[universe.add_static("10.0.9.4").name].unreadable = True
     mischief = Mischief(universe, head, clock_steps=clock_steps)
     universe.between_calls = mischief.race
     for _ in range(STORMY_STEPS):

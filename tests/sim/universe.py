@@ -36,6 +36,7 @@ class Universe:
         self.queue = Queue(self)
         self.watchers = watchers
         self.trace = []
+        self.failed_calls = 0
         self.between_calls = lambda name: None
         self._numbers = itertools.count(1)
 
@@ -55,6 +56,7 @@ class Universe:
                 raise Crash
             if self.chance("failure"):
                 self.note(f"! {name} {'timed out, but took effect' if took_effect else 'failed'}")
+                self.failed_calls += 1
                 raise failure(took_effect)
             if not took_effect:
                 yield
