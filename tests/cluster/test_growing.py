@@ -93,7 +93,9 @@ def test_a_job_that_slurm_shelved_for_want_of_a_large_node_gets_one_and_runs(slu
 
     scheduler.wait_running(large)
     assert asked_for(slurm, "demo-large") == [1]
-    assert slurm.why(huge) == "needs 64 GiB on one node; the largest pool has 16 GiB"
+    assert slurm.why(huge) == (
+        "needs 64 GiB on one node; the largest pool has 16 GiB (pool compute: scale_up is off)"
+    )
 
 
 def test_a_wide_jobs_first_nodes_wait_for_its_last_beyond_their_idle_time(growing):

@@ -62,7 +62,7 @@ class Lab(contextlib.ExitStack):
         self._scheduler_kind = SCHEDULERS[scheduler]
         self._addresses = (f"10.77.{n // 240}.{n % 240 + 11}" for n in itertools.count())
         self._states, self._boots, self._settings = {}, {}, {}
-        self._named = {"group": set(), "queue": set()}
+        self._named = {"name": set(), "group": set(), "queue": set()}
         self.boot = "watcher"
         self.events = True
         self.daemon = None
@@ -302,7 +302,10 @@ class Lab(contextlib.ExitStack):
         return len(self.aws.made("DescribeAutoScalingGroups"))
 
     def calls_beyond_our_rights(self):
-        return rights.refused(self.aws, self._named["group"], self._named["queue"])
+        """Those that no cluster that the settings have named would be allowed."""
+        groups, queues = self._named["group"], self._named["queue"]
+        refused = [rights.refused(self.aws, name, groups, queues) for name in self._named["name"]]
+        return set.intersection(*refused)
 
     def logs(self):
         files = sorted(self.head.path("/opt/lab/logs").iterdir())

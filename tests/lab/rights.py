@@ -13,10 +13,10 @@ ACTIONS = {"DeleteMessageBatch": "DeleteMessage"}
 TOPIC = "demo-events-alerts"
 
 
-def refused(aws, groups, queues):
+def refused(aws, cluster, groups, queues):
     """The calls that their callers' policies forbid. Both sets are what the settings have named."""
     site = Site(
-        "demo", "us-west-2", "sge", "demo-events", {g: g for g in sorted(groups)}, "/wheels"
+        cluster, "us-west-2", "sge", "demo-events", {g: g for g in sorted(groups)}, "/wheels"
     )
     template = yaml.load(generate(site)["cloudformation.yaml"], yaml.CSafeLoader)["Resources"]
     found = set()
