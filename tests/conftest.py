@@ -57,6 +57,11 @@ def slurm(needs_lab):
     yield from running_lab("slurm")
 
 
+def pytest_collection_modifyitems(items):
+    """A long wait costs nothing while other tests run, but all of its length if it comes last."""
+    items.sort(key=lambda item: not item.get_closest_marker("waits_long"))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     """Attach the lab's logs to a failure, since they vanish with it."""

@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 from tests.lab import events
 from tests.lab.aws_layer import TERMINATE
 from tests.lab.replies import autoscaling_reply
@@ -134,6 +136,7 @@ def test_a_node_whose_daemon_crashed_under_a_job_is_fenced_and_reported_and_late
     assert lab.json("history", "--jobs")["jobs"] == []
 
 
+@pytest.mark.waits_long
 def test_a_node_that_reboots_returns_and_one_that_is_stopped_and_started_joins_afresh(lab):
     scheduler = lab.scheduler
     lab.start_daemon()
