@@ -153,7 +153,8 @@ def test_a_node_that_reboots_returns_and_one_that_is_stopped_and_started_joins_a
     lab.wait_logged("[rebooted]", rebooted)
     lab.wait_serving(rebooted, stopped)
     starts = lab.head.path("/opt/lab/home/starts")
-    until(lambda: starts.read_text() == "\n\n", f"job {job} to start again", timeout=150)
+    # Slurm requeues this job by itself, and so keeps it back for two minutes.
+    until(lambda: starts.read_text() == "\n\n", f"job {job} to start again", timeout=200)
     lives = [(row["instance_id"], row["state"]) for row in lab.json("status", "--all")["nodes"]]
     assert lives == [(rebooted.id, "active"), (stopped.id, "gone"), (stopped.id, "active")]
     assert not lab.aws.made(TERMINATE)
