@@ -84,6 +84,9 @@ def _give_up(node: Node, host: Host | None, otherwise: Verdict, case: Case) -> V
     if node.hold or node.admin_fence or in_use or older_than_ledger or unaccounted:
         reason = Reason("boot_overdue", f"{text}; it may be in use, so it stays", Tone.ALERT)
         return replace(otherwise, node=replace(node, reason=reason))
+    if not idleness.intake_current(case):
+        reason = Reason("intake_behind", f"{text}; word of a login may be waiting in the queue")
+        return replace(otherwise, node=replace(node, reason=reason))
     text += f"; its last step: {otherwise.node.reason.text}"
     if report is None:
         text += "; no watcher has reported"
