@@ -1,3 +1,5 @@
+import time
+
 from tests.lab.aws_layer import TERMINATE
 from tests.lab.events import group_event, state_change
 from tests.lab.waiting import until
@@ -83,6 +85,10 @@ def test_a_second_daemon_refuses_to_start(lab):
 def test_a_node_that_never_comes_up_is_terminated_at_the_boot_deadline(lab):
     lab.configure("pool:compute", boot_timeout="2s")
     older_than_ledger = lab.launch("bare")
+    launched = time.time()
+    until(
+        lambda: time.time() > launched + 1, "the next second, since launch times have no fraction"
+    )
     lab.start_daemon()
     lab.wait_logged("[boot_overdue]", older_than_ledger)
 
