@@ -1,0 +1,1 @@
+"""What has been released, written out as literals. Add to these; never change or remove one."""

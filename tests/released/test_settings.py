@@ -1,0 +1,104 @@
+"""Every released setting keeps its name, its meaning and its default."""
+
+from pathlib import Path
+
+import pytest
+
+from nodecore.settings import load_settings
+
+REQUIRED = {
+    "cluster": {"name": "demo", "region": "us-west-2", "scheduler": "sge", "queue": "q"},
+    "pool:compute": {"group": "g"},
+    "node": {},
+}
+TOPIC = "arn:aws:sns:us-west-2:123456789012:alerts"
+
+# Key: (as written, as read, the default).
+KEYS = {
+    "cluster": {
+        "name": ("prod", "prod", "demo"),
+        "region": ("eu-west-1", "eu-west-1", "us-west-2"),
+        "scheduler": ("slurm", "slurm", "sge"),
+        "queue": ("https://sqs.example/1/q", "https://sqs.example/1/q", "q"),
+        "ledger": ("/a/b.db", Path("/a/b.db"), Path("/var/lib/nodectl/ledger.db")),
+        "managed_hosts": ("ip-* i-0*", ("ip-*", "i-0*"), ()),
+        "static_hosts": ("login*, rack1", ("login*", "rack1"), ()),
+        "reconcile_interval": ("1m", 60, 10),
+        "dead_after": ("1h30m", 5400, 600),
+        "scheduler_timeout": ("90s", 90, 30),
+        "fast_requeue": ("no", False, True),
+        "scheduler_bin": ("/bin", Path("/bin"), None),
+        "sge_root": ("/sge", Path("/sge"), None),
+        "sge_cell": ("cell", "cell", None),
+        "slurm_conf": ("/s.conf", Path("/s.conf"), None),
+        "trusted_senders": ("AROA1 AIDA2", ("AROA1", "AIDA2"), ()),
+        "alert_topic": (TOPIC, TOPIC, None),
+        "stuck_after": ("2h", 7200, 21600),
+        "keep_history": ("2d", 172800, 34560000),
+        "log_format": ("json", "json", "text"),
+        "metrics_port": ("9811", 9811, None),
+        "metrics_address": ("::1", "::1", "127.0.0.1"),
+        "pending_grace": ("5m", 300, 120),
+        "ssh_user": ("admin", "admin", None),
+        "ssh_key": ("/key", Path("/key"), None),
+        "ssh_passphrase_file": ("/words", Path("/words"), None),
+        "ssh_config": ("/config", Path("/config"), None),
+    },
+    "pool:compute": {
+        "group": ("other", "other", "g"),
+        "idle_time": ("never", None, 600),
+        "boot_timeout": ("5m", 300, 900),
+        "slots": ("cores", "cores", "vcpus"),
+        "scale_up": ("no", False, True),
+        "hostgroup": ("@gpu", "@gpu", "@allhosts"),
+        "queues": ("a.q b.q", ("a.q", "b.q"), ("all.q",)),
+        "submit_host": ("yes", True, False),
+        "partitions": ("a,b", ("a", "b"), ()),
+        "price": ("0.17", 0.17, None),
+        "features": ("ssd", ("ssd",), ()),
+        "gather_limit": ("1h", 3600, 1800),
+        "launch_backoff": ("1m", 60, 120),
+        "breaker_failures": ("5", 5, 3),
+        "breaker_retry": ("1h", 3600, 1800),
+        "join_command": ("a; b # c", "a; b # c", ""),
+        "join_timeout": ("1m", 60, 300),
+        "spot_margin": ("1m", 60, 30),
+        "on_rebalance": ("ignore", "ignore", "drain"),
+        "on_maintenance": ("ignore", "ignore", "drain"),
+        "lifecycle_hook": ("drain", "drain", None),
+        "hook_limit": ("1h", 3600, 86400),
+        "before_terminate": ("a; b # c", "a; b # c", ""),
+        "before_terminate_timeout": ("1m", 60, 120),
+        "before_terminate_failure": ("keep", "keep", "terminate"),
+    },
+    "node": {
+        "heartbeat": ("5s", 5, 60),
+        "start_command": ("a; b # c", "a; b # c", ""),
+        "hold_file": ("/hold", Path("/hold"), Path("/run/nodectl/hold")),
+    },
+}
+
+
+def read(config, section, values):
+    sections = REQUIRED | {section: REQUIRED[section] | values}
+    config.write_text(
+        "".join(
+            f"[{name}]\n" + "".join(f"{key} = {value}\n" for key, value in keys.items())
+            for name, keys in sections.items()
+        )
+    )
+    settings = load_settings(config, head=True)
+    found = settings.pools["compute"] if section == "pool:compute" else getattr(settings, section)
+    return {key: getattr(found, key) for key in KEYS[section]}
+
+
+@pytest.mark.parametrize("section", KEYS)
+def test_each_key_is_read_as_it_was(config, section):
+    written = {key: text for key, (text, _, _) in KEYS[section].items()}
+
+    assert read(config, section, written) == {k: v for k, (_, v, _) in KEYS[section].items()}
+
+
+@pytest.mark.parametrize("section", KEYS)
+def test_each_key_has_the_default_that_it_had(config, section):
+    assert read(config, section, {}) == {k: v for k, (_, _, v) in KEYS[section].items()}
