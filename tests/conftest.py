@@ -4,7 +4,7 @@ import pytest
 
 from tests.lab import network
 from tests.lab.aws import DUMMY_ENVIRONMENT
-from tests.lab.cluster import SCHEDULERS, Lab
+from tests.lab.cluster import Lab
 
 OBSTACLE = network.obstacle()
 
@@ -26,18 +26,22 @@ def needs_lab():
         pytest.skip(OBSTACLE)
 
 
-def running_lab(scheduler):
-    """Whatever a test does, the scheduler's master must come through it, and the policies
-    that `nodectl init` generates must allow every call to AWS."""
-    with Lab(scheduler, forked=True) as lab:
+def running_lab(profile):
+    """A scheduler's name, or that with "stock-" before it.
+
+    Whatever a test does, the scheduler's master must come through it, no daemon may log a
+    traceback, and the policies that `nodectl init` generates must allow every call to AWS.
+    """
+    with Lab(profile.removeprefix("stock-"), forked=True, stock="stock" in profile) as lab:
         yield lab
         lab.scheduler.check_health()
+        assert bool(lab.tracebacks()) == lab.expects_traceback, "\n".join(lab.tracebacks())
         assert not lab.calls_beyond_our_rights()
 
 
-@pytest.fixture(params=SCHEDULERS)
+@pytest.fixture(params=["sge", "slurm"])
 def lab(request, needs_lab):
-    """A cluster on each real scheduler in turn."""
+    """A cluster on each real scheduler in turn. `tests.marks.on` chooses other profiles."""
     yield from running_lab(request.param)
 
 
@@ -52,9 +56,9 @@ def sge(needs_lab):
     yield from running_lab("sge")
 
 
-@pytest.fixture
-def slurm(needs_lab):
-    yield from running_lab("slurm")
+@pytest.fixture(params=["slurm", "old-slurm"])
+def slurm(request, needs_lab):
+    yield from running_lab(request.param)
 
 
 def pytest_collection_modifyitems(items):

@@ -6,15 +6,18 @@ import pytest
 
 from schedulers.backlog import HELD, Offer
 from schedulers.values import Eviction, Fate, NewHost, SchedulerError
+from tests.conftest import running_lab
 from tests.lab.waiting import until
 from tests.sim.lab import SimulatedLab
 
 
-@pytest.fixture(params=["sge", "slurm", "simulated sge", "simulated slurm"])
+@pytest.fixture(params=["sge", "slurm", "old-slurm", "simulated sge", "simulated slurm"])
 def lab(request):
     if request.param.startswith("simulated"):
-        return SimulatedLab(like_slurm="slurm" in request.param)
-    return request.getfixturevalue(request.param)
+        yield SimulatedLab(like_slurm="slurm" in request.param)
+    else:
+        request.getfixturevalue("needs_lab")
+        yield from running_lab(request.param)
 
 
 @pytest.fixture

@@ -17,10 +17,10 @@ from tests.lab.metadata import MetadataService
 from tests.lab.network import HEAD_ADDRESS, Network, ec2_name
 from tests.lab.server import Server
 from tests.lab.shims import Shims
-from tests.lab.slurm import Slurm
+from tests.lab.slurm import OldSlurm, Slurm
 from tests.lab.waiting import until
 
-SCHEDULERS = {"sge": GridEngine, "slurm": Slurm}
+SCHEDULERS = {"sge": GridEngine, "slurm": Slurm, "old-slurm": OldSlurm}
 PROGRAMS = Path(sys.executable).parent
 SIZES = {
     "c5.xlarge": ("4", "7800"),
@@ -30,6 +30,7 @@ SIZES = {
 }
 CONFIG = "/opt/lab/nodectl.cfg"
 LEDGER = "/opt/lab/ledger/ledger.db"
+METRICS_PORT = 9811
 
 
 @dataclass(frozen=True)
@@ -54,11 +55,12 @@ class Lab(contextlib.ExitStack):
     `boot` says what a new host runs: "watcher" (nodewatcher, which starts the scheduler's
     daemon), "bare" (nothing) or None (the host is not even powered on). With `forked`, the
     product's programs start from a fork server, unless they are given an environment of their own.
+    With `stock`, both the scheduler and nodectl keep their default timers.
     """
 
-    def __init__(self, scheduler="sge", forked=False):
+    def __init__(self, scheduler="sge", forked=False, stock=False):
         super().__init__()
-        self._forked = forked
+        self._forked, self._stock = forked, stock
         self._scheduler_kind = SCHEDULERS[scheduler]
         self._addresses = (f"10.77.{n // 240}.{n % 240 + 11}" for n in itertools.count())
         self._states, self._boots, self._settings = {}, {}, {}
@@ -66,6 +68,7 @@ class Lab(contextlib.ExitStack):
         self.boot = "watcher"
         self.events = True
         self.daemon = None
+        self.expects_traceback = False
         self.watchers = {}
         self.metadata = {}
         self.sshd = False
@@ -76,7 +79,7 @@ class Lab(contextlib.ExitStack):
             self.network = Network()
             self.callback(self.network.close)
             self.head = self.network.head
-            self.scheduler = self._scheduler_kind(self.network)
+            self.scheduler = self._scheduler_kind(self.network, self._stock)
             self.shims = Shims(self.head, self.scheduler)
             self.aws = Aws()
             self.callback(self.aws.close)
@@ -90,9 +93,12 @@ class Lab(contextlib.ExitStack):
 
     def _configure_defaults(self):
         where = {"name": "demo", "region": "us-west-2", "queue": "demo-events", "ledger": LEDGER}
-        self.configure("cluster", **where, scheduler=self.scheduler.name, reconcile_interval="1s")
+        self.configure("cluster", **where, scheduler=self.scheduler.name, metrics_port=METRICS_PORT)
         self.configure("pool:compute", group="demo-compute", idle_time="1h", scale_up="no")
-        self.configure("node", heartbeat="5s", start_command=self.scheduler.start_command)
+        self.configure("node", start_command=self.scheduler.start_command)
+        if not self._stock:
+            self.configure("cluster", reconcile_interval="1s")
+            self.configure("node", heartbeat="5s")
 
     def configure(self, section, **values):
         self._settings.setdefault(section, {}).update(values)
@@ -102,6 +108,10 @@ class Lab(contextlib.ExitStack):
         for name, keys in self._settings.items():
             lines += [f"[{name}]", *(f"{key} = {value}" for key, value in keys.items())]
         self.head.write(CONFIG, "\n".join(lines) + "\n")
+
+    def drop_section(self, section):
+        del self._settings[section]
+        self.configure("cluster")
 
     def use_ssh(self, passphrase=""):
         """Hosts that are powered on from now on run sshd, and the head has a key to them."""
@@ -293,13 +303,27 @@ class Lab(contextlib.ExitStack):
 
         until(found, f"sqswatcher to log {text!r}")
 
-    def wait_passes(self, count=3):
-        """For showing that something does not happen: let the daemon have its chances."""
-        target = self.passes() + count + 1
-        until(lambda: self.passes() >= target, f"{count} passes")
+    def wait_passes(self, count=3, result="ok"):
+        """For showing that something does not happen: let the daemon have its chances.
 
-    def passes(self):
-        return len(self.aws.made("DescribeAutoScalingGroups"))
+        Only whole passes count, and only those that succeed, unless `result` is "failed".
+        """
+        target = self.passes(result) + count + 1
+        until(lambda: self.passes(result) >= target, f"{count} passes ({result})", 120, poll=0.5)
+
+    def passes(self, result="ok"):
+        return self.metrics().get(f'nodectl_passes_total{{result="{result}"}}', 0)
+
+    def metrics(self):
+        lines = self.head.fetch(f"http://127.0.0.1:{METRICS_PORT}/").splitlines()
+        pairs = (line.rsplit(" ", 1) for line in lines if line.startswith("nodectl_"))
+        return {name: float(value) for name, value in pairs}
+
+    def tracebacks(self):
+        """The daemons' logs that show one. The daemons go on after any error, so nothing else does."""
+        logs = self.logs().items()
+        ours = ("sqswatcher", "nodewatcher")
+        return [text for name, text in logs if name.startswith(ours) and "Traceback (" in text]
 
     def calls_beyond_our_rights(self):
         """Those that no cluster that the settings have named would be allowed."""

@@ -30,6 +30,13 @@ spooldefaults usersets {SHARE}/util/resources/usersets
 spooldefaults managers root
 """
 
+# The lab's hosts share one kernel, whose load would put every queue into alarm.
+PREPARE = """
+mkdir /run/execd
+echo 0.00 0.00 0.00 1/1 1 > /run/loadavg
+mount --bind /run/loadavg /proc/loadavg
+"""
+
 PARALLEL_ENVIRONMENT = """\
 pe_name mpi
 slots 999
@@ -58,7 +65,7 @@ class GridEngine(Site):
     daemon = "sge_execd"
     name = "sge"
     bin = BIN
-    programs = ("qconf", "qdel", "qhold", "qhost", "qmod", "qrdel", "qrstat", "qstat")
+    programs = ("qconf", "qdel", "qhold", "qhost", "qmod", "qrdel", "qrls", "qrstat", "qstat")
     start_command = f"{BIN}/sge_execd"
     join_command = f"SGE_ROOT={ROOT} SGE_QMASTER_PORT=6444 SGE_EXECD_PORT=6445 {BIN}/sge_execd"
     settings_for_cron = MappingProxyType({})  # /opt/sge is found unaided
@@ -75,8 +82,8 @@ class GridEngine(Site):
         }
     )
 
-    def __init__(self, network):
-        self.head = network.head
+    def __init__(self, network, stock=False):
+        self.head, self.stock = network.head, stock
         self.head.env |= {
             "PATH": f"{BIN}:{self.head.env['PATH']}",
             "SGE_ROOT": ROOT,
@@ -87,8 +94,9 @@ class GridEngine(Site):
         self._create_cell()
         self.start_master()
         self.qconf("-as", self.head.name)
-        timers = {"schedule_interval": "0:0:1", "flush_submit_sec": 1, "flush_finish_sec": 1}
-        self.load("-Msconf", edited(self.qconf("-ssconf"), **timers))
+        if not stock:
+            timers = {"schedule_interval": "0:0:1", "flush_submit_sec": 1, "flush_finish_sec": 1}
+            self.load("-Msconf", edited(self.qconf("-ssconf"), **timers))
         self.load("-Ap", PARALLEL_ENVIRONMENT)
         self.load("-Ap", edited(PARALLEL_ENVIRONMENT, pe_name="smp", allocation_rule="$pe_slots"))
         self.create_group("@allhosts")
@@ -109,10 +117,7 @@ class GridEngine(Site):
             self.head.path(f"{SHARE}/default-configuration").read_text(),
             execd_spool_dir="/run/execd",  # a local disk: it dies with the host
             mailer="/bin/true",
-            login_shells="none",
-            min_uid=0,
-            min_gid=0,
-            load_report_time="00:00:01",
+            **{} if self.stock else {"load_report_time": "00:00:01", "login_shells": "none"},
         )
         common = f"{ROOT}/default/common"
         self.head.write(f"{common}/bootstrap", bootstrap)
@@ -141,7 +146,8 @@ class GridEngine(Site):
 
     def prepare(self, machine):
         """What a compute node's image would provide."""
-        machine.path("/run/execd").mkdir(exist_ok=True)
+        if not machine.path("/run/execd").exists():
+            machine.shell(PREPARE)
 
     def host_name(self, full_name):
         return full_name
@@ -174,7 +180,7 @@ class GridEngine(Site):
         self.load("-Ahgrp", f"group_name {name}\nhostlist {' '.join(members) or 'NONE'}\n")
 
     def create_queue(self, name, *members, **values):
-        values = {"load_thresholds": "NONE", "pe_list": "mpi smp", "shell": "/bin/sh"} | values
+        values = {"pe_list": "mpi smp", **({} if self.stock else {"load_thresholds": "NONE"})} | values
         values |= {"qname": name, "hostlist": " ".join(members), "tmpdir": "/opt/lab/home"}
         self.load("-Aq", edited(self.qconf("-sq"), **values))
 
@@ -208,12 +214,14 @@ class GridEngine(Site):
 
     # The user
 
-    def submit(self, script="sleep 600", *options, rerun=True, on=None):
-        """Submit a shell script. With `on`, wait until it runs there, then free it to move."""
-        options = ["-r", "y" if rerun else "n", *options, *(["-q", f"*@{on}"] if on else [])]
-        quiet = ["-o", "/dev/null", "-j", "y", "-wd", "/opt/lab/home"]
+    def submit(self, script="sleep 600", *options, rerun=None, on=None):
+        """Submit a shell script. With `on`, wait until it runs there, then free it to move.
+
+        `rerun` says whether the job must be rerunnable. By default it is not.
+        """
+        options = [*(["-r", "y"] if rerun else []), *options, *(["-q", f"*@{on}"] if on else [])]
         # With no host in any queue, qsub takes the job but exits 1.
-        said = self.as_user("qsub", *quiet, *options, stdin=script, check=False)
+        said = self.as_user("qsub", *options, stdin=script, check=False)
         taken = re.search(r"Your job(?:-array)? (\d+)", said.stdout + said.stderr)
         assert taken, said.stderr
         job = taken[1]
@@ -247,10 +255,10 @@ class GridEngine(Site):
         instance = self._listing().find(f".//Queue-List[name='all.q@{host}']")
         return int(instance.findtext("slots_total"))
 
-    def submit_array(self, tasks, rerun=True):
+    def submit_array(self, tasks, rerun=None):
         return self.submit("echo start >> starts; sleep 600", "-t", f"1-{tasks}", rerun=rerun)
 
-    def submit_wide(self, hosts, rerun=True):
+    def submit_wide(self, hosts, rerun=None):
         """One slot on each host, the first of them its master; free to move once it runs."""
         where = ["-masterq", f"*@{hosts[0]}", "-q", ",".join(f"*@{host}" for host in hosts)]
         job = self.submit("sleep 600", "-pe", "mpi", len(hosts), *where, rerun=rerun)

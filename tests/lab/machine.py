@@ -6,7 +6,9 @@ import signal
 import socket
 import subprocess
 import time
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPException
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
@@ -123,15 +125,28 @@ class Machine:
 
     def listen(self, address, port):
         """A listening socket on this machine's network, for a server in the calling process."""
+        return self._on_its_network(lambda: socket.create_server((address, port), backlog=128))
 
-        def create():
+    def fetch(self, url):
+        """What a web server gives to a client on this machine; nothing if none listens."""
+
+        def get():
+            opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            with contextlib.suppress(OSError, HTTPException), opener.open(url, timeout=30) as reply:
+                return reply.read().decode()
+            return ""
+
+        return self._on_its_network(get)
+
+    def _on_its_network(self, work):
+        def enter():
             with Path(f"/proc/{self.pid}/ns/net").open() as namespace:
                 if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), CLONE_NEWNET):
                     raise OSError(ctypes.get_errno(), "setns failed")
-            return socket.create_server((address, port), backlog=128)
+            return work()
 
         with ThreadPoolExecutor(1) as disposable_thread:
-            return disposable_thread.submit(create).result()
+            return disposable_thread.submit(enter).result()
 
     def log_in(self, user):
         """Leave the record that login(1) would, for a session that lasts as long as the host."""

@@ -12,6 +12,7 @@ from tests.lab.machine import SYSTEM_PATH, Machine
 from tests.lab.waiting import until
 
 PACKAGES = Path(__file__).parents[2] / ".lab" / "root"
+CURRENT_SLURM = PACKAGES.with_name(f"slurm-{os.environ.get('LAB_SLURM_SUITE') or 'trixie'}")
 DOMAIN = "us-west-2.compute.internal"
 HEAD_ADDRESS = "10.77.100.10"
 USER = "labuser"
@@ -21,13 +22,15 @@ COLD_SECONDS = 5
 # keeps there stays visible, since the checkout or Python may be among it; its schedulers do not.
 # The unpacked packages are laid over /usr/lib, where their programs look for plug-ins.
 MOUNT_OPT = """
-mkdir /run/opt /run/packages
+mkdir /run/opt /run/packages /run/slurm
 mount --rbind /opt /run/opt
 mount --bind "$1" /run/packages
+mount --bind "$2" /run/slurm
 mount -t tmpfs -o mode=755 lab /opt
-mkdir -p /opt/lab/packages /opt/lab/logs /opt/lab/etc
+mkdir -p /opt/lab/packages /opt/lab/slurm /opt/lab/logs /opt/lab/etc
 mkdir -m 1777 /opt/lab/home
 mount --bind -o ro /run/packages /opt/lab/packages
+mount --bind -o ro /run/slurm /opt/lab/slurm
 mount -t overlay -o lowerdir=/opt/lab/packages/usr/lib:/usr/lib packages /usr/lib
 for entry in /run/opt/*; do
     case ${entry##*/} in sge | slurm | lab) continue ;; esac
@@ -48,7 +51,7 @@ def obstacle():
     """Why the lab cannot run here, or None if it can."""
     if sys.platform != "linux" or os.geteuid() != 0:
         return "the lab needs root on Linux"
-    if not PACKAGES.is_dir():
+    if not PACKAGES.is_dir() or not CURRENT_SLURM.is_dir():
         return "the lab's Debian packages are not unpacked; run scripts/setup"
     if not shutil.which("ip", path=SYSTEM_PATH):
         return "the lab needs iproute2; run scripts/setup"
@@ -71,7 +74,7 @@ class Network:
         self._names = {}
         self._freed_at = {}
         self._lock = threading.Lock()
-        self.head.shell(MOUNT_OPT, PACKAGES)
+        self.head.shell(MOUNT_OPT, PACKAGES, CURRENT_SLURM)
         account = f"{USER}:x:4242:4242::/opt/lab/home:/bin/sh\n"
         account += "sshd:x:4243:4243::/run/sshd:/bin/false\n"
         files = {

@@ -54,6 +54,8 @@ def run_on(machine_pid, argv, env, stdout, stderr):
     for number, stream in enumerate(streams):
         os.dup2(stream, number)
     os.closerange(3, 1024)
+    # A shell has its background jobs ignore Ctrl-C, and the test suite may be one.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     Path("/proc/self/comm").write_text(argv[0])
     os.environ.clear()
     os.environ.update(env)

@@ -1,6 +1,7 @@
 """What every scheduler in the lab has in common.
 
 A site plays the administrator, the user and the witness. It never reads through nodectl's own code.
+A `stock` one keeps the scheduler's default timers, thresholds and policies.
 """
 
 import contextlib
@@ -8,7 +9,8 @@ import contextlib
 from tests.lab.network import USER
 from tests.lab.waiting import until
 
-UNTIL_TOLD = "until [ -e /opt/lab/home/told ]; do sleep 0.2; done"
+HOME = "/opt/lab/home"
+UNTIL_TOLD = f"until [ -e {HOME}/told ]; do sleep 0.2; done"
 """A script that runs until a test creates that file."""
 
 
@@ -40,13 +42,14 @@ class Site:
 
     def as_user(self, *argv, **options):
         user = [f"--reuid={USER}", f"--regid={USER}", "--clear-groups"]
-        return self.head.run("setpriv", *user, *argv, **options)
+        return self.head.run("setpriv", *user, "env", f"--chdir={HOME}", *argv, **options)
 
     def jobs_on(self, host):
         return {job for job, (_, hosts) in self.jobs().items() if host in hosts}
 
     def wait_running(self, job):
-        return until(lambda: self.running().get(job), f"job {job} to run")
+        # Slurm's stock scheduling interval is a minute.
+        return until(lambda: self.running().get(job), f"job {job} to run", 150 if self.stock else 60)
 
     def wait_silent(self, host):
         self.miss_hosts_soon()

@@ -17,9 +17,9 @@ CONF = f"{ROOT}/etc/slurm.conf"
 INSTALL = f"""
 cd {ROOT}
 mkdir -p state sbin
-ln -s /opt/lab/packages/usr/bin bin
+ln -s "$1/usr/bin" bin
 for program in slurmctld slurmd slurmstepd; do
-    ln -s /opt/lab/packages/usr/sbin/$program-wlm sbin/$program
+    ln -s "$1/usr/sbin/$program-wlm" sbin/$program
 done
 # slurmd looks for slurmstepd in /usr/sbin.
 mount -t overlay -o lowerdir={ROOT}/sbin:/opt/lab/packages/usr/sbin:/usr/sbin slurm /usr/sbin
@@ -34,6 +34,7 @@ munged --force --key-file={ROOT}/munge.key --log-file=/run/munge/log --seed-file
 SLURM_CONF = f"""\
 ClusterName=lab
 SlurmctldHost={{head}}
+PluginDir={{plugins}}
 SlurmUser=root
 StateSaveLocation={ROOT}/state
 SlurmdSpoolDir=/run/slurmd
@@ -44,21 +45,26 @@ TaskPlugin=task/none
 MpiDefault=none
 MailProg=/bin/true
 SelectType=select/cons_tres
+MaxNodeCount=5100
+NodeName=placeholder[1-8] CPUs=4 RealMemory=7800 State=FUTURE
+PartitionName=all Nodes=ALL Default=YES MaxTime=INFINITE State=UP
+"""
+
+TUNING = """\
 SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 SchedulerParameters=sched_interval=1,bf_interval=1,batch_sched_delay=0
-MaxNodeCount=5100
 TreeWidth=65533
 MessageTimeout=6
 KillWait=1
 Licenses=solver:2
-PartitionName=all Nodes=ALL Default=YES MaxTime=INFINITE State=UP
 """
 
 
 class Slurm(Site):
     daemon = "slurmd"
     name = "slurm"
+    packages = "/opt/lab/slurm"
     bin = BIN
     programs = ("scancel", "scontrol", "squeue")
     # The lab tells each host its size, as its hardware would.
@@ -78,14 +84,24 @@ class Slurm(Site):
         }
     )
 
-    def __init__(self, network):
-        self.head = network.head
+    def __init__(self, network, stock=False):
+        self.head, self.stock = network.head, stock
         self.head.env |= {"PATH": f"{BIN}:{self.head.env['PATH']}", "SLURM_CONF": CONF}
-        self.head.write(CONF, SLURM_CONF.format(head=self.host_name(self.head.name)))
+        (plugins,) = self.head.path(self.packages).glob("usr/lib/*/slurm-wlm")
+        conf = SLURM_CONF.format(
+            head=self.host_name(self.head.name),
+            plugins=Path("/", plugins.relative_to(self.head.path("/"))),
+        )
+        self.head.write(CONF, conf if stock else conf + TUNING)
+        self._disable_cgroups()
         self.head.write(f"{ROOT}/munge.key", os.urandom(64).hex(), 0o600)
-        self.head.shell(INSTALL)
+        self.head.shell(INSTALL, self.packages)
         self.prepare(self.head)
         self.start_master()
+
+    def _disable_cgroups(self):
+        """The lab's hosts would share one tree of them."""
+        self.head.write(f"{ROOT}/etc/cgroup.conf", "CgroupPlugin=disabled\n")
 
     # The daemons
 
@@ -173,17 +189,17 @@ class Slurm(Site):
 
     # The user
 
-    def submit(self, script="sleep 600", *options, rerun=True, on=None):
-        """Submit a shell script. With `on`, wait until it runs there, then free it to move."""
-        options = ["--requeue" if rerun else "--no-requeue", *options]
+    def submit(self, script="sleep 600", *options, rerun=None, on=None):
+        """Submit a shell script. With `on`, wait until it runs there, then free it to move.
+
+        `rerun` says whether the job must be rerunnable. By default it is.
+        """
+        options = [*(["--no-requeue"] if rerun is False else []), *options]
         if on:
             # Slurm fills its lightest nodes first. Unlike --nodelist, this does not bind the job.
             until(lambda: all(map(self.serving, on.split(","))), f"{on} to serve")
             self.scontrol("update", f"NodeName={on}", "Weight=0")
-        quiet = ["--parsable", "--output=/dev/null", "--chdir=/opt/lab/home"]
-        job = self.as_user(
-            "sbatch", *quiet, *options, stdin=f"#!/bin/sh\n{script}\n"
-        ).stdout.strip()
+        job = self.as_user("sbatch", *options, stdin=f"#!/bin/sh\n{script}\n").stdout.split()[-1]
         if on:
             assert self.wait_running(job) == set(on.split(","))
             self.scontrol("update", f"NodeName={on}", "Weight=1")
@@ -211,10 +227,10 @@ class Slurm(Site):
     def slots(self, host):
         return int(self.nodes()[host]["CPUTot"])
 
-    def submit_array(self, tasks, rerun=True):
+    def submit_array(self, tasks, rerun=None):
         return self.submit("echo start >> starts; sleep 600", f"--array=1-{tasks}", rerun=rerun)
 
-    def submit_wide(self, hosts, rerun=True):
+    def submit_wide(self, hosts, rerun=None):
         """One task on each host, the first of them its batch host; free to move once it runs."""
         return self.submit("sleep 600", f"--nodes={len(hosts)}", rerun=rerun, on=",".join(hosts))
 
@@ -278,3 +294,12 @@ class Slurm(Site):
 
     def forgot(self, host):
         return host not in self.hosts()
+
+
+class OldSlurm(Slurm):
+    """This system's own: 22.05 on Debian 12."""
+
+    packages = "/opt/lab/packages"
+
+    def _disable_cgroups(self):
+        """It uses none unless asked to."""
