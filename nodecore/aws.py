@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+import boto3
 from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError
+from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 from botocore.parsers import ResponseParserError
 
 from nodecore.errors import NodectlError
@@ -34,6 +35,15 @@ def aws_errors(attempt: str) -> Iterator[None]:
         yield
     except (BotoCoreError, ClientError, ResponseParserError) as error:
         raise AwsError(f"cannot {attempt}: {error}") from error
+
+
+def open_session(region: str) -> boto3.Session:
+    """A client that is made without credentials never looks for them again, so that is an error."""
+    with aws_errors("set up an AWS session"):
+        session = boto3.Session(region_name=region)
+        if session.get_credentials() is None:
+            raise NoCredentialsError
+    return session
 
 
 def queue_url(sqs: "SQSClient", name_or_url: str) -> str:

@@ -9,9 +9,11 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 MAX_PROBLEM = 2000
+MAX_JOB_NUMBERS = 1000
 
 InstanceId = Annotated[str, Field(pattern=r"^i-[0-9a-f]{8,32}$")]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
+JobNumber = Annotated[str, Field(pattern=r"^[0-9]{1,20}$")]
 Span = Annotated[float, Field(ge=0, le=1e10)]
 
 
@@ -38,6 +40,8 @@ class NodeMessage(BaseModel):
     sequence: Count
     """Grows within one boot, even across restarts of the watcher."""
     jobs: Count
+    job_numbers: Annotated[tuple[JobNumber, ...], Field(max_length=MAX_JOB_NUMBERS)] | None = None
+    """Of every job there, or None if they are not all known."""
     logins: Count
     hold: bool
     quiet_seconds: Span

@@ -76,6 +76,7 @@ def _absolute(path: Path) -> Path:
 
 
 Seconds = Annotated[float, BeforeValidator(parse_duration)]
+SecondsOrNever = Annotated[float | None, BeforeValidator(_duration_or_never)]
 Switch = Annotated[bool, BeforeValidator(_yes_or_no)]
 AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
 Name = Annotated[str, _like(r"\w[\w.-]*", "letters, digits, '.', '_' and '-'")]
@@ -110,6 +111,7 @@ class ClusterSettings(_Section):
     slurm_conf: AbsolutePath | None = None
     trusted_senders: Names = ()
     alert_topic: Topic | None = None
+    alert_after: SecondsOrNever = 3600
     stuck_after: Seconds = 6 * 3600
     keep_history: Seconds = 400 * 86400
     log_format: Annotated[str, _one_of("text", "json")] = "text"
@@ -124,7 +126,7 @@ class ClusterSettings(_Section):
 
 class PoolSettings(_Section):
     group: str
-    idle_time: Annotated[float | None, BeforeValidator(_duration_or_never)] = 600
+    idle_time: SecondsOrNever = 600
     boot_timeout: Seconds = 900
     slots: Annotated[Literal["vcpus", "cores"] | int, BeforeValidator(_slots)] = "vcpus"
     scale_up: Switch = True

@@ -1,5 +1,6 @@
 """Joins the scheduler, EC2 and the ledger into one description of each node."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,23 +23,25 @@ class Survey:
     daemon_running: bool
     last_pass_seconds: float | None
     outlook: Outlook
+    held_jobs: Mapping[str, str]
+    """Those that we hold, each with what it waits for."""
 
     @staticmethod
     def take(session: Session) -> "Survey":
         ledger = session.ledger
         books, world, verdicts, failure = ledger.books.load(), None, {}, None
         last_pass = books.observed_at and ledger.now() - books.observed_at
-        outlook = Outlook()
+        outlook, held = Outlook(), {}
         try:
             world, plan = session.foresee(Mandate())
             books, verdicts = plan.books, {verdict.node.id: verdict for verdict in plan.verdicts}
-            outlook = plan.outlook
+            outlook, held = plan.outlook, plan.held.waiting
         except SettingsError:
             raise
         except NodectlError as error:
             failure = error
-        running = ledger.locks.daemon_running()
-        return Survey(books, ledger.now(), world, verdicts, failure, running, last_pass, outlook)
+        now, running = ledger.now(), ledger.locks.daemon_running()
+        return Survey(books, now, world, verdicts, failure, running, last_pass, outlook, held)
 
     @property
     def standstill(self) -> str | None:

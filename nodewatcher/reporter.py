@@ -3,16 +3,19 @@
 import logging
 import threading
 import time
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-import boto3
-
-from nodecore.aws import aws_errors, limits, queue_url
+from nodecore.aws import aws_errors, limits, open_session, queue_url
 from nodecore.boot import boot_id
 from nodecore.messages import NodeMessage, NodeNotice
 from nodecore.settings import Settings
 from nodewatcher.lookout import Deadlines
 from nodewatcher.metadata import Metadata
 from nodewatcher.sampling import Sample
+
+if TYPE_CHECKING:
+    from mypy_boto3_sqs import SQSClient
 
 log = logging.getLogger(__name__)
 
@@ -23,10 +26,6 @@ class Reporter:
     def __init__(self, settings: Settings, metadata: Metadata) -> None:
         self._settings = settings
         self._metadata = metadata
-        with aws_errors("set up an SQS client"):
-            session = boto3.Session(region_name=settings.cluster.region)
-            # One attempt: a repeat must be written afresh, or its durations would be out of date.
-            self._sqs = session.client("sqs", config=limits(read_seconds=10, attempts=1))
         self._instance_id = self._url = ""
         self._changed = threading.Condition()
         self._sample: Sample | None = None
@@ -35,6 +34,13 @@ class Reporter:
         self._deadlines: Deadlines | None = None
         self._sent_deadlines: Deadlines = {}
         self._problem = self._sent_problem = ""
+
+    @cached_property
+    def _sqs(self) -> "SQSClient":
+        # One attempt: a repeat must be written afresh, or its durations would be out of date.
+        config = limits(read_seconds=10, attempts=1)
+        with aws_errors("set up an SQS client"):
+            return open_session(self._settings.cluster.region).client("sqs", config=config)
 
     def warn(self, deadlines: Deadlines) -> None:
         with self._changed:
@@ -68,6 +74,7 @@ class Reporter:
             boot_id=boot_id(),
             sequence=time.monotonic_ns() // 1000,  # uptime, so a restart does not reset it
             jobs=sample.jobs,
+            job_numbers=sample.job_numbers,
             logins=sample.logins,
             hold=sample.hold,
             quiet_seconds=round(time.monotonic() - active_at, 1),

@@ -8,10 +8,13 @@ from pathlib import Path
 
 import psutil
 
+from nodecore.messages import MAX_JOB_NUMBERS
 from schedulers.processes import ProcessNames
 
 # As in "sshd: alice@notty". Editors and file copies log in with no terminal, and so no utmp entry.
 _SSH_SESSION = re.compile(rb"sshd(-session)?: \S+@")
+# Session Manager starts one for each session, and writes no utmp entry. The kernel cuts the name.
+_SSM_SESSION = "ssm-session-worker"[:15]
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,8 @@ class Sample:
     jobs: int
     logins: int
     hold: bool
+    job_numbers: tuple[str, ...] | None = None
+    """None if they are not all known."""
 
     @property
     def activity(self) -> tuple[bool, bool, bool]:
@@ -39,9 +44,16 @@ def take_sample(processes: dict[str, list[str]], names: ProcessNames, hold_file:
     terminals = sum(1 for user in psutil.users() if not user.pid or psutil.pid_exists(user.pid))
     servers = processes.get("sshd", []) + processes.get("sshd-session", [])
     sessions = sum(1 for pid in servers if _SSH_SESSION.match(_read(f"/proc/{pid}/cmdline")))
-    return Sample(
-        len(processes.get(names.shepherd, [])), max(terminals, sessions), _held(hold_file)
-    )
+    logins = max(terminals, sessions) + len(processes.get(_SSM_SESSION, []))
+    titles = [_title(pid) for pid in processes.get(names.shepherd, [])]
+    titles = [title for title in titles if names.not_a_job not in title.split()[1:]]
+    numbers = {found[1] if (found := re.match(names.job_in_title, t)) else "" for t in titles}
+    known = "" not in numbers and len(numbers) <= MAX_JOB_NUMBERS
+    return Sample(len(titles), logins, _held(hold_file), tuple(sorted(numbers)) if known else None)
+
+
+def _title(pid: str) -> str:
+    return _read(f"/proc/{pid}/cmdline").replace(b"\0", b" ").decode(errors="replace")
 
 
 def _held(hold_file: Path) -> bool:

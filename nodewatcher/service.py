@@ -1,9 +1,11 @@
 """The running watcher: it samples, tends the scheduler's daemon, looks out for AWS, and reports."""
 
+import contextlib
 import time
+from pathlib import Path
 
 from nodecore.daemon import Daemon
-from nodecore.settings import Settings
+from nodecore.settings import NodeSettings, Settings
 from nodewatcher.lookout import Lookout
 from nodewatcher.metadata import Metadata
 from nodewatcher.reporter import Reporter
@@ -19,6 +21,8 @@ HUNG_SECONDS = 120
 def watch(settings: Settings) -> None:
     names = PROCESS_NAMES[settings.cluster.scheduler]
     metadata = Metadata()
+    if settings.node.hold_file == NodeSettings().hold_file:
+        _open_to_all(settings.node.hold_file.parent)
     starter = Starter(settings.node.start_command, names.daemon)
     reporter = Reporter(settings, metadata)
     lookout = Lookout(metadata, reporter.warn)
@@ -35,3 +39,10 @@ def watch(settings: Settings) -> None:
     daemon.forever("reporting to the head", reporter.report)
     daemon.expect("sampling", HUNG_SECONDS)
     daemon.run()
+
+
+def _open_to_all(folder: Path) -> None:
+    """So that any user can create the hold file. A watcher that is not root may be unable to."""
+    with contextlib.suppress(OSError):
+        folder.mkdir(exist_ok=True)
+        folder.chmod(0o1777)

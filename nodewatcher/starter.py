@@ -10,6 +10,7 @@ import subprocess
 import tempfile
 
 from nodecore.logs import printable, printable_lines
+from nodewatcher import own_unit
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +32,7 @@ class Starter:
         # A file, not a pipe: the daemon inherits it, and must not die of it when we stop.
         self._spool = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
         fcntl.fcntl(self._spool, fcntl.F_SETFL, os.O_APPEND)
+        self._unit = own_unit.OwnUnit(command, self._spool) if own_unit.is_needed(command) else None
         self._output = b""
         self.problem = ""
         """Why the daemon is not running, as far as the command's last run shows."""
@@ -63,8 +65,7 @@ class Starter:
             log.info("%s is not running; running start_command (try %d)", self._daemon, self._tries)
             # The administrator's own command line. A new session lets the daemon outlive us.
             self._child = subprocess.Popen(
-                self._command,
-                shell=True,
+                self._unit.arguments if self._unit else ["/bin/sh", "-c", self._command],
                 stdin=subprocess.DEVNULL,
                 stdout=self._spool,
                 stderr=self._spool,

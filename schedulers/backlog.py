@@ -109,6 +109,8 @@ class Backlog:
     """How many of each are free."""
     shelved: frozenset[str] = frozenset()
     """Jobs that the scheduler gave up on when no host fitted them. See `Scheduler.revive`."""
+    unreadable: tuple[str, ...] = ()
+    """A sentence for each record that could not be read, and is no request."""
 
 
 def throttled(request: Request, allowance: int | None) -> list[Request]:

@@ -20,6 +20,8 @@ class Setup:
     settings: Mapping[str, str]
     """The keys of [cluster] that would lead there."""
     start_command: str
+    foreground_command: str
+    """The same for a systemd unit, which can lose track of a daemon that forks."""
     master: str | None
     variables: Mapping[str, str] = field(default_factory=dict)
     """What the scheduler's programs need that no setting gives, and a daemon would lack."""

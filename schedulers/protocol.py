@@ -53,8 +53,13 @@ class Scheduler(Protocol):
     def evict(self, evictions: Sequence[Eviction], journal: Journal, *, requeue: bool) -> Outcome:
         """Requeue the jobs that allow it, if `requeue`, and end the rest.
 
-        Only the very runs named are touched, and only while their host is fenced.
+        Only the very runs named are touched, and only while their host is fenced. A job cannot
+        start again while its old run may live: either the scheduler sees to that, or the job is
+        held, and its Departure has `live_hosts`.
         """
+
+    def release(self, jobs: Collection[str]) -> Collection[str]:
+        """Lift the holds that `evict` put on these jobs. Returns those that still have one."""
 
     def settle(self, announced: Sequence[Departure], latest: Snapshot) -> Sequence[Departure]:
         """Finish what `evict` began. Returns the departures that are over, with their true fates.

@@ -47,6 +47,8 @@ class Traits:
     """How old a fence must be before a crash of the master cannot lose it."""
     cancels_reservations: bool = True
     """Whether `evict` can clear a reservation. If not, it must be waited out."""
+    release_command: str = ""
+    """Followed by a job's id, how a person lifts the hold that `evict` has put on it."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,13 @@ class Job:
     """Epoch seconds by the master's clock."""
     delivered: bool = field(default=True, compare=False)
     """False while the master is still trying to hand it to the host."""
+    completing: bool = field(default=False, compare=False)
+    """It has ended or been cancelled, and the master waits for the host to clean up."""
+
+    @property
+    def number(self) -> str:
+        """Of the whole array, for a task."""
+        return re.split(r"[._+]", self.id)[0]
 
 
 class Gate(Enum):
@@ -81,12 +90,13 @@ class Host:
     jobs: tuple[Job, ...] = ()
     """Every job that holds a slot here, whatever its state."""
     reservations: tuple[str, ...] = ()
+    """Those that need it running. Maintenance that has yet to begin does not."""
     address: str | None = None
     """What the master calls it at, where that is not its name."""
     note: str | None = None
     """Why it is out of service, in the words of whoever took it out."""
     vacant: bool = False
-    """Purged as far as it can be: the scheduler's own configuration keeps the name."""
+    """Purged as far as it can be: the configuration, a job or a reservation keeps the name."""
     problem: str | None = None
     """Why this record cannot be trusted. Nothing may be concluded from a host that has one."""
 
@@ -122,9 +132,13 @@ class Host:
 class Snapshot:
     hosts: Mapping[str, Host]
     littered: bool = False
-    """An interrupted step left something of ours behind. Any `purge` removes it."""
+    """An earlier step left something of ours behind that can now go. Any `purge` removes it."""
     waiting: int = 0
     """How many entries the queue of waiting jobs has."""
+    held: frozenset[str] = frozenset()
+    """The numbers of waiting jobs that have a hold, if the scheduler's `evict` holds any."""
+    unreadable: tuple[str, ...] = ()
+    """A sentence for each record that could not be read, and is no host's `problem`."""
 
 
 @dataclass(frozen=True)
@@ -165,6 +179,8 @@ class Eviction:
     reservations: tuple[str, ...] = ()
     host_is_dead: bool = False
     """Nothing runs there, so nothing will confirm that a job has been killed."""
+    jobs_are_dead: bool = False
+    """The host lives, but these jobs' processes there are known to have ended."""
 
 
 class Fate(StrEnum):
@@ -184,6 +200,8 @@ class Departure:
     note: str = ""
     memo: str = ""
     """The backend's own, for `settle`."""
+    live_hosts: tuple[str, ...] = ()
+    """Where its old run may outlast the requeue. If anywhere, the job is held until `release`."""
 
 
 Journal = Callable[[Sequence[Departure]], None]

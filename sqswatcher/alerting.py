@@ -29,12 +29,16 @@ LASTING_SECONDS = 60
 # Alerts that come together go in one message, which SNS limits to 256 KiB.
 ALERTS_PER_MESSAGE = 100
 MAX_TEXT = 1000
+# How often a standing alert's text, with its durations and costs, is brought up to date.
+REFRESH_PASSES = 6
+REFRESH_SECONDS = 60
 
 
 class Alerter:
     def __init__(self, cluster: ClusterSettings, board: AlertBoard, topic: Topic | None) -> None:
         self._cluster = cluster.name
         self._delay = min(LASTING_SECONDS, LASTING_PASSES * cluster.reconcile_interval)
+        self._refresh = min(REFRESH_SECONDS, REFRESH_PASSES * cluster.reconcile_interval)
         self._board = board
         self._topic = topic
         self._lock = threading.Lock()
@@ -42,6 +46,7 @@ class Alerter:
         self._alerts = list(self._saved)
         self._events: list[Event] = []
         self._first_seen: dict[str, dict[str, float]] = {}
+        self._refreshed_at: dict[str, float] = {}
 
     def witness(self, activity: str, error: Exception | None) -> None:
         code = "scheduler_outage" if isinstance(error, SchedulerDownError) else "outage"
@@ -68,17 +73,22 @@ class Alerter:
         with self._lock:
             earlier = self._first_seen.get(source, {})
             seen = self._first_seen[source] = {key: earlier.get(key, now) for key in concerns}
+            refresh = now >= self._refreshed_at.setdefault(source, now) + self._refresh
+            if refresh:
+                self._refreshed_at[source] = now
             for index, alert in enumerate(self._alerts):
-                standing = alert.source == source and alert.cleared_at is None
-                if standing and concerns.pop(alert.key, None) is None:
+                if alert.source != source or alert.cleared_at is not None:
+                    continue
+                if (lasting := concerns.pop(alert.key, None)) is None:
                     self._alerts[index] = self._clear(alert)
+                elif refresh:
+                    self._alerts[index] = replace(alert, text=_text(lasting))
             for key, concern in concerns.items():
                 if now >= seen[key] + self._delay:
                     self._alerts.append(self._raise(source, key, concern))
 
     def _raise(self, source: str, key: str, concern: Concern) -> Alert:
-        text = printable(concern.text)[:MAX_TEXT]
-        alert = Alert(source, key, concern.code, concern.subject, text, time.time())
+        alert = Alert(source, key, concern.code, concern.subject, _text(concern), time.time())
         self._note(Reason("alert", f"ALERT {alert.code}: {alert.sentence}", Tone.ALERT))
         return alert
 
@@ -128,6 +138,10 @@ class Alerter:
                 f"nodectl {self._cluster} {banner}: {batch[0].code} {about}".strip(),
                 {"cluster": self._cluster, "status": status, "alerts": [a.data for a in batch]},
             )
+
+
+def _text(concern: Concern) -> str:
+    return printable(concern.text)[:MAX_TEXT]
 
 
 def _identity(alert: Alert) -> tuple[str, str, float]:

@@ -9,7 +9,7 @@ from sqswatcher.rules.node import Reason
 from sqswatcher.rules.world import Books
 
 MISSED_PASSES = 3
-_OUTAGES = ("outage", "scheduler_outage", "scaling_failed")
+_OUTAGES = ("outage", "scheduler_outage", "scaling_failed", "mass_failure")
 
 
 def problems(

@@ -8,6 +8,7 @@ import time
 
 from nodecore.aws import AwsError
 from nodecore.daemon import Daemon
+from nodecore.durations import format_duration
 from nodecore.logs import printable
 from nodecore.settings import Settings
 from sqswatcher.adapters.queue import Queue
@@ -24,8 +25,10 @@ from sqswatcher.ledger.upkeep import tidy
 from sqswatcher.metrics import Metrics
 from sqswatcher.passes.courier import send_terminations
 from sqswatcher.passes.hooks import HookKeeper
-from sqswatcher.passes.reconciler import Reconciler
+from sqswatcher.passes.reconciler import Reconciler, Result
 from sqswatcher.passes.visitor import start_visits
+from sqswatcher.rules.alerts import Concern, describe_bug
+from sqswatcher.rules.census import longest_gap
 from sqswatcher.rules.node import Node, Tone
 from sqswatcher.rules.verdict import Mandate
 
@@ -67,6 +70,7 @@ class Service:
         self._second_look = threading.Event()
         self._in_pass = threading.Lock()
         self._paused: str | None = None
+        self._bugs: set[str] = set()
 
     def run(self) -> None:
         cluster = self._settings.cluster
@@ -124,14 +128,31 @@ class Service:
         self._hooks.follow(result.world, result.books)
         self._releases.put(result.errands.releases)
         start_visits(self._reconciler, result.errands.visits, self._alarm.set)
-        if not result.books.paused:  # a paused pass gives no verdicts, which is no all-clear
-            self._alerter.report("the rules", result.plan.concerns)
+        self._report(result, time.monotonic() - began)
         if result.look_again is not None:
             self._alarm.set(result.look_again)
         if result.books.paused != self._paused:
             self._paused = result.books.paused
             log.warning("%s", printable(f"paused {self._paused}") if self._paused else "resumed")
         self._ledger.books.note_pass()
+
+    def _report(self, result: Result, seconds: float) -> None:
+        plan, report = result.plan, self._alerter.report
+        if not result.books.paused:  # a paused pass gives no verdicts, which is no all-clear
+            report("the rules", plan.concerns)
+        report("timing the nodes", plan.overdue)
+        if plan.overdue_jobs is not None:
+            report("timing the waiting jobs", plan.overdue_jobs)
+        text = (
+            f"a pass takes {format_duration(seconds)}, so nodectl reacts slowly."
+            " Check how fast the scheduler, DNS and AWS answer: nodectl doctor"
+        )
+        slow = seconds > longest_gap(self._settings.cluster)
+        report("timing the pass", [Concern("slow_pass", text)] if slow else [])
+        bugs = {describe_bug(bug): bug for bug in plan.bugs}
+        for new in bugs.keys() - self._bugs:
+            log.error("%s", printable(new), exc_info=bugs[new])
+        self._bugs = set(bugs)
 
     def _send_terminations(self) -> None:
         send_terminations(self._reconciler, self._terminations.get(), attended=False)

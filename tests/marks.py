@@ -9,3 +9,5 @@ def on(*profiles):
 
 
 on_stock_too = on("sge", "slurm", "stock-sge", "stock-slurm")
+# For what does not depend on the scheduler. Grid Engine's lab is the quicker.
+any_scheduler = on("sge")

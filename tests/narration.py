@@ -9,9 +9,9 @@ def chapter(title):
     click.secho(f"\n== {title}", bold=True)
 
 
-def check(claim, condition, poll=0.2):
+def check(claim, condition, poll=0.2, timeout=60):
     try:
-        until(condition, claim, poll=poll)
+        until(condition, claim, timeout, poll)
     except TimeoutError:
         raise click.ClickException(f"this did not come true: {claim}") from None
     click.secho(f"ok: {claim}", fg="green")

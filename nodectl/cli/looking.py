@@ -57,12 +57,13 @@ def history(host: str | None, limit: int | None, jobs: bool, as_json: bool) -> N
 
 
 @commands.command()
+@click.option("--strict", is_flag=True, help="Also exit 1 while any alert stands.")
 @json_option
-def health(as_json: bool) -> None:
+def health(strict: bool, as_json: bool) -> None:
     """Exit 0 only if sqswatcher is running, and its passes succeed."""
     from nodectl.commands import health
 
-    health.show(session(as_json=as_json))
+    health.show(session(as_json=as_json), strict=strict)
 
 
 @commands.command()

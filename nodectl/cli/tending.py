@@ -33,7 +33,7 @@ _PATH = click.Path(path_type=Path, readable=False)
     type=_PATH,
     multiple=True,
     metavar="FILE...",
-    help="ParallelCluster 2's sqswatcher.cfg and nodewatcher.cfg.",
+    help="ParallelCluster 2's sqswatcher.cfg, nodewatcher.cfg or jobwatcher.cfg.",
 )
 @click.argument("more", nargs=-1, type=_PATH, metavar="")
 @click.option(

@@ -3,13 +3,19 @@
 from nodecore.errors import NodectlError
 from nodectl.session import Session
 from sqswatcher import health
+from sqswatcher.rules.node import Reason
+
+MOST_PROBLEMS = 5
 
 
-def show(session: Session) -> None:
+def show(session: Session, *, strict: bool) -> None:
     ledger, out = session.ledger, session.out
     books, alerts, now = ledger.books.load(), ledger.alerts.standing(), ledger.now()
     running = ledger.locks.daemon_running()
     problems = list(health.problems(session.settings.cluster, books, alerts, now, running=running))
+    if strict:
+        listed = {(each.code, each.text) for each in problems}
+        problems += [Reason(a.code, a.sentence) for a in alerts if (a.code, a.text) not in listed]
     out.data(
         {
             "healthy": not problems,
@@ -20,4 +26,5 @@ def show(session: Session) -> None:
     standing = f"; alerts: {len(alerts)}, see `nodectl status`" if alerts else ""
     out.headline(f"{'unhealthy' if problems else 'healthy'}{standing}")
     if problems:
-        raise NodectlError("; ".join(each.text for each in problems))
+        more = f" (and {len(problems) - MOST_PROBLEMS} more)" if problems[MOST_PROBLEMS:] else ""
+        raise NodectlError("; ".join(each.text for each in problems[:MOST_PROBLEMS]) + more)

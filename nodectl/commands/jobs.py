@@ -10,12 +10,14 @@ from nodectl.commands.history import job_data
 from nodectl.output import brief
 from nodectl.session import Session
 from nodectl.survey import Survey
-from sqswatcher.rules.presence import PHANTOM, RUNNING, UNCONFIRMED, presence
+from schedulers.backlog import HELD
+from sqswatcher.rules.node import Reason
+from sqswatcher.rules.presence import COMPLETING, PHANTOM, RUNNING, UNCONFIRMED, presence
 from sqswatcher.rules.world import World
 
 JOB_ID = re.compile(r"(\d+)([._+]\d+)?", re.ASCII)
 WAITING = "waiting"
-_WORST_FIRST = (PHANTOM, UNCONFIRMED, RUNNING, WAITING)
+_WORST_FIRST = (PHANTOM, UNCONFIRMED, COMPLETING, RUNNING, WAITING)
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,13 @@ def _rows(survey: Survey) -> Iterator[Row]:
     if survey.world is None:
         raise survey.failure or NodectlError("the scheduler cannot be read")
     yield from _started(survey, survey.world)
-    for request, reason in survey.outlook.explain():
+    ours = {_number(job): (job, why) for job, why in survey.held_jobs.items()}
+    for request, explained in survey.outlook.explain():
+        reason = explained
+        if reason.code == HELD.code and request.id in ours:
+            job, why = ours[request.id]
+            command = f"{survey.world.traits.release_command} {job}"
+            reason = Reason("requeue_held", f"nodectl holds it: {why}. To overrule: {command}")
         yield Row(request.id, request.owner, WAITING, request.tasks, [], reason.text, reason.code)
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from nodecore.logs import printable
 from nodectl.session import Session
+from sqswatcher.rules import orders
 from sqswatcher.rules.growth import pools
 from sqswatcher.rules.node import Reason
 
@@ -27,15 +28,21 @@ def resume(session: Session) -> None:
         if not books.paused and not halted and stalls == books.stalls:
             _report(session, None, "not paused")
             return
+        restored = books.nodes.values() if books.restored else ()
+        reduced = [new for node in restored if (new := orders.after_restore(node)) is not node]
         if not session.dry_run:
             forgiven = {n: pools.forgiven(r, books.next_id, reason) for n, r in halted.items()}
-            ledger.books.save(
-                books, replace(books, pools={**books.pools, **forgiven}, stalls=stalls)
-            )
+            after = replace(books, pools={**books.pools, **forgiven}, stalls=stalls)
+            ledger.books.save(books, after.with_nodes(reduced))
             if books.paused:
                 ledger.books.set_paused(None, reason)
     launches = f"; launches may go on in {', '.join(halted)}" if halted else ""
     _report(session, None, f"{'would resume' if session.dry_run else 'resumed'}{launches}")
+    for node in reduced:
+        session.out.line(
+            f"{node.label} stays drained, without the backup's deadline or --terminate;"
+            " drain it again if that is still wanted, or undrain it"
+        )
 
 
 def _report(session: Session, paused: str | None, text: str) -> None:

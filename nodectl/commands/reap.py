@@ -72,6 +72,7 @@ def reap_dead(session: Session, hosts: Sequence[str], *, requeue: bool, quiet: b
         }
     )
     _print(session, findings, [] if quiet else suspects, quiet=quiet)
+    _warn_of_held_jobs(session, findings)
     if findings.failure:
         raise findings.failure
     problems = [f"{line.host} is not cleared: {line.reason}" for line in findings.unfinished]
@@ -141,6 +142,19 @@ def _foresee(session: Session, mandate: Mandate) -> Findings:
             lines = [JobLine(j.id, j.owner, _age(j.started_at, time.time()), fate) for j in jobs]
             (findings.reaped if verdict.step else findings.left).append(_line(verdict.node, lines))
     return findings
+
+
+def _warn_of_held_jobs(session: Session, findings: Findings) -> None:
+    """Without sqswatcher no watcher is heard, so nothing may ever show that an old run is over."""
+    cleared = {job.id for line in findings.reaped for job in line.jobs}
+    if cleared and not session.dry_run and not session.ledger.locks.daemon_running():
+        command = session.reconciler.outside.scheduler.traits.release_command
+        for job, held in session.ledger.books.load().held_jobs.items():
+            if job in cleared:
+                session.out.warn(
+                    f"job {job} is held. Once none of it runs on {', '.join(held.hosts)},"
+                    f" run: {command} {job}"
+                )
 
 
 def _not_dead(session: Session, word: Word, findings: Findings) -> list[str]:

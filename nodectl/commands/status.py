@@ -47,6 +47,7 @@ def _print(session: Session, survey: Survey, *, with_gone: bool) -> None:
     pools = _pools(session, survey)
     last_pass = survey.last_pass_seconds
     reading = survey.daemon_running and (survey.books.intake_until or 0) >= survey.now
+    unreadable = survey.world.unreadable if survey.world else ()
     out.data(
         {
             "nodes": rows,
@@ -57,6 +58,7 @@ def _print(session: Session, survey: Survey, *, with_gone: bool) -> None:
             "intake_current": reading,
             "paused": survey.books.paused,
             "messages_set_aside": set_aside,
+            "unreadable": list(unreadable),
             "error": str(survey.failure) if survey.failure else None,
         }
     )
@@ -71,6 +73,8 @@ def _print(session: Session, survey: Survey, *, with_gone: bool) -> None:
         out.line("! sqswatcher has not caught up with its queue, so no idle node is retired")
     if set_aside:
         out.line(f"! Messages set aside: {set_aside}; see `nodectl messages`")
+    for record in unreadable:
+        out.line(f"! {record}")
     for pool in pools:
         if pool["halted"] and pool["reason_code"] != "scale_up_off":
             out.line(f"! Pool {pool['name']} launches nothing: {pool['halted']}")

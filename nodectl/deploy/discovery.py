@@ -36,7 +36,11 @@ def discover(site: Site) -> tuple[Site, str | None]:
         )
     setup = scheduler.setup()
     site = replace(
-        site, paths=setup.settings, variables=setup.variables, start_command=setup.start_command
+        site,
+        paths=setup.settings,
+        variables=setup.variables,
+        start_command=setup.start_command,
+        foreground_command=setup.foreground_command,
     )
     try:
         listed = scheduler.snapshot().hosts.values()

@@ -1,4 +1,4 @@
-"""Reads ParallelCluster 2's sqswatcher.cfg and nodewatcher.cfg."""
+"""Reads ParallelCluster 2's sqswatcher.cfg, nodewatcher.cfg and jobwatcher.cfg."""
 
 import re
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from nodecore.errors import SettingsError
 from nodecore.inifile import read_ini
 from sqswatcher.adapters.clients import Clients
 
-SECTIONS = ("sqswatcher", "nodewatcher")
+SECTIONS = ("sqswatcher", "nodewatcher", "jobwatcher")
 _NAMES = {
     "stack_name": "name",
     "region": "region",
@@ -29,7 +29,7 @@ def convert(paths: Sequence[Path]) -> dict[str, str]:
     for path in paths:
         sections = read_ini(path, shell_keys=())
         if not sections.keys() & SECTIONS:
-            raise SettingsError(f"{path} has neither [sqswatcher] nor [nodewatcher]")
+            raise SettingsError(f"{path} has neither [sqswatcher], [nodewatcher] nor [jobwatcher]")
         pairs = [pair for name in SECTIONS for pair in sections.get(name, {}).items()]
         for key, value in ((key, value) for key, value in pairs if key in _NAMES and value):
             if values.setdefault(_NAMES[key], value) != value:

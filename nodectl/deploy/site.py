@@ -17,6 +17,7 @@ class Site:
     paths: Mapping[str, str] = field(default_factory=dict)
     variables: Mapping[str, str] = field(default_factory=dict)
     start_command: str = ""
+    foreground_command: str = ""
     hosts: Sequence[str] | None = None
     """Those that the scheduler has; None if it could not be asked."""
     managed_hosts: Sequence[str] = ()

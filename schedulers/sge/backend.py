@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from schedulers.backlog import Backlog, Offer
 from schedulers.commands import Commands, Reply, batches, checked, complaint
 from schedulers.diagnosis import Finding, Setup, Timers
-from schedulers.sge import complexes, diagnosing, installation, layout, purging, waiting
+from schedulers.sge import complexes, diagnosing, holds, installation, layout, purging, waiting
 from schedulers.sge.evicting import Evictor
 from schedulers.sge.reading import read_snapshot
 from schedulers.values import (
@@ -30,7 +30,7 @@ class GridEngine:
     def __init__(self, location: Location, environment: Mapping[str, str], tuning: Tuning):
         self._installation = found = installation.find(location, environment)
         self._commands = Commands(found.programs, found.environment, tuning.timeout_seconds)
-        self.traits = Traits(daemon_port=found.execd_port)
+        self.traits = Traits(found.execd_port, release_command=holds.RELEASE_COMMAND)
         self._reservations = False
 
     def setup(self) -> Setup:
@@ -97,6 +97,9 @@ class GridEngine:
     def evict(self, evictions: Sequence[Eviction], journal: Journal, *, requeue: bool) -> Outcome:
         return Evictor(self._commands, journal).evict(evictions, requeue=requeue)
 
+    def release(self, jobs: Collection[str]) -> Collection[str]:
+        return holds.release(self._commands, jobs)
+
     def settle(self, announced: Sequence[Departure], latest: Snapshot) -> Sequence[Departure]:
         """Requeues and deletions take effect at once, so a job that has left is settled."""
         return [
@@ -155,7 +158,7 @@ class GridEngine:
 
     def _declare_capacities(self, hosts: Sequence[NewHost]) -> None:
         """If this fails, jobs that ask for a GPU wait beside the host, and `why` shows that."""
-        definitions, alike = complexes.read_complexes(self._commands), defaultdict(list)
+        (definitions, _), alike = complexes.read_complexes(self._commands), defaultdict(list)
         for host in hosts:
             alike[complexes.capacities(definitions, host.memory, host.gpus)].append(host.name)
         for values, names in alike.items():

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from schedulers.backlog import Need, Obstacle, Resources, not_understood
-from schedulers.commands import Commands
+from schedulers.commands import Commands, quote
+from schedulers.values import SchedulerError
 
 MEMORY = ("h_vmem", "s_vmem", "mem_free", "mem_total", "virtual_free")
 GPUS = ("gpu", "gpus", "ngpu", "ngpus")
@@ -22,7 +23,7 @@ class Complex:
     kind: str
     exclusive: bool
     consumable: str
-    """NO, YES (for each slot) or JOB."""
+    """NO, YES (for each slot), JOB, or in some forks HOST."""
     default: str
 
 
@@ -35,13 +36,28 @@ class Site:
     """By parallel environment."""
 
 
-def read_complexes(commands: Commands) -> dict[str, Complex]:
-    rows = (line.split() for line in commands.read("qconf", "-sc").splitlines())
-    return {
-        row[0]: Complex(row[2], row[3] == "EXCL", row[5], row[6])
-        for row in rows
-        if len(row) == 8 and not row[0].startswith("#")
-    }
+def read_complexes(commands: Commands) -> tuple[dict[str, Complex], list[str]]:
+    return parse_complexes(commands.read("qconf", "-sc"))
+
+
+def parse_complexes(text: str) -> tuple[dict[str, Complex], list[str]]:
+    """Also returns a sentence for each row that cannot be read.
+
+    Forks add columns of their own, so each column is found by the heading.
+    """
+    heading, *lines = [line for line in text.splitlines() if line.strip()] or [""]
+    columns = heading.removeprefix("#").split()
+    if not {"name", "type", "relop", "consumable", "default"} <= set(columns):
+        raise SchedulerError(f"qconf -sc has a heading that cannot be read: {quote([heading])}")
+    complexes, unreadable = {}, []
+    for values in (line.split() for line in lines if not line.startswith("#")):
+        if len(values) != len(columns):
+            unreadable.append(f"qconf -sc has a row that cannot be read: {quote(values)}")
+            continue
+        row = dict(zip(columns, values, strict=True))
+        exclusive = row["relop"] == "EXCL"
+        complexes[row["name"]] = Complex(row["type"], exclusive, row["consumable"], row["default"])
+    return complexes, unreadable
 
 
 def amount(text: str) -> float:

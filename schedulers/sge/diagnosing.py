@@ -24,8 +24,10 @@ def describe(found: Installation) -> Setup:
     names = ("SGE_ROOT", "SGE_CELL", "SGE_QMASTER_PORT", "SGE_EXECD_PORT")
     words = [f"{name}={variables[name]}" for name in names if name in variables]
     settings = {"scheduler_bin": str(found.programs), "sge_root": root, "sge_cell": cell}
-    command = shlex.join(["env", *words, str(found.programs / "sge_execd")])
-    return Setup(settings, command, master, {n: variables[n] for n in names[2:] if n in variables})
+    words.append(str(found.programs / "sge_execd"))
+    commands = shlex.join(["env", *words]), shlex.join(["env", "SGE_ND=1", *words])
+    ports = {name: variables[name] for name in names[2:] if name in variables}
+    return Setup(settings, *commands, master, ports)
 
 
 def diagnose(commands: Commands, offers: Mapping[str, Offer], timers: Timers) -> Iterator[Finding]:
@@ -38,8 +40,15 @@ def diagnose(commands: Commands, offers: Mapping[str, Offer], timers: Timers) ->
     if user not in commands.read("qconf", "-sm").split():
         yield Finding("scheduler_rights", f"{user} is not a manager", f"run: qconf -am {user}")
     yield from _check_layout({entry.name: entry for entry in read_layout(commands)}, offers)
-    requeue_after = _seconds(commands.read("qconf", "-sconf"), "reschedule_unknown")
-    if requeue_after:
+    configuration = commands.read("qconf", "-sconf")
+    if re.search(r"(?i)ENABLE_RESCHEDULE_KILL(?!=(false|0))", configuration):
+        text = (
+            "with ENABLE_RESCHEDULE_KILL, Grid Engine deletes a dead host's jobs before nodectl"
+            " can hold the jobs that depend on them"
+        )
+        fix = "remove it from qmaster_params with qconf -mconf"
+        yield Finding("scheduler_kills_first", text, fix, fatal=False)
+    if _seconds(configuration, "reschedule_unknown"):
         text = "reschedule_unknown is on, so a job on a host that is only cut off can run twice"
         fix = "set it to 00:00:00 with qconf -mconf"
         yield Finding("scheduler_requeues_first", text, fix, fatal=False)

@@ -1,17 +1,26 @@
 """Clears jobs and reservations from fenced hosts."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from schedulers.commands import Commands, Reply, batches, complaint
-from schedulers.sge.parsing import Listing, parse_reserved_jobs
+from schedulers.sge import holds
+from schedulers.sge.parsing import Listing, parse_job_details
 from schedulers.sge.reading import read_listing, read_snapshot
 from schedulers.values import Departure, Eviction, Fate, Job, Journal, Outcome
 
 # No listing shows whether a job is rerunnable, so the only way to know is to try. A job is
 # deleted only if it both stayed and drew this answer: a failed try must not cost a job.
-_CANNOT_RERUN = re.compile(r"(\d+(?:\.\d+)?) is .*(not restartable|already in deleted state)")
+_CANNOT_RERUN = re.compile(
+    r"(\d+(?:\.\d+)?) (?:is|requests) .*("
+    r"not restartable"  # -r n, an interactive job, or a checkpoint environment without `r`
+    r"|not rerunn?able"  # no -r, in a queue with `rerun FALSE`
+    r"|ckpt object does not exist"
+    r"|already in deleted state)"
+)
+_JOB_ID = re.compile(r"(?<![\w.-])\d+(?:\.\d+)?(?![\w-])")
 
 
 class Evictor:
@@ -34,7 +43,8 @@ class Evictor:
         fenced = [eviction for eviction in evictions if eviction.host not in unfenced]
         runs = [(e.host, job) for e in fenced for job in e.jobs if (e.host, job) in present]
         if requeue and runs:
-            listing, doomed = self._requeue(runs)
+            dead = {e.host for e in fenced if e.host_is_dead or e.jobs_are_dead}
+            listing, doomed = self._requeue(self._hold_while_alive(runs, dead, listing))
         else:
             doomed = [Departure(*run, Fate.DELETED, "requeueing was declined") for run in runs]
         deleted = self._announce_deletion(doomed, listing)
@@ -43,25 +53,62 @@ class Evictor:
             self._cancel_reservations(reserved)
         return self._verify(evictions)
 
-    def _requeue(self, runs: list[tuple[str, Job]]) -> tuple[Listing, list[Departure]]:
+    def _hold_while_alive(
+        self, runs: list[tuple[str, Job]], dead: Collection[str], listing: Listing
+    ) -> list[Departure]:
+        """Announce the requeues, and return those that cannot lead to two runs at once.
+
+        `dead` are the hosts on which these runs are known to have ended.
+        """
+        live_hosts = defaultdict(set)
+        for host, job in listing.runs():
+            if host not in dead:
+                live_hosts[job.id].add(host)
+        # No listing says whose hold a running job has, so one that is held is left to its holder.
+        held = listing.held_runs()
+        planned = []
+        for host, job in runs:
+            run, live = Departure(host, job, Fate.REQUEUED), tuple(sorted(live_hosts[job.id]))
+            if job.id in held:
+                run = replace(run, note="it stays held")
+            elif live:
+                run = replace(run, note="held until its old run has ended", live_hosts=live)
+            planned.append(run)
+        self._announce(planned)
+        if to_hold := _ids([run for run in planned if run.live_hosts]):
+            self._replies += holds.hold(self._commands, to_hold)
+            listing = read_listing(self._commands)
+            held, present = listing.held_runs(), listing.runs()
+            for run in [run for run in planned if run.live_hosts and run.job.id not in held]:
+                planned.remove(run)
+                self._announce([replace(run, fate=Fate.UNTOUCHED)])
+                if (run.host, run.job) in present:
+                    cause = complaint(self._replies, run.job.id)
+                    self._obstacles[run.host] = f"cannot hold job {run.job.id} ({cause})"
+        return planned
+
+    def _requeue(self, tried: list[Departure]) -> tuple[Listing, list[Departure]]:
         """Returns a new listing, and the jobs that cannot be rerun."""
-        tried = [Departure(*run, Fate.REQUEUED) for run in runs]
-        self._announce(tried)
         replies = self._commands.run_batched("qmod", ["-rj"], _ids(tried))
         self._replies += replies
         lines = [line for reply in replies for line in reply.lines]
         refused = {match[1]: match[2] for line in lines if (match := _CANNOT_RERUN.search(line))}
+        mentioned = set(_JOB_ID.findall("\n".join(lines)))
         listing = read_listing(self._commands, "-r")
         stayed = {(host, job.id) for host, job in listing.runs()}
+        listed = {job.number for job in listing.waiting} | {job_id for _, job_id in stayed}
         doomed = []
         for run in tried:
             # An interactive job's refusal names the job, not the task.
-            answer = refused.get(run.job.id) or refused.get(_number(run.job))
+            answer = refused.get(run.job.id) or refused.get(run.job.number)
             if answer and (run.host, run.job.id) in stayed:
                 note = "already being deleted" if "deleted" in answer else "not rerunnable"
                 doomed.append(replace(run, fate=Fate.DELETED, note=note))
             elif answer or any(f'"{run.job.id}"' in line for line in lines):
                 self._announce([replace(run, fate=Fate.UNTOUCHED)])  # it ended by itself
+            elif run.job.id not in mentioned and listed.isdisjoint({run.job.id, run.job.number}):
+                # With ENABLE_RESCHEDULE_KILL, qmaster deletes such a job, and says nothing.
+                self._announce([replace(run, fate=Fate.DELETED, note="not rerunnable")])
         return listing, doomed
 
     def _announce_deletion(self, doomed: list[Departure], listing: Listing) -> list[Departure]:
@@ -69,12 +116,12 @@ class Evictor:
 
         A force-deleted job counts as finished, so its dependants would start on missing input.
         """
-        numbers = {_number(departure.job) for departure in doomed}
+        numbers = {departure.job.number for departure in doomed}
         dependants = [job for job in listing.waiting if job.predecessors & numbers]
         held = self._hold({job.number for job in dependants})
         cleared = []
         for departure in doomed:
-            own = {job.number for job in dependants if _number(departure.job) in job.predecessors}
+            own = {job.number for job in dependants if departure.job.number in job.predecessors}
             if unheld := own - held:
                 cause = complaint(self._replies[-1:], min(unheld))
                 self._obstacles[departure.host] = f"cannot hold job {min(unheld)} ({cause})"
@@ -96,10 +143,12 @@ class Evictor:
     def _cancel_reservations(self, evictions: Sequence[Eviction]) -> None:
         """`qrdel` also deletes every job of a reservation, so those running elsewhere go first."""
         listing = read_listing(self._commands, "-r")
-        running = {_number(job) for _, job in listing.runs()}
-        members = {}
+        running = {job.number for _, job in listing.runs()}
+        members = defaultdict(list)
         if running or listing.waiting:
-            members = parse_reserved_jobs(self._commands.read("qstat", "-j", "*", "-xml"))
+            details = parse_job_details(self._commands.read("qstat", "-j", "*", "-xml"))
+            for job_number, job in details.items():
+                members[job.reservation].append(Job(job_number, job.owner, started_at=None))
         cancel = []
         for number, host in {n: e.host for e in evictions for n in e.reservations}.items():
             jobs = members.get(number, [])
@@ -107,9 +156,9 @@ class Evictor:
                 self._obstacles[host] = f"reservation {number} still runs job {busy[0]} elsewhere"
                 continue
             note = f"its reservation {number} was cancelled"
-            earlier = [run for run in self._announced if _number(run.job) in {j.id for j in jobs}]
+            earlier = [run for run in self._announced if run.job.number in {j.id for j in jobs}]
             doomed = [replace(r, fate=Fate.DELETED, note=note) for r in earlier]
-            known = {_number(run.job) for run in earlier}
+            known = {run.job.number for run in earlier}
             doomed += [Departure(host, j, Fate.DELETED, note) for j in jobs if j.id not in known]
             if len(self._announce_deletion(doomed, listing)) == len(doomed):
                 cancel.append(number)
@@ -138,10 +187,6 @@ class Evictor:
         if departures:
             self._journal(departures)
             self._announced += departures
-
-
-def _number(job: Job) -> str:
-    return job.id.partition(".")[0]
 
 
 def _ids(departures: Collection[Departure]) -> list[str]:

@@ -5,13 +5,11 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+from schedulers.sge.documents import document, require_whole
 from schedulers.values import Gate, Host, Job, SchedulerError, Snapshot, is_host_name
 
-# Bytes that XML forbids. One of them in one job's name must not blind us to the whole cluster.
-_NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _RUN_ID = re.compile(r"\d+(\.\d+)?", re.ASCII)
 
 
@@ -23,11 +21,17 @@ class QueueInstance:
     """A set of letters: d disabled, u unheard, o orphaned, and so on."""
     slots_used: str
     jobs: tuple[Job, ...]
+    held: frozenset[str] = frozenset()
+    """Those of the jobs that would wait if they were requeued."""
+    damaged: str | None = None
+    """The record that is not valid XML: its own, or a job's."""
 
 
 @dataclass(frozen=True)
 class WaitingJob:
     number: str
+    tasks: str | None
+    held: bool
     predecessors: frozenset[str]
     """Job numbers. They are listed only by `qstat -r`."""
 
@@ -40,11 +44,24 @@ class Listing:
     def runs(self) -> set[tuple[str, Job]]:
         return {(instance.host, job) for instance in self.queues for job in instance.jobs}
 
+    def held_runs(self) -> set[str]:
+        return {job for instance in self.queues for job in instance.held}
+
 
 @dataclass(frozen=True)
 class ExecHost:
     reports_load: bool
     queues: frozenset[str]
+    damaged: bool = False
+
+
+@dataclass(frozen=True)
+class JobDetails:
+    """What only `qstat -j` shows."""
+
+    owner: str = ""
+    reservation: str | None = None
+    throttle: int = 0
 
 
 def parse_qstat(text: str) -> Listing:
@@ -53,7 +70,9 @@ def parse_qstat(text: str) -> Listing:
         raise SchedulerError("qstat's output has no queue list")
     waiting = [
         WaitingJob(
-            job.findtext("JB_job_number", ""),
+            job.get("damaged") or job.findtext("JB_job_number", ""),
+            job.findtext("tasks"),
+            "h" in job.findtext("state", "h"),
             frozenset(
                 element.text or ""
                 for element in job
@@ -67,35 +86,54 @@ def parse_qstat(text: str) -> Listing:
 
 def parse_qhost(text: str) -> dict[str, ExecHost]:
     return {
-        host.attrib["name"]: ExecHost(
+        name: ExecHost(
             reports_load=any(
                 value.get("name") == "mem_used" and value.text != "-" for value in host
             ),
-            queues=frozenset(queue.attrib["name"] for queue in host.findall("queue")),
+            queues=frozenset(queue.get("name", "") for queue in host.findall("queue")),
+            damaged="damaged" in host.attrib,
         )
         for host in document(text, "qhost", "qhost").findall("host")
-        if host.attrib["name"] != "global"
+        if (name := host.get("damaged") or host.get("name", "")) != "global"
     }
 
 
 def parse_qrstat(text: str) -> dict[str, set[str]]:
-    """The hosts of each reservation. They are listed only by `qrstat -ar`."""
-    return {
-        summary.findtext("id", ""): {
-            slots.attrib["queue_instance"].partition("@")[2]
-            for slots in summary.iter("granted_slots")
-        }
-        for summary in document(text, "qrstat", "qrstat").findall("ar_summary")
-    }
+    """The hosts of each reservation. They are listed only by `qrstat -ar`.
+
+    qrstat escapes nothing, so a name such as R&D makes its output invalid XML. It is read by
+    the line instead: a name or an account can hold no line break.
+    """
+    require_whole(text, "qrstat", "qrstat")
+    reservations = {}
+    for record in re.split(r"(?m)^\s*<ar_summary>", text)[1:]:
+        number = re.match(r"\s*<id>(\d+)</id>", record)
+        if number is None:
+            raise SchedulerError(f"qrstat lists a reservation with no id: {record.strip()[:80]}")
+        hosts = re.findall(r'(?m)^\s*<granted_slots +queue_instance="[^"@]*@([^"]+)"', record)
+        reservations[number[1]] = set(hosts)
+    return reservations
 
 
-def parse_reserved_jobs(text: str) -> dict[str, list[Job]]:
-    """From `qstat -j`, the jobs submitted into each reservation."""
-    jobs = defaultdict(list)
-    for job in document(text, "qstat -j", "detailed_job_info").iterfind("djob_info/element"):
-        number, owner = job.findtext("JB_job_number", ""), job.findtext("JB_owner", "")
-        jobs[job.findtext("JB_ar", "0")].append(Job(number, owner, started_at=None))
-    return jobs
+def parse_job_details(text: str) -> dict[str, JobDetails]:
+    """From `qstat -j`, by job number.
+
+    Versions nest the jobs differently, and some print invalid XML for one that has just ended.
+    All begin each job with its number, so only the fields are looked for.
+    """
+    if "<unknown_jobs" in text:
+        return {}
+    require_whole(text, "qstat -j", "detailed_job_info")
+    details = {}
+    for record in text.split("<JB_job_number>")[1:]:
+        fields = dict(re.findall(r"<JB_(owner|ar|ja_task_concurrency)>([^<]*)<", record))
+        reservation, throttle = fields.get("ar", "0"), fields.get("ja_task_concurrency", "")
+        details[record.partition("<")[0]] = JobDetails(
+            owner=fields.get("owner", ""),
+            reservation=None if reservation == "0" else reservation,
+            throttle=int(throttle) if throttle.isdecimal() else 0,
+        )
+    return details
 
 
 def build_snapshot(
@@ -114,6 +152,7 @@ def build_snapshot(
             for name, queues in instances.items()
         },
         waiting=len(listing.waiting),
+        held=frozenset(job.number for job in listing.waiting if job.held),
     )
 
 
@@ -141,9 +180,13 @@ def _host(
 def _problem(name: str, exec_host: ExecHost | None, queues: list[QueueInstance]) -> str | None:
     if not is_host_name(name):
         return "its name is not a valid host name"
+    if exec_host and exec_host.damaged:
+        return "qhost's record of it is not valid XML"
     if exec_host and (hidden := exec_host.queues - {instance.queue for instance in queues}):
         return f"qstat omits its queue {min(hidden)}; does an sge_qstat file set a filter?"
     for instance in queues:
+        if instance.damaged:
+            return f"qstat's record of {instance.damaged} is not valid XML"
         if instance.slots_used != "0" and not instance.jobs:
             return f"{instance.queue} has slots in use, but qstat lists no job there"
         if not all(_RUN_ID.fullmatch(job.id) for job in instance.jobs):
@@ -151,21 +194,20 @@ def _problem(name: str, exec_host: ExecHost | None, queues: list[QueueInstance])
     return None
 
 
-def document(text: str, program: str, tag: str) -> Element:
-    try:
-        root = ElementTree.fromstring(_NOT_XML.sub("?", text))
-    except ElementTree.ParseError as error:
-        raise SchedulerError(f"{program}'s output is cut short or damaged ({error})") from None
-    if root.tag != tag:
-        raise SchedulerError(f"{program} printed <{root.tag}> where <{tag}> was expected")
-    return root
-
-
 def _queue_instance(element: Element) -> QueueInstance:
-    queue, _, host = element.findtext("name", "").partition("@")
-    jobs = tuple(_job(job) for job in element.findall("job_list"))
-    state, used = element.findtext("state", ""), element.findtext("slots_used", "")
-    return QueueInstance(queue, host, state, used, jobs)
+    queue, _, host = (element.get("damaged") or element.findtext("name", "")).partition("@")
+    listed = element.findall("job_list")
+    jobs = tuple(map(_job, listed))
+    held = (job.id for job, each in zip(jobs, listed, strict=True) if "h" in _state(each))
+    damaged = [f"job {each.get('damaged')}" for each in listed if each.get("damaged")]
+    return QueueInstance(
+        *(queue, host, _state(element), element.findtext("slots_used", ""), jobs, frozenset(held)),
+        damaged=element.get("damaged") or min(damaged, default=None),
+    )
+
+
+def _state(element: Element) -> str:
+    return element.findtext("state", "")
 
 
 def _job(element: Element) -> Job:
@@ -180,5 +222,6 @@ def _job(element: Element) -> Job:
         id=f"{number}.{task}" if task is not None else number,
         owner=element.findtext("JB_owner", ""),
         started_at=started_at,
-        delivered="t" not in element.findtext("state", ""),
+        delivered="t" not in _state(element),
+        completing="d" in _state(element),
     )

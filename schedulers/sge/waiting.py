@@ -5,7 +5,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping
 from functools import cache
-from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 from schedulers import backlog
@@ -13,25 +12,19 @@ from schedulers.backlog import PLENTY, Backlog, Need, Obstacle, Offer, Request, 
 from schedulers.commands import Commands, batches
 from schedulers.sge import complexes
 from schedulers.sge.complexes import GPUS, MEMORY, Complex, Site
-from schedulers.sge.parsing import document
+from schedulers.sge.documents import document
+from schedulers.sge.parsing import JobDetails, parse_job_details
 
 # A queue instance in any of these states takes no job, though we have not fenced it.
-_UNAVAILABLE = set("aACDEcosS")
+_UNAVAILABLE = set("aACDEPcosS")
 
 Interpreter = Callable[
     [tuple[tuple[str, str], ...], tuple[str, ...], tuple[str, int] | None], Need | Obstacle
 ]
 
 
-class Details(NamedTuple):
-    """What only `qstat -j` shows."""
-
-    throttle: int = 0
-    reserved: bool = False
-
-
 def read_backlog(commands: Commands, offers: Mapping[str, Offer], *, reservations: bool) -> Backlog:
-    definitions = complexes.read_complexes(commands)
+    definitions, unreadable = complexes.read_complexes(commands)
     counted = ",".join(name for name in (*MEMORY, *GPUS) if name in definitions)
     options = ["-xml", "-u", "*", "-f", "-r", "-s", "a", "-F", counted]
     listing = document(commands.read("qstat", *options), "qstat", "job_info")
@@ -51,11 +44,14 @@ def read_backlog(commands: Commands, offers: Mapping[str, Offer], *, reservation
         for pool, offer in offers.items()
     }
     requests = parse_requests(listing, site, future, details)
-    return Backlog(requests, parse_rooms(listing), labels, site.shared)
+    rooms, unreadable_hosts = parse_rooms(listing)
+    return Backlog(
+        requests, rooms, labels, site.shared, unreadable=(*unreadable, *unreadable_hosts)
+    )
 
 
 def parse_requests(
-    listing: Element, site: Site, future: Collection[str], details: Mapping[str, Details]
+    listing: Element, site: Site, future: Collection[str], details: Mapping[str, JobDetails]
 ) -> list[Request]:
     interpret: Interpreter = cache(
         lambda asked, *more: complexes.interpret(site, dict(asked), *more)
@@ -65,7 +61,8 @@ def parse_requests(
     requests = []
     for job in listing.iterfind("job_info/job_list"):
         number, owner = _number(job), job.findtext("JB_owner", "")
-        throttle, reserved = details.get(number, Details())
+        detail = details.get(number, JobDetails())
+        throttle, reserved = detail.throttle, detail.reservation is not None
         try:
             count = backlog.count_tasks(job.findtext("tasks") or "1")
             need = _obstacle(job, future=number in future, reserved=reserved) or _need(
@@ -82,19 +79,24 @@ def parse_requests(
     return requests
 
 
-def parse_rooms(listing: Element) -> dict[str, Room]:
+def parse_rooms(listing: Element) -> tuple[dict[str, Room], list[str]]:
+    """Also returns a sentence for each host whose room cannot be read."""
     instances = defaultdict(list)
-    for instance in listing.iter("Queue-List"):
+    for instance in listing.iterfind("queue_info/Queue-List[name]"):
         instances[instance.findtext("name", "").partition("@")[2]].append(instance)
-    rooms = {}
+    rooms, unreadable = {}, []
     for host, queues in instances.items():
-        with contextlib.suppress(ValueError, OverflowError):  # then it has no room that we know of
+        try:
             rooms[host] = _room(host, queues)
-    return rooms
+        except (ValueError, OverflowError) as error:
+            unreadable.append(f"qstat's slots or memory for {host} cannot be read: {error}")
+    return rooms, unreadable
 
 
 def _obstacle(job: Element, *, future: bool, reserved: bool) -> Obstacle | None:
     state = job.findtext("state", "")
+    if job.get("damaged"):
+        return backlog.not_understood("its record in qstat, which is not valid XML")
     if "E" in state:
         return backlog.ERRORED
     if "h" in state:
@@ -156,20 +158,13 @@ def _read_rules(commands: Commands) -> dict[str, str]:
     return dict(re.findall(r"(?ms)^pe_name\s+(\S+).*?^allocation_rule\s+(\S+)", text))
 
 
-def _read_details(commands: Commands, numbers: Collection[str]) -> dict[str, Details]:
-    details = {}
+def _read_details(commands: Commands, numbers: Collection[str]) -> dict[str, JobDetails]:
+    details: dict[str, JobDetails] = {}
     for batch in batches(sorted(number for number in numbers if number.isdecimal())):
         # It fails if every one of the jobs has just ended.
-        text = commands.run("qstat", "-xml", "-j", ",".join(batch)).stdout
-        if "<unknown_jobs" not in text:
-            jobs = document(text, "qstat -j", "detailed_job_info").iterfind("djob_info/element")
-            for job in jobs:
-                throttle = job.findtext("JB_ja_task_concurrency", "")
-                details[_number(job)] = Details(
-                    int(throttle) if throttle.isdecimal() else 0, job.findtext("JB_ar", "0") != "0"
-                )
+        details |= parse_job_details(commands.run("qstat", "-xml", "-j", ",".join(batch)).stdout)
     return details
 
 
 def _number(job: Element) -> str:
-    return job.findtext("JB_job_number", "")
+    return job.get("damaged") or job.findtext("JB_job_number", "")

@@ -85,6 +85,10 @@ class Slurm:
     def evict(self, evictions: Sequence[Eviction], journal: Journal, *, requeue: bool) -> Outcome:
         return evicting.evict(self._controller, evictions, journal, requeue=requeue)
 
+    def release(self, jobs: Collection[str]) -> Collection[str]:
+        """`evict` holds none: Slurm keeps a job COMPLETING until its live nodes have killed it."""
+        return ()
+
     def settle(self, announced: Sequence[Departure], latest: Snapshot) -> Sequence[Departure]:
         return settling.settle(self._controller, announced, fast_requeue=self._fast_requeue)
 
@@ -107,16 +111,21 @@ class Slurm:
         return self._verify(hosts, replies, lambda host: not host.attached)
 
     def restore(self, placements: Mapping[str, Placement]) -> Outcome:
-        hosts = self._hosts(name for name, placement in placements.items() if placement)
+        wanted = {
+            name: unquote(placement["reason"][0], errors="surrogateescape")
+            for name, placement in placements.items()
+            if placement
+        }
+        # A node that an administrator has drained since the detach is left as they set it.
+        state = self._controller.recent()
+        hosts = [
+            h for h in self._hosts(wanted) if state.foreign_reason(h.name) in (None, wanted[h.name])
+        ]
         # Only RESUME lifts DOWN, and it lifts the drain too. No job can land in between: a resumed
         # node counts as not responding until slurmctld has called it.
         down = [host.name for host in hosts if not host.attached]
         replies = self._controller.set_nodes(down, "State=RESUME")
-        reasons = {
-            host.name: unquote(placements[host.name]["reason"][0], errors="surrogateescape")
-            for host in hosts
-            if host.open_gates or not host.attached
-        }
+        reasons = {h.name: wanted[h.name] for h in hosts if h.open_gates or not h.attached}
         replies += self._controller.set_state("DRAIN", reasons)
         return self._verify(reasons, replies, lambda host: host.attached and not host.open_gates)
 

@@ -22,7 +22,8 @@ def describe(found: Installation) -> Setup:
     dynamic = not conf or look_up(Path(conf), "MaxNodeCount")
     master = conf and look_up(Path(conf), "(?:SlurmctldHost|ControlMachine)")
     master = master and master.removesuffix(")").rpartition("(")[2]
-    return Setup(settings, shlex.join([*words, *(["-Z"] if dynamic else [])]), master)
+    command = shlex.join([*words, *(["-Z"] if dynamic else [])])
+    return Setup(settings, command, f"{command} -D", master)
 
 
 def diagnose(commands: Commands, offers: Mapping[str, Offer], timers: Timers) -> Iterator[Finding]:
@@ -36,6 +37,10 @@ def diagnose(commands: Commands, offers: Mapping[str, Offer], timers: Timers) ->
         for name in sorted(set(offer.partitions) - set(partitions)):
             fix = f"correct partitions in [pool:{pool}]"
             yield Finding("scheduler_layout", f"there is no partition {name}", fix)
+    if "NodeName=" not in commands.run("scontrol", "-a", "--future", "-o", "show", "node").stdout:
+        text = "Slurm knows of no node, so sbatch may refuse every job, and then none is launched"
+        fix = "add placeholders to slurm.conf: NodeName=placeholder[1-MAXSIZE] CPUs=N State=FUTURE"
+        yield Finding("no_placeholder", text, fix, fatal=False)
     if config.get("SuspendProgram", "(null)") != "(null)":
         text = "Slurm's power saving is set up, and would stop and start nodes too"
         yield Finding(

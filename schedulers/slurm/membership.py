@@ -20,11 +20,11 @@ def add(controller: Controller, hosts: Sequence[NewHost]) -> Outcome:
     listed = [host for host in hosts if host.name in state.hosts]
     ours = {h.name for h in listed if state.hosts[h.name].gates[GATE] is not Gate.THEIRS}
     # A dynamic node's record keeps its first machine's CPUs and memory for as long as it lasts.
-    stale = {host.name for host in listed if host.reused and _deletable(state, host.name)} & ours
+    stale = {host.name for host in listed if host.reused and state.deletable(host.name)} & ours
     replies = controller.set_nodes(stale, "State=DRAIN", f"Reason={OUR_PREFIX}new instance")
     if stale:
         state = controller.read()
-        doomed = [name for name in stale if _deletable(state, name) and state.hosts[name].fenced]
+        doomed = [name for name in stale if state.deletable(name) and state.hosts[name].fenced]
         replies += controller.on_nodes("delete", doomed)
         state = controller.read()
     out = [name for name in ours & state.hosts.keys() if _out_of_service(state, name)]
@@ -46,11 +46,11 @@ def purge(controller: Controller, hosts: Collection[str]) -> Outcome:
     state = controller.recent()
     present = [state.hosts[name] for name in names if name in state.hosts]
     ready = [host.name for host in present if host.empty and host.fenced]
-    dynamic = [name for name in ready if _deletable(state, name)]
+    dynamic = [name for name in ready if state.deletable(name)]
     # After a reconfigure, 22.05 can leave an empty node ALLOCATED, and then refuses to delete it.
     down = [name for name in ready if name not in dynamic or state.has(name, "ALLOCATED")]
     replies = controller.set_nodes(down, "State=DOWN", f"Reason={VACANT_REASON}")
-    replies += controller.on_nodes("delete", dynamic + _stand_ins(state))
+    replies += controller.on_nodes("delete", {*dynamic, *state.leftovers})
     state = controller.recent()
     left = [name for name in names if name in state.hosts and not state.hosts[name].vacant]
     busy = "it is not fenced and empty"
@@ -58,18 +58,12 @@ def purge(controller: Controller, hosts: Collection[str]) -> Outcome:
     return Outcome(state.snapshot, failures)
 
 
-def _deletable(state: State, name: str) -> bool:
-    """slurmctld 22.05 accepts, and then dies of, deleting a node that is in slurm.conf, holds a
-    suspended job, or was the batch host of a job that is still completing elsewhere."""
-    return state.has(name, "DYNAMIC_NORM") and state.hosts[name].empty
-
-
 def _out_of_service(state: State, name: str) -> bool:
     return state.has(name, "DOWN") or state.has(name, "DRAIN")
 
 
 def _stand_ins(state: State) -> list[str]:
-    return [n for n in state.nodes if n.startswith(STAND_IN_PREFIX) and _deletable(state, n)]
+    return [n for n in state.nodes if n.startswith(STAND_IN_PREFIX) and state.deletable(n)]
 
 
 def _call(controller: Controller, hosts: Sequence[NewHost]) -> list[Reply]:

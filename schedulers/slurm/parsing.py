@@ -1,6 +1,7 @@
 """Slurm's listings as records. Job names, which can forge rows, are never asked for."""
 
 import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
@@ -19,6 +20,17 @@ WAITING = {"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD"
 ENDED = {
     *("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY"),
     *("PREEMPTED", "REVOKED", "TIMEOUT"),
+}
+
+# Up to 20.11, `scontrol` printed node states in these ways.
+_FORMER_NAMES = {"POWER": "POWERED_DOWN", "MAINT": "MAINTENANCE", "REBOOT": "REBOOT_REQUESTED"}
+_SUFFIXES = {
+    "*": "NOT_RESPONDING",
+    "~": "POWERED_DOWN",
+    "#": "POWERING_UP",
+    "%": "POWERING_DOWN",
+    "$": "MAINTENANCE",
+    "@": "REBOOT_REQUESTED",
 }
 
 _JOB_ID = re.compile(r"\d+([_+]\d+)?", re.ASCII)
@@ -58,7 +70,7 @@ class JobRecord:
 
     @property
     def run(self) -> Job:
-        return Job(self.id, self.owner, self.started_at)
+        return Job(self.id, self.owner, self.started_at, completing=self.state == "COMPLETING")
 
     @property
     def hosts(self) -> frozenset[str]:
@@ -71,8 +83,18 @@ class JobRecord:
 @dataclass(frozen=True)
 class JobListing:
     jobs: dict[str, JobRecord]
-    garbled: frozenset[str]
-    """Every name in the rows that could not be read."""
+    garbled: Mapping[str, frozenset[str]]
+    """The rows that could not be read, each with every word in it that may be a node's name."""
+
+
+@dataclass(frozen=True)
+class Reservation:
+    nodes: frozenset[str]
+    future_maintenance: bool = False
+    all_nodes: bool = False
+    """Slurm keeps its list up to date as nodes come and go."""
+    garbled: bool = False
+    """Then `nodes` has every word in it that may be a node's name."""
 
 
 def expand(hostlist: str) -> frozenset[str]:
@@ -97,25 +119,23 @@ def parse_nodes(text: str) -> dict[str, NodeRecord]:
 
 
 def parse_jobs(text: str) -> JobListing:
-    jobs, garbled = {}, set[str]()
+    jobs, garbled = {}, {}
     for line in lines_of(text, "squeue", "JOBID|")[1:]:
         try:
             job = _job(line)
             jobs[job.id] = job
         except ValueError:
-            garbled |= _names_in(line)
-    return JobListing(jobs, frozenset(garbled))
+            garbled[line] = _names_in(line.split("|"))
+    return JobListing(jobs, garbled)
 
 
-def parse_reservations(text: str) -> dict[str, frozenset[str]]:
-    """The nodes of each reservation, present or future."""
+def parse_reservations(text: str) -> dict[str, Reservation]:
+    """Present and future ones, by name."""
     reservations = {}
     for line in lines_of(text, "scontrol", "ReservationName=", "No reservations"):
-        if found := re.match(r"ReservationName=(.*?) StartTime=.*? Nodes=(\S*)", line):
-            try:
-                reservations[found[1]] = expand(found[2])
-            except ValueError as error:
-                raise SchedulerError(f"cannot read reservation {found[1]}: {error}") from None
+        if line.startswith("ReservationName="):  # any other line is the rest of a comment
+            name, _, rest = line.removeprefix("ReservationName=").partition(" StartTime=")
+            reservations[name] = _reservation(rest or name)
     return reservations
 
 
@@ -132,12 +152,30 @@ def _node(line: str) -> NodeRecord:
         return NodeRecord(name, frozenset())
     return NodeRecord(
         name,
-        state=frozenset(first("State").split("+")),
+        state=frozenset(_state_flags(first("State"))),
         address=first("NodeAddr") or None,
         cpus_in_use=first("CPUAlloc") != "0",
         reason=_REASON_END.split(line.partition(" Reason=")[2])[0].strip(),
         line=line,
     )
+
+
+def _state_flags(text: str) -> Iterable[str]:
+    for word in text.split("+"):
+        name = word.rstrip("".join(_SUFFIXES))
+        yield _FORMER_NAMES.get(name, name)
+        yield from (_SUFFIXES[suffix] for suffix in word[len(name) :])
+
+
+def _reservation(text: str) -> Reservation:
+    fields = dict(reversed(re.findall(r" (\w+)=(\S*)", text)))
+    flags = fields.get("Flags", "").split(",")
+    try:
+        nodes = expand(fields["Nodes"])
+    except (KeyError, ValueError):
+        return Reservation(_names_in(re.split("[ =]", text)), garbled=True)
+    maintenance = "MAINT" in flags and fields.get("State") == "INACTIVE"
+    return Reservation(nodes, future_maintenance=maintenance, all_nodes="ALL_NODES" in flags)
 
 
 def _job(line: str) -> JobRecord:
@@ -167,11 +205,11 @@ def _time(text: str) -> float | None:
     return float(text) if text.isdecimal() else None
 
 
-def _names_in(line: str) -> set[str]:
+def _names_in(values: Iterable[str]) -> frozenset[str]:
     names: set[str] = set()
-    for value in line.split("|"):
+    for value in values:
         try:
             names |= expand(value)
         except ValueError:
             names.add(value)
-    return names
+    return frozenset(names)

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from schedulers.slurm.parsing import JobListing, JobRecord, NodeRecord
+from schedulers.commands import quote
+from schedulers.slurm.parsing import ENDED, JobListing, JobRecord, NodeRecord, Reservation
 from schedulers.values import Gate, Host, Snapshot, is_host_name
 
 # A node has one gate, and one Reason. The prefix is the only sign of whose fence it is.
@@ -14,15 +15,19 @@ OUR_PREFIX = "nodectl:"
 VACANT_REASON = f"{OUR_PREFIX}instance gone"
 STAND_IN_PREFIX = "nodectl-call-"
 
-_SLURMS_OWN_REASONS = ("Not responding", "Node unexpectedly rebooted", "NO NETWORK ADDRESS")
+_SLURMS_OWN_REASONS = (
+    *("Not responding", "Node unexpectedly rebooted", "NO NETWORK ADDRESS"),
+    *("reboot timed out", "ResumeTimeout reached"),
+)
 _UNHEARD = {
-    *("NOT_RESPONDING", "UNKNOWN", "REBOOT_ISSUED"),
+    *("NOT_RESPONDING", "UNKNOWN", "FUTURE", "REBOOT_ISSUED"),
     *("POWERED_DOWN", "POWERING_UP", "POWERING_DOWN"),
 }
 _UNDERSTOOD = _UNHEARD | {
-    *("IDLE", "MIXED", "ALLOCATED", "DOWN", "REBOOT_REQUESTED", "POWER_DOWN"),
-    *("DRAIN", "FAIL", "COMPLETING", "INVALID_REG", "PLANNED"),
-    *("RESERVED", "MAINTENANCE", "DYNAMIC_NORM", "DYNAMIC_FUTURE", "CLOUD"),
+    *("IDLE", "MIXED", "ALLOCATED", "DOWN", "DRAIN", "FAIL", "COMPLETING", "INVALID_REG"),
+    *("REBOOT_REQUESTED", "CANCEL_REBOOT", "POWER_DOWN", "POWER_UP", "RESUME", "UNDRAIN"),
+    *("PLANNED", "BLOCKED", "PERFCTRS", "RESERVED", "MAINTENANCE"),
+    *("DYNAMIC", "DYNAMIC_NORM", "DYNAMIC_FUTURE", "CLOUD", "EXTERNAL"),
 }
 
 
@@ -30,7 +35,7 @@ _UNDERSTOOD = _UNHEARD | {
 class State:
     nodes: Mapping[str, NodeRecord]
     listing: JobListing
-    reservations: Mapping[str, frozenset[str]]
+    reservations: Mapping[str, Reservation]
 
     @cached_property
     def jobs_on(self) -> Mapping[str, list[JobRecord]]:
@@ -53,7 +58,42 @@ class State:
     def snapshot(self) -> Snapshot:
         real = {n: host for n, host in self.hosts.items() if not n.startswith(STAND_IN_PREFIX)}
         waiting = sum(job.state == "PENDING" for job in self.listing.jobs.values())
-        return Snapshot(real, littered=len(real) < len(self.hosts), waiting=waiting)
+        unreadable = [
+            f"squeue has a row that cannot be read: {quote([row])}"
+            for row, names in self.listing.garbled.items()
+            if names.isdisjoint(real)
+        ]
+        unreadable += [
+            f"the nodes of reservation {quote([name])} cannot be read"
+            for name, reservation in self.reservations.items()
+            if reservation.garbled
+        ]
+        return Snapshot(real, bool(self.leftovers), waiting, unreadable=tuple(unreadable))
+
+    @cached_property
+    def leftovers(self) -> list[str]:
+        """Our stand-ins, and dead nodes' records that had to stay, where they can now go."""
+        return [
+            name
+            for name, host in self.hosts.items()
+            if (name.startswith(STAND_IN_PREFIX) or host.vacant) and self.deletable(name)
+        ]
+
+    def deletable(self, name: str) -> bool:
+        """Slurm accepts several deletes that then do harm.
+
+        slurmctld 22.05 dies of deleting a node that is in slurm.conf, holds a suspended job, or was
+        the batch host of a job that is still completing elsewhere. And at its next reconfigure, any
+        version fails a job whose --nodelist names a deleted node, even one that runs on another.
+        """
+        return self.has(name, "DYNAMIC_NORM") and self.hosts[name].empty and name not in self._named
+
+    @cached_property
+    def _named(self) -> frozenset[str]:
+        """The nodes that a job or a reservation asks for by name."""
+        jobs = (job.pinned_to for job in self.listing.jobs.values() if job.state not in ENDED)
+        reservations = (each.nodes for each in self.reservations.values() if not each.all_nodes)
+        return frozenset[str]().union(*jobs, *reservations)
 
     @property
     def consistent(self) -> bool:
@@ -75,7 +115,11 @@ class State:
             gate = Gate.OPEN  # Slurm may put such a node back by itself
         else:
             gate = Gate.OURS if reason.startswith(OUR_PREFIX) else Gate.THEIRS
-        reservations = [name for name, nodes in self.reservations.items() if node.name in nodes]
+        reservations = [
+            name
+            for name, reservation in self.reservations.items()
+            if node.name in reservation.nodes and not reservation.future_maintenance
+        ]
         return Host(
             node.name,
             reachable=not node.state & _UNHEARD,
@@ -94,8 +138,9 @@ class State:
             return "its record in `scontrol show node` cannot be read"
         if strange := node.state - _UNDERSTOOD:
             return f"Slurm has it in state {'+'.join(sorted(strange))}"
-        if node.name in self.listing.garbled:
-            return "a job's record that names it cannot be read"
+        for row, names in self.listing.garbled.items():
+            if node.name in names:
+                return f"squeue has a row that names it and cannot be read: {quote([row])}"
         if self._busy_without_jobs(node):
             return "it has CPUs in use, but squeue lists no job there"
         return None

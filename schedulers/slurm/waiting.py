@@ -1,6 +1,5 @@
 """Reads the jobs that wait in Slurm, and the room that its nodes have."""
 
-import contextlib
 import math
 import re
 from collections import Counter
@@ -10,7 +9,7 @@ from typing import NamedTuple
 
 from schedulers import backlog
 from schedulers.backlog import PLENTY, Backlog, Need, Obstacle, Offer, Request, Resources, Room
-from schedulers.commands import Commands
+from schedulers.commands import Commands, quote
 from schedulers.slurm.parsing import NodeRecord, expand, lines_of
 from schedulers.slurm.state import State
 
@@ -50,6 +49,7 @@ _OBSTACLES = {
 # More nodes would change none of these.
 _LIMITS = re.compile(
     r"Assoc.*|QOS.*|Max.*Per.*|.*Account.*|InvalidQOS|Partition(Down|Inactive|TimeLimit)|BurstBuf.*"
+    r"|DeadLine|FedJobLock|MpiPortsBusy|NvidiaImexChannels|Reservation(Deleted|Invalid)"
 )
 
 
@@ -67,7 +67,7 @@ class BacklogReader:
         """`state` was read first, so a job that starts meanwhile cannot be counted twice."""
         options = ["--all", "--states=PENDING", "--sort=-p,i", f"--Format={FORMAT}"]
         text = self._commands.read("squeue", *options)
-        rows = [_row(line) for line in lines_of(text, "squeue", "JOBID|")[1:]]
+        rows, unreadable = parse_rows(text)
         facts = self._read_facts()
         self._learn_max_nodes({(row.number, row.ask) for row in rows if _divisible(row.ask)})
         running = Counter(
@@ -86,12 +86,19 @@ class BacklogReader:
             found = re.findall(r"(?m)^LicenseName=(\S+) .*? Free=(\d+)", text)
             licences = {name: float(free) for name, free in found}
         default = (facts.default_partition,) if facts.default_partition else ()
+        rooms = {}
+        for name, node in state.nodes.items():
+            try:
+                rooms[name] = _room(node, facts)
+            except ValueError:
+                unreadable.append(f"scontrol's CPUs or memory for {name} cannot be read")
         return Backlog(
             requests,
-            {name: _room(node, facts) for name, node in state.nodes.items()},
+            rooms,
             {pool: _labels(o.partitions or default, o.features) for pool, o in offers.items()},
             licences,
             frozenset(row.id.partition("_[")[0] for row in rows if row.reason == SHELVED),
+            tuple(unreadable),
         )
 
     def _read_facts(self) -> Facts:
@@ -121,12 +128,17 @@ class Row(NamedTuple):
     ask: Ask
 
 
-def _row(line: str) -> Row:
-    width = len(_LEADING) + len(Ask._fields)
-    values = line.removesuffix("|").split("|", width - 1)
-    values += [""] * (width - len(values))
-    job_id, number, owner, priority, reason, *ask = values
-    return Row(job_id, number, owner, priority, reason, Ask(*ask))
+def parse_rows(text: str) -> tuple[list[Row], list[str]]:
+    """Also returns a sentence for each line that is no job's row."""
+    rows, unreadable, width = [], [], len(_LEADING) + len(Ask._fields)
+    for line in lines_of(text, "squeue", "JOBID|")[1:]:
+        values = line.removesuffix("|").split("|", width - 1)
+        job_id, number, owner, priority, reason, *ask = values + [""] * (width - len(values))
+        if _ID.fullmatch(job_id):
+            rows.append(Row(job_id, number, owner, priority, reason, Ask(*ask)))
+        else:
+            unreadable.append(f"squeue has a waiting job that cannot be read: {quote([line])}")
+    return rows, unreadable
 
 
 def _divisible(ask: Ask) -> bool:
@@ -136,10 +148,7 @@ def _divisible(ask: Ask) -> bool:
 def _requests(
     row: Row, facts: Facts, max_nodes: int | None, running: Counter[str]
 ) -> list[Request]:
-    found = _ID.fullmatch(row.id)
-    if not found:
-        return []  # the rest of a line that someone's newline has split
-    array, tasks, throttle, component = found.groups()
+    ((array, tasks, throttle, component),) = _ID.findall(row.id)
     try:
         count = backlog.count_tasks(tasks) if tasks else 1
         need = _obstacle(row, throttle) or interpret(row.ask, max_nodes, facts.counts_memory)
@@ -153,7 +162,7 @@ def _requests(
     return backlog.throttled(request, int(throttle) - running[array])
 
 
-def _obstacle(row: Row, throttle: str | None) -> Obstacle | None:
+def _obstacle(row: Row, throttle: str) -> Obstacle | None:
     if row.priority == "0" and row.reason != SHELVED:
         if row.reason.startswith("JobHeld"):
             return backlog.HELD
@@ -177,13 +186,15 @@ def interpret(ask: Ask, max_nodes: int | None, counts_memory: bool) -> Need | Ob
         parts = max(nodes, min(cpus // int(ask.MinCpus), max_nodes or parts))
         nodes = max_nodes = parts
     slots = max(int(ask.MinCpus), -(-cpus // parts), 1)
-    gres = ask.tres_per_node, ask.tres_per_job, ask.tres_per_task, ask.tres_per_socket
-    strange = [each for text in gres for each in _split(text) if _gpus(each) is None]
+    columns = ask.tres_per_node, ask.tres_per_job, ask.tres_per_task, ask.tres_per_socket
+    # Newer versions list --cpus-per-task here as well as in MinCpus.
+    gres = [[each for each in _split(text) if not re.match("cpu[=:]", each)] for text in columns]
+    strange = [each for listed in gres for each in listed if _gpus(each) is None]
     if strange or not re.fullmatch(r"[\w.:-]*([&,][\w.:-]+)*|[\w.:|-]+|\(null\)", ask.Feature):
         return backlog.not_understood(f"its request for {strange[0] if strange else ask.Feature}")
     if "|" in ask.Licenses or len(pinned := expand(ask.ReqNodes)) not in (0, nodes):
         return backlog.not_understood("its choice of licences or nodes")
-    on_node, on_job, on_task, on_socket = (sum(_gpus(e) or 0 for e in _split(t)) for t in gres)
+    on_node, on_job, on_task, on_socket = (sum(_gpus(e) or 0 for e in listed) for listed in gres)
     on_task *= -(-int(ask.NumTasks) // parts) if on_task else 0
     memory = _mebibytes(ask.MinMemory)
     per_cpu = cpus != nodes and _mebibytes(totals.get("mem", "0")) == memory * cpus
@@ -236,18 +247,16 @@ def _labels(partitions: tuple[str, ...], features: tuple[str, ...]) -> frozenset
 
 
 def _room(node: NodeRecord, facts: Facts) -> Room:
-    """Slurm lists GPUs in use only where it accounts for them. Elsewhere they look free."""
+    """Raises ValueError. GPUs in use look free, unless Slurm accounts for them."""
     labels = _labels(
         tuple(_split(node.field("Partitions"))), tuple(_split(node.field("ActiveFeatures")))
     )
-    free, memory = Resources(), 0
-    with contextlib.suppress(ValueError):
-        memory = int(node.field("RealMemory"))
-        in_use = re.search(r"gres/gpu=(\d+)", node.field("AllocTRES"))
-        gpus = sum(_gpus(each) or 0 for each in _split(node.field("Gres")))
-        free = Resources(
-            int(node.field("CPUEfctv") or node.field("CPUTot")) - int(node.field("CPUAlloc")),
-            memory - int(node.field("AllocMem")) if facts.counts_memory else PLENTY,
-            gpus - (int(in_use[1]) if in_use else 0),
-        )
+    memory = int(node.field("RealMemory"))
+    in_use = re.search(r"gres/gpu=(\d+)", node.field("AllocTRES"))
+    gpus = sum(_gpus(each) or 0 for each in _split(node.field("Gres")))
+    free = Resources(
+        int(node.field("CPUEfctv") or node.field("CPUTot")) - int(node.field("CPUAlloc")),
+        memory - int(node.field("AllocMem")) if facts.counts_memory else PLENTY,
+        gpus - (int(in_use[1]) if in_use else 0),
+    )
     return Room(free, memory, labels | {f"node {node.name}"}, idle=not node.cpus_in_use)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import boto3
 
-from nodecore.aws import aws_errors, limits
+from nodecore.aws import aws_errors, limits, open_session
 
 if TYPE_CHECKING:
     from mypy_boto3_autoscaling import AutoScalingClient
@@ -29,9 +29,12 @@ def chunks(values: Collection[str], size: int) -> Iterator[list[str]]:
 
 class Clients:
     def __init__(self, region: str) -> None:
-        with aws_errors("set up an AWS session"):
-            self._session = boto3.Session(region_name=region)
+        self._region = region
         self._making = threading.Lock()
+
+    @cached_property
+    def _session(self) -> boto3.Session:
+        return open_session(self._region)
 
     @cached_property
     def ec2(self) -> "EC2Client":

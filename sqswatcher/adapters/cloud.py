@@ -8,7 +8,7 @@ from nodecore.aws import AwsError, aws_errors
 from nodecore.settings import Settings
 from schedulers.values import is_host_name
 from sqswatcher.adapters.clients import Clients, chunks
-from sqswatcher.adapters.groups import GroupReader, Listing
+from sqswatcher.adapters.groups import GroupReader, Listing, launch_suspended
 from sqswatcher.adapters.shapes import ShapeReader
 from sqswatcher.rules.world import Cloud, Group, Instance, Shape
 
@@ -55,9 +55,7 @@ class CloudReader:
 
     def _group(self, pool: str, listing: Listing) -> Group:
         raw = listing.ours[pool]
-        suspended = any(
-            each["ProcessName"] == "Launch" for each in raw.get("SuspendedProcesses", [])
-        )
+        suspended = launch_suspended(raw)
         counted = sum(m.weight for m in listing.members.values() if m.pool == pool and m.counted)
         failed = None
         if counted < raw["DesiredCapacity"] and not suspended:

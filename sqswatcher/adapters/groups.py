@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -11,7 +11,7 @@ from nodecore.logs import printable
 from nodecore.settings import Settings
 from sqswatcher.adapters.awstime import aws_now
 from sqswatcher.adapters.clients import Clients
-from sqswatcher.rules.world import FailedLaunch, Hook, Member
+from sqswatcher.rules.world import FailedLaunch, Hook, Member, RemovedGroup
 
 if TYPE_CHECKING:
     from mypy_boto3_autoscaling.type_defs import AutoScalingGroupTypeDef, LifecycleHookTypeDef
@@ -49,7 +49,7 @@ class GroupReader:
     def read(self) -> Listing:
         self._asked_at = time.monotonic()
         with aws_errors("read the Auto Scaling groups"):
-            described, clock_lag = self._describe()
+            described, clock_lag = self._describe(self._pools)
             disowned = {name: why for name in self._pools if (why := self._disown(name, described))}
             ours = {self._pools[n]: group for n, group in described.items() if n not in disowned}
             members = {k: m for pool, group in ours.items() for k, m in self._list(pool, group)}
@@ -62,6 +62,18 @@ class GroupReader:
             with contextlib.suppress(AwsError):  # the pass reports it
                 self.read()
         return self.latest.members
+
+    def removed(self, names: Collection[str]) -> dict[str, RemovedGroup | None]:
+        """Groups that the settings no longer name. None is one that is gone, or no longer ours."""
+        with aws_errors("read the Auto Scaling groups that were removed from the settings"):
+            described, _ = self._describe(names)
+        found: dict[str, RemovedGroup | None] = dict.fromkeys(names)
+        for name, group in described.items():
+            if not self._disown(name, described):
+                instances = group.get("Instances", [])
+                protected = [i["InstanceId"] for i in instances if i.get("ProtectedFromScaleIn")]
+                found[name] = RemovedGroup(tuple(sorted(protected)), launch_suspended(group))
+        return found
 
     def failed_launch(self, group: str) -> FailedLaunch | None:
         """The group's latest launch, if it failed."""
@@ -108,11 +120,13 @@ class GroupReader:
                 return Hooks((), tuple(hook["LifecycleHookName"] for hook in ours))
         return Hooks(tuple(map(_hook, ours)))
 
-    def _describe(self) -> tuple[dict[str, "AutoScalingGroupTypeDef"], float]:
+    def _describe(
+        self, names: Collection[str]
+    ) -> tuple[dict[str, "AutoScalingGroupTypeDef"], float]:
         paginator = self._clients.autoscaling.get_paginator("describe_auto_scaling_groups")
         groups: dict[str, AutoScalingGroupTypeDef] = {}
         lag = 0.0
-        for page in paginator.paginate(AutoScalingGroupNames=list(self._pools)):
+        for page in paginator.paginate(AutoScalingGroupNames=list(names)):
             groups |= {group["AutoScalingGroupName"]: group for group in page["AutoScalingGroups"]}
             lag = aws_now(page) - time.time()
         # AWS's time comes rounded down to the second.
@@ -150,6 +164,10 @@ class GroupReader:
                 f" but the settings are for cluster {cluster}"
             )
         return None
+
+
+def launch_suspended(group: "AutoScalingGroupTypeDef") -> bool:
+    return any(each["ProcessName"] == "Launch" for each in group.get("SuspendedProcesses", []))
 
 
 def _queue_of(hook: "LifecycleHookTypeDef") -> str | None:

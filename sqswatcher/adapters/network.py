@@ -2,28 +2,28 @@
 
 import contextlib
 import errno
-import queue
 import socket
-import threading
-import time
-from collections.abc import Callable, Collection, Mapping
-from typing import TypeVar
+from collections.abc import Collection, Mapping
 
 import psutil
 
 from schedulers.values import is_host_name
+from sqswatcher.adapters.lookups import WORKERS, Lookups, in_parallel
 from sqswatcher.rules.matching import short_name
 from sqswatcher.rules.world import Answer, Instance
 
 # Round trips within a VPC take milliseconds; this allows for one lost packet.
 PROBE_SECONDS = 1.1
-LOOKUP_SECONDS = 3
-WORKERS = 256
-
-T = TypeVar("T")
+# Any other failure, such as having no route, is the head's, and says nothing of the host.
+_NOBODY_THERE = (errno.EAGAIN, errno.ETIMEDOUT, errno.EHOSTUNREACH, errno.EHOSTDOWN)
 
 
 class Network:
+    def __init__(self) -> None:
+        self._addresses = Lookups(_address)
+        self._names = Lookups(_name)
+        self._reverse = Lookups[str](lambda address: socket.gethostbyaddr(address)[0])
+
     def head(self) -> frozenset[str]:
         """This machine's short name and addresses."""
         interfaces = psutil.net_if_addrs().values()
@@ -39,48 +39,31 @@ class Network:
 
     def addresses(self, hosts: Mapping[str, str]) -> dict[str, str]:
         """Look up what each host goes by. "" means no such name; a failed lookup is left out."""
-        return _each(lambda key: _address(hosts[key]), hosts, LOOKUP_SECONDS)
+        found = self._addresses.get(hosts.values())
+        return {host: found[name] for host, name in hosts.items() if name in found}
 
     def reverse(self, addresses: Collection[str]) -> dict[str, str]:
-        return _each(lambda address: socket.gethostbyaddr(address)[0], addresses, LOOKUP_SECONDS)
+        return self._reverse.get(addresses)
 
     def names(self, instances: Mapping[str, Instance]) -> dict[str, str]:
         """The name under which the scheduler will know each instance, where one resolves.
 
         Grid Engine remembers a failed lookup for a minute, so it is asked only after we succeed.
         """
-        return _each(lambda key: _name(instances[key]), instances, LOOKUP_SECONDS)
+        found = self._names.get(instances.values())
+        return {key: found[each] for key, each in instances.items() if each in found}
 
     def probe(self, hosts: Mapping[str, str | None], port: int) -> dict[str, Answer]:
-        """Connect to each host, by its name and at its last known address."""
-        rounds = -(-len(hosts) // WORKERS)
-        limit = LOOKUP_SECONDS + 2 * PROBE_SECONDS * rounds
-        answers = _each(lambda name: _probe(name, hosts[name], port), hosts, limit)
+        """Connect to each host at its last known address, and by its name if that resolves."""
+        found = self._addresses.get(hosts, patient=not all(hosts.values()))
+        targets = {
+            name: set(filter(None, [known, found.get(name)]))
+            for name, known in hosts.items()
+            if known or name in found
+        }
+        limit = 1 + 2 * PROBE_SECONDS * -(-len(hosts) // WORKERS)
+        answers = in_parallel(lambda name: _probe(targets[name], port), targets, limit)
         return {name: answers.get(name, Answer.UNKNOWN) for name in hosts}
-
-
-def _each(work: Callable[[str], T | None], keys: Collection[str], seconds: float) -> dict[str, T]:
-    """The results that come in time. A lookup cannot be interrupted, so a slow one is abandoned."""
-    waiting, results = queue.SimpleQueue[str](), dict[str, T]()
-    for key in keys:
-        waiting.put(key)
-    deadline = time.monotonic() + seconds
-
-    def serve() -> None:
-        with contextlib.suppress(queue.Empty):
-            while time.monotonic() < deadline:
-                key = waiting.get_nowait()
-                with contextlib.suppress(OSError, UnicodeError):
-                    if (result := work(key)) is not None:
-                        results[key] = result
-
-    workers: list[threading.Thread] = []
-    while not waiting.empty() and len(workers) < min(WORKERS, len(keys)):
-        workers.append(threading.Thread(target=serve, daemon=True))
-        workers[-1].start()
-    for worker in workers:
-        worker.join(max(0, deadline - time.monotonic()))
-    return dict(results)
 
 
 def _address(name: str) -> str:
@@ -107,21 +90,14 @@ def _name(instance: Instance) -> str | None:
     return None
 
 
-def _probe(name: str, last_address: str | None, port: int) -> Answer:
-    addresses = {last_address} if last_address else set()
-    try:
-        addresses.add(_address(name))
-    except socket.gaierror:
-        if not addresses:
-            return Answer.UNKNOWN
-    answer = Answer.SILENT
-    for address in addresses - {""}:
-        # A failure here, such as too many open files, says nothing of the host: it stays unknown.
+def _probe(addresses: Collection[str], port: int) -> Answer:
+    results = []
+    for address in addresses:
         with socket.socket() as connection:
             connection.settimeout(PROBE_SECONDS)
-            result = connection.connect_ex((address, port))
-        if result == 0:
+            results.append(connection.connect_ex((address, port)))
+        if results[-1] == 0:
             return Answer.ANSWERS
-        if result == errno.ECONNREFUSED:
-            answer = Answer.REFUSES
-    return answer
+    if errno.ECONNREFUSED in results:
+        return Answer.REFUSES
+    return Answer.SILENT if all(each in _NOBODY_THERE for each in results) else Answer.UNKNOWN

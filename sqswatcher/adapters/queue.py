@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-import boto3
-
-from nodecore.aws import AwsError, aws_errors, limits, queue_url
+from nodecore.aws import AwsError, aws_errors, limits, open_session, queue_url
 from nodecore.errors import SettingsError
 from nodecore.settings import ClusterSettings
 from sqswatcher.adapters.awstime import aws_now
 from sqswatcher.adapters.groups import CLUSTER_TAG
+
+if TYPE_CHECKING:
+    from mypy_boto3_sqs import SQSClient
 
 BATCH_SIZE = 10
 LONG_POLL_SECONDS = 20
@@ -30,9 +33,12 @@ class Queue:
     def __init__(self, cluster: ClusterSettings) -> None:
         self._cluster = cluster
         self._url = ""
+
+    @cached_property
+    def _sqs(self) -> "SQSClient":
         config = limits(read_seconds=LONG_POLL_SECONDS + 10, attempts=4)
         with aws_errors("set up an SQS client"):
-            self._sqs = boto3.Session(region_name=cluster.region).client("sqs", config=config)
+            return open_session(self._cluster.region).client("sqs", config=config)
 
     def verified_url(self) -> str:
         """Raises SettingsError if the queue is another cluster's."""

@@ -23,6 +23,7 @@ _GROUP_EVENTS = {
     "autoscaling:EC2_INSTANCE_LAUNCHING",
     "autoscaling:EC2_INSTANCE_TERMINATING",
 }
+_TEST = "autoscaling:TEST_NOTIFICATION"
 _LEGACY_READY = {"cfncluster:COMPUTE_READY", "parallelcluster:COMPUTE_READY"}
 _LAUNCH_ERRORS = {"autoscaling:EC2_INSTANCE_LAUNCH_ERROR", "EC2 Instance Launch Unsuccessful"}
 
@@ -46,7 +47,8 @@ class Unused:
     group: str | None = None
 
 
-def decode(body: str) -> NodeMessage | Warnings | Hint | Unused:
+def decode(body: str, received_at: float) -> NodeMessage | Warnings | Hint | Unused:
+    """`received_at` is when SQS received it, in epoch seconds."""
     if len(body) > MAX_BODY_CHARACTERS:
         raise UnreadableError(f"oversized: {len(body)} characters, over {MAX_BODY_CHARACTERS}")
     fields = parse(body, "the body")
@@ -59,7 +61,9 @@ def decode(body: str) -> NodeMessage | Warnings | Hint | Unused:
         if not isinstance(detail, dict):
             raise UnreadableError("missing field: detail")
         kind = text(fields, "detail-type")
-        return read_warnings(kind, fields) or _event(kind, detail)
+        if detail.get("Event") == _TEST:
+            kind = _TEST
+        return read_warnings(kind, fields, received_at) or _event(kind, detail)
     for key in ("Event", "LifecycleTransition"):
         if key in fields:
             return _event(text(fields, key), fields)
@@ -76,7 +80,7 @@ def _event(kind: str, fields: Fields) -> Hint | Unused:
         return Hint(instance_id(fields, "instance-id"), arriving=text(fields, "state") == "running")
     if kind in _LAUNCH_ERRORS:
         return Hint("", text(fields, "AutoScalingGroupName"), addressed=True)
-    if kind == "autoscaling:TEST_NOTIFICATION":
+    if kind == _TEST:
         named = fields.get("AutoScalingGroupName")
         return Unused(named if isinstance(named, str) else None)
     raise UnreadableError(f"unknown kind: {kind[:80]!r}")

@@ -65,7 +65,7 @@ def file_letters(letters: Sequence[Letter], inbox: Inbox, settings: Settings) ->
 
 
 def _file(letter: Letter, inbox: Inbox, settings: Settings) -> tuple[str, Urgency]:
-    message = decode(letter.body)
+    message = decode(letter.body, letter.stamp)
     if isinstance(message, NodeMessage):
         if message.cluster != settings.cluster.name:
             return "foreign", Urgency.NONE
@@ -141,6 +141,7 @@ def _report(message: NodeMessage, letter: Letter, doubt: str | None, inbox: Inbo
         active_at=letter.sent_at - message.quiet_seconds,
         heartbeat_seconds=message.heartbeat_seconds,
         jobs=message.jobs,
+        job_numbers=message.job_numbers,
         logins=message.logins,
         hold=message.hold,
         notices=tuple(notices),

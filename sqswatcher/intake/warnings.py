@@ -75,8 +75,11 @@ _READERS: dict[str, Callable[[Fields, float], Warnings]] = {
 }
 
 
-def read_warnings(kind: str, event: Fields) -> Warnings | None:
+def read_warnings(kind: str, event: Fields, received_at: float) -> Warnings | None:
     """None if the event is of another kind."""
     if kind not in _READERS:
         return None
-    return _READERS[kind](event["detail"], fields.epoch(event, "time", datetime.fromisoformat))
+    # A warning is too urgent to be set aside for want of a time.
+    timed = event.get("time")
+    issued_at = fields.epoch(event, "time", datetime.fromisoformat) if timed else received_at
+    return _READERS[kind](event["detail"], issued_at)

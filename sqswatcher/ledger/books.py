@@ -1,23 +1,26 @@
 """Loads and saves the nodes. Whoever saves must hold the pass lock from before loading."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from operator import attrgetter
+from typing import Any
 
-from sqlalchemy import Connection, Table, bindparam, or_, select
+from sqlalchemy import Connection, Table, bindparam, select
 
 from sqswatcher.ledger import history, usage
 from sqswatcher.ledger.database import Database
 from sqswatcher.ledger.history import Event
 from sqswatcher.ledger.schema import (
     cluster,
+    held_jobs,
     nodes,
     notices,
     pools,
     reports,
     stalls,
     static_hosts,
+    timers,
     visits,
 )
 from sqswatcher.rules.growth.records import PoolRecord
@@ -27,9 +30,13 @@ from sqswatcher.rules.world import Books, Notice, Report, Visit
 # EC2 lists a terminated instance for about an hour, and its reads lag by far less.
 REMEMBER_TERMINATED_SECONDS = 3 * 3600
 
+# Each holds the mapping of the same name in Books.
+_MAPPINGS = (pools, stalls, held_jobs, timers)
+
 # Built once, which takes longer than running them does.
-_ALL = {table: table.select() for table in (cluster, notices, pools, reports, stalls, static_hosts)}
-_IS_CURRENT = or_(*(nodes.c.state == state for state in State if state is not State.GONE))
+_ALL = {table: table.select() for table in (cluster, notices, reports, static_hosts, *_MAPPINGS)}
+# Unlike !=, this uses the index.
+_IS_CURRENT = (nodes.c.state < State.GONE) | (nodes.c.state > State.GONE)
 _CURRENT_NODES = select(*(nodes.c[field.name] for field in fields(Node))).where(_IS_CURRENT)
 _TERMINATED = select(nodes.c.instance_id, nodes.c.host).where(
     nodes.c.since > bindparam("lately"), nodes.c.ending == Ending.TERMINATED
@@ -48,40 +55,43 @@ class Bookkeeper:
         lately = {"lately": self._database.now() - REMEMBER_TERMINATED_SECONDS}
         with self._database.transaction() as connection:
             read = connection.execute
-            warned = defaultdict(list)
-            for values in read(_ALL[notices]).mappings():
-                warned[values["instance_id"]].append(Notice(**values))
             row = read(_ALL[cluster]).one()
+            mappings: dict[str, Any] = {
+                table.name: {each.key: each.value for each in read(_ALL[table])}
+                for table in _MAPPINGS
+            }
             return Books(
                 nodes={values[0]: Node(*values) for values in read(_CURRENT_NODES)},
                 next_id=row.next_node_id,
                 created_at=row.created_at,
                 terminated={row.instance_id: row.host for row in read(_TERMINATED, lately)},
-                reports={v["instance_id"]: Report(**v) for v in read(_ALL[reports]).mappings()},
-                notices=dict(warned),
                 visits={(v["node_id"], v["purpose"]): Visit(**v) for v in read(_VISITS).mappings()},
-                pools={row.key: row.value for row in read(_ALL[pools])},
-                stalls={row.key: row.value for row in read(_ALL[stalls])},
                 static_hosts=frozenset(row.host for row in read(_ALL[static_hosts])),
                 observed_at=row.observed_at,
                 passed_at=row.passed_at,
-                intake_since=row.intake_since,
-                intake_until=row.intake_until,
                 paused=row.paused,
+                restored=row.restored,
+                **mappings,
+                **_messages(connection),
             )
+
+    def with_latest_messages(self, books: Books) -> Books:
+        """The queue is read without the pass lock, so this part changes during a pass."""
+        with self._database.transaction() as connection:
+            return replace(books, **_messages(connection))
 
     def gone(self) -> list[Node]:
         query = nodes.select().where(nodes.c.state == State.GONE).order_by(nodes.c.since)
         with self._database.transaction() as connection:
             return [Node(**values) for values in connection.execute(query).mappings()]
 
-    def save(self, before: Books, after: Books) -> list[Event]:
+    def save(self, before: Books, after: Books, also: Sequence[Event] = ()) -> list[Event]:
         """Write the difference, with an event for each change worth one, in one transaction."""
         changed = [node for node in after.nodes.values() if _changed(node, before.nodes)]
         dropped = [{"dropped": node_id} for node_id in before.nodes.keys() - after.nodes.keys()]
         events = [Event.about(node) for node in changed if _eventful(node, before.nodes)]
-        events += _pool_events(before, after)
-        rest = attrgetter("observed_at", "pools", "stalls")
+        events += [*_pool_events(before, after), *also]
+        rest = attrgetter("observed_at", *(table.name for table in _MAPPINGS))
         if not changed and not dropped and rest(before) == rest(after):
             return []
         with self._database.transaction() as connection:
@@ -91,8 +101,8 @@ class Bookkeeper:
                 connection.execute(
                     nodes.delete().where(nodes.c.id == bindparam("dropped")), dropped
                 )
-            _write_changes(connection, pools, before.pools, after.pools)
-            _write_changes(connection, stalls, before.stalls, after.stalls)
+            for table in _MAPPINGS:
+                _write_changes(connection, table, *map(attrgetter(table.name), (before, after)))
             progress = {"observed_at": after.observed_at, "next_node_id": after.next_id}
             connection.execute(cluster.update(), progress)
             history.append(connection, events)
@@ -110,8 +120,22 @@ class Bookkeeper:
 
     def set_paused(self, paused: str | None, reason: Reason) -> None:
         with self._database.transaction() as connection:
-            connection.execute(cluster.update(), {"paused": paused})
+            values = {"paused": paused} if paused else {"paused": None, "restored": False}
+            connection.execute(cluster.update(), values)
             history.append(connection, [Event(reason)])
+
+
+def _messages(connection: Connection) -> dict[str, Any]:
+    read, warned = connection.execute, defaultdict(list)
+    for values in read(_ALL[notices]).mappings():
+        warned[values["instance_id"]].append(Notice(**values))
+    row = read(_ALL[cluster]).one()
+    return {
+        "reports": {v["instance_id"]: Report(**v) for v in read(_ALL[reports]).mappings()},
+        "notices": dict(warned),
+        "intake_since": row.intake_since,
+        "intake_until": row.intake_until,
+    }
 
 
 def _write_changes(

@@ -1,22 +1,30 @@
 """Opens the ledger's file: transactions, migrations, the cluster's stamp and the steady clock."""
 
+import contextlib
+import os
+import re
 import sqlite3
+import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
-from sqlalchemy import Connection, create_engine, event, inspect, text
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy import Connection, create_engine, event, inspect, select, text
+from sqlalchemy.exc import DBAPIError, NoResultFound
 from sqlalchemy.pool import StaticPool
 
 from nodecore.boot import boot_id
 from nodecore.errors import NodectlError, SettingsError
 from nodecore.settings import ClusterSettings
 from sqswatcher.ledger import schema
+from sqswatcher.rules.node import LIVE, Cause
 
 BUSY_SECONDS = 15
+RESTORED = "because the ledger was restored from a backup"
+
+# What SQLite says of damage that it does not report as such.
+_SIGNS_OF_DAMAGE = ("Could not decode", "no such ", "unsupported file format", "has no column")
 
 
 class LedgerError(NodectlError):
@@ -40,23 +48,24 @@ class Database:
         # With a plain BEGIN, two processes that read and then write lose an update, or fail.
         event.listen(self._engine, "begin", lambda link: link.exec_driver_sql("BEGIN IMMEDIATE"))
         with self.transaction() as connection:
-            self._upgrade(connection)
-            self._clock_offset = self._stamp(connection, cluster)
+            new = self._upgrade(connection)
+            self._clock_offset = self._stamp(connection, cluster, new=new)
+            in_use = connection.exec_driver_sql("PRAGMA journal_mode").scalar() != "delete"
+            if not in_use:
+                _pause_if_orders_destroy(connection)
+        if not in_use:
+            # Last, so that a crash cannot lose the sign that this is a copy.
+            with self._errors(), contextlib.closing(self._engine.raw_connection()) as link:
+                link.execute("PRAGMA journal_mode = WAL")
 
     def now(self) -> float:
         """Steady seconds, the same in every process and unmoved by steps of the wall clock."""
         return time.monotonic() + self._clock_offset
 
-    @contextmanager
+    @contextlib.contextmanager
     def transaction(self) -> Iterator[Connection]:
-        try:
-            with self._turn, self._engine.begin() as connection:
-                yield connection
-        except DBAPIError as error:
-            name = getattr(error.orig, "sqlite_errorname", "")
-            if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-                raise damaged(self.path, error.orig) from error
-            raise LedgerError(f"cannot use the ledger {self.path}: {error.orig}") from error
+        with self._errors(), self._turn, self._engine.begin() as connection:
+            yield connection
 
     def require_same_file(self) -> None:
         """A daemon writing to a deleted file would look healthy, and share nothing with nodectl."""
@@ -73,23 +82,42 @@ class Database:
     def close(self) -> None:
         self._engine.dispose()
 
+    @contextlib.contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (schema.DamagedValueError, NoResultFound, UnicodeDecodeError) as error:
+            raise damaged(self.path, error) from error
+        except (DBAPIError, sqlite3.Error) as error:
+            cause = getattr(error, "orig", error)
+            name = getattr(cause, "sqlite_errorname", "")
+            signs = [sign for sign in _SIGNS_OF_DAMAGE if sign in str(cause)]
+            if signs or name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+                raise damaged(self.path, cause) from error
+            raise LedgerError(f"cannot use the ledger {self.path}: {cause}") from error
+
     def _prepare_file(self, create: bool) -> int | None:
         try:
             if create and not self.path.exists():
-                self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                self.path.touch(mode=0o600)
-            return self.path.stat().st_ino if self.path.exists() else None
+                with self._errors():
+                    _create(self.path.resolve())
+            if not self.path.exists():
+                return None
+            status = self.path.stat()
         except OSError as error:
             raise LedgerError(f"cannot open the ledger {self.path}: {error.strerror}") from None
+        if status.st_size == 0:  # SQLite would take it for a new database, and discard its -wal
+            raise damaged(self.path, "the file is empty")
+        return status.st_ino
 
     def _connect(self) -> sqlite3.Connection:
         target = ":memory:" if self._inode is None else self.path
         link = sqlite3.connect(target, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
-        link.execute("PRAGMA journal_mode = WAL")
         link.execute("PRAGMA synchronous = FULL")
         return link
 
-    def _upgrade(self, connection: Connection) -> None:
+    def _upgrade(self, connection: Connection) -> bool:
+        """Says whether the ledger is new."""
         tables = inspect(connection).get_table_names()
         if self._inode is None:
             schema.metadata.create_all(connection)
@@ -102,10 +130,11 @@ class Database:
                 f"the ledger {self.path} is from a newer nodectl (format {_revision(connection)},"
                 f" not {schema.REVISION}); upgrade this one, or restore a backup from before"
             )
+        return not tables
 
-    def _stamp(self, connection: Connection, cluster: ClusterSettings) -> float:
+    def _stamp(self, connection: Connection, cluster: ClusterSettings, *, new: bool) -> float:
         """Claim the ledger or check its claim. Returns the steady clock's offset."""
-        row = connection.execute(schema.cluster.select()).first()
+        row = None if new else connection.execute(schema.cluster.select()).one()
         if row and (row.name, row.region) != (cluster.name, cluster.region):
             raise SettingsError(
                 f"the ledger {self.path} belongs to cluster {row.name} in {row.region},"
@@ -137,4 +166,24 @@ def migrate(connection: Connection) -> None:
 
 
 def _revision(connection: Connection) -> str:
-    return str(connection.scalar(text("SELECT version_num FROM alembic_version")))
+    revision = str(connection.scalar(text("SELECT version_num FROM alembic_version")))
+    if not re.fullmatch("(?!0000)[0-9]{4}", revision):
+        raise schema.DamagedValueError(f"its format is given as {revision!r:.20}")
+    return revision
+
+
+def _create(path: Path) -> None:
+    """The file appears with its header written, so that an empty one is always a sign of damage."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(prefix=f".{path.name}.", dir=path.parent) as draft:
+        with contextlib.closing(sqlite3.connect(draft.name)) as link:
+            link.execute("PRAGMA journal_mode = WAL")
+        with contextlib.suppress(FileExistsError):  # another process was quicker
+            os.link(draft.name, path)
+
+
+def _pause_if_orders_destroy(connection: Connection) -> None:
+    """For a copy that `ledger backup` did not mark: a dump, or a backup in format 0001."""
+    orders = connection.scalars(select(schema.nodes.c.order).where(schema.nodes.c.state.in_(LIVE)))
+    if any(order and order.cause is Cause.OPERATOR and order.destructive for order in orders.all()):
+        connection.execute(schema.cluster.update(), {"paused": RESTORED, "restored": True})

@@ -32,17 +32,24 @@ from sqswatcher.rules.node import (
     Termination,
     Trouble,
 )
-from sqswatcher.rules.world import Notice, Purpose, Reception
+from sqswatcher.rules.world import HeldJob, Notice, Purpose, Reception
 
-REVISION = "0001"
+REVISION = "0002"
 
 _adapter = cache(TypeAdapter[Any])
+
+
+class DamagedValueError(Exception):
+    """A stored value is not of its column's type."""
 
 
 @lru_cache(maxsize=4096)
 def _parse(kind: Any, text: str) -> Any:
     """Most nodes hold the same few values, and none is ever changed in place."""
-    return _adapter(kind).validate_json(text)
+    try:
+        return _adapter(kind).validate_json(text)
+    except ValueError:
+        raise DamagedValueError(f"it holds the value {text!r:.80}") from None
 
 
 class Json(TypeDecorator[Any]):
@@ -71,7 +78,7 @@ class Word(Json):
         return None if value is None else str(value)
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
-        return None if value is None else self.kind(value)
+        return None if value is None else _parse(self.kind, f'"{value}"')
 
 
 metadata = MetaData()
@@ -91,6 +98,7 @@ cluster = Table(
     Column("intake_since", Float),
     Column("intake_until", Float),
     Column("paused", Text),
+    Column("restored", Boolean, nullable=False, server_default="0"),
 )
 
 # The columns are the fields of rules.node.Node.
@@ -149,6 +157,7 @@ reports = Table(
     Column("former_boots", Json(tuple[str, ...]), nullable=False),
     Column("doubted", Boolean, nullable=False),
     Column("start_problem", Text, nullable=False),
+    Column("job_numbers", Json(tuple[str, ...])),
 )
 
 # The columns are the fields of rules.world.Notice.
@@ -193,6 +202,20 @@ stalls = Table(
     metadata,
     Column("key", Text, primary_key=True),
     Column("value", Json(Stall), nullable=False),
+)
+
+held_jobs = Table(
+    "held_jobs",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("value", Json(HeldJob), nullable=False),
+)
+
+timers = Table(
+    "timers",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("value", Float, nullable=False),
 )
 
 # By short name. `fence` is what an unfinished `nodectl remove` has closed.

@@ -10,7 +10,7 @@ from pathlib import Path
 from sqlalchemy import select
 
 from sqswatcher.ledger import schema
-from sqswatcher.ledger.database import BUSY_SECONDS, Database, LedgerError, damaged
+from sqswatcher.ledger.database import BUSY_SECONDS, RESTORED, Database, LedgerError, damaged
 from sqswatcher.ledger.inbox import open_inbox
 from sqswatcher.rules.node import State
 
@@ -48,7 +48,10 @@ def tidy(database: Database, keep_seconds: float) -> None:
 
 
 def back_up(ledger: Path, target: Path) -> None:
-    """Safe while the daemon runs. The copy appears whole and checked, or not at all."""
+    """Safe while the daemon runs. The copy appears whole and checked, or not at all.
+
+    It is marked as paused, since its orders may have been withdrawn by the time it is restored.
+    """
     partial = None
     try:
         descriptor, partial = tempfile.mkstemp(prefix=f".{target.name}.", dir=target.parent)
@@ -59,6 +62,8 @@ def back_up(ledger: Path, target: Path) -> None:
         ):
             source.backup(copy)
             copy.execute("PRAGMA journal_mode = DELETE")
+            with copy:
+                copy.execute("UPDATE cluster SET paused = ?, restored = 1", [RESTORED])
             verdict = copy.execute("PRAGMA integrity_check").fetchone()[0]
         if verdict != "ok":
             raise damaged(ledger, verdict)

@@ -14,9 +14,10 @@ from sqswatcher.adapters.checkups import read_checkups
 from sqswatcher.adapters.surroundings import Surroundings
 from sqswatcher.rules import notices
 from sqswatcher.rules.decide import Plan, decide
+from sqswatcher.rules.growth.removed import removed_groups
 from sqswatcher.rules.node import LIVE, STRANGERS, Cause, Node, State, Step
 from sqswatcher.rules.verdict import Mandate, Verdict
-from sqswatcher.rules.world import Books, Checkup, Cloud, Shape, World
+from sqswatcher.rules.world import Books, Checkup, Cloud, RemovedGroup, Shape, World
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +50,7 @@ class Observer:
         self._checkup_outage = Outage(log, "reading status checks", witness)
         self._backlog_outage = Outage(log, "reading the waiting jobs", witness)
         self._shape_outage = Outage(log, "reading instance types", witness)
+        self._removed_outage = Outage(log, "reading removed groups", witness)
         self._checked_at = clock()
 
     def observe(self, books: Books, mandate: Mandate) -> World:
@@ -58,6 +60,7 @@ class Observer:
         cloud = self._outside.cloud.read([node.instance_id for node in live if node.instance_id])
         self._check_groups(cloud)
         checkups = self._check_up(live, books, cloud)
+        removed = self._read_removed_groups(books) if mandate.whole else {}
         scheduler_read_at = self._clock()
         try:
             snapshot = scheduler.snapshot()
@@ -93,6 +96,7 @@ class Observer:
             backlog=backlog,
             shapes=shapes,
             head_warning=network.head_warning() if nameless or booting else None,
+            removed_groups=removed,
         )
 
     def probe(self, world: World, verdicts: Sequence[Verdict]) -> World:
@@ -139,6 +143,16 @@ class Observer:
         else:
             self._shape_outage.ended()
         return shapes
+
+    def _read_removed_groups(self, books: Books) -> dict[str, RemovedGroup | None]:
+        names = removed_groups(books, self._outside.settings)
+        try:
+            found = self._outside.groups.removed(names) if names else {}
+        except AwsError as error:
+            self._removed_outage.failed(error)
+            return {}
+        self._removed_outage.ended()
+        return found
 
     def _check_up(
         self, live: Sequence[Node], books: Books, cloud: Cloud

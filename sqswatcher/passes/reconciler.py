@@ -10,22 +10,24 @@ from dataclasses import dataclass, field, replace
 
 from nodecore.aws import AwsError
 from nodecore.logs import Witness, printable
-from schedulers.values import Outcome, SchedulerError
+from schedulers.values import Departure, Outcome, SchedulerError
 from sqswatcher.adapters.surroundings import Surroundings
 from sqswatcher.ledger.history import Event
 from sqswatcher.ledger.ledger import Ledger
 from sqswatcher.passes.observing import MAX_ROUNDS, Observer, scheduler_errors
-from sqswatcher.rules import results
+from sqswatcher.rules import held_jobs, results
 from sqswatcher.rules.decide import Plan, decide
 from sqswatcher.rules.growth import pools
 from sqswatcher.rules.growth.pools import PoolVerdict
 from sqswatcher.rules.growth.records import PoolRecord
-from sqswatcher.rules.node import Node, Step
+from sqswatcher.rules.node import Node, Reason, Step
 from sqswatcher.rules.verdict import Mandate, Verdict
 from sqswatcher.rules.world import Books, Visit, World
 
 # The scheduler is read again after every step, but AWS only once; so a slow pass ends early.
 CLOUD_FRESH_SECONDS = 60
+# After a step that took longer than this, the watchers' reports are loaded again.
+SLOW_STEP_SECONDS = 1
 
 Listener = Callable[[Event], None]
 
@@ -83,6 +85,7 @@ class _Pass:
         self._may_act = mandate.attended or not books.paused
         self._tried: set[tuple[int, Step]] = set()
         self._errands = Errands()
+        self._reviewed_holds = False
 
     def run(self) -> Result:
         deadline = self._world.now + CLOUD_FRESH_SECONDS
@@ -94,7 +97,7 @@ class _Pass:
             plan = decide(self._world, self._books, self._outside.settings, self._mandate)
             self._save(plan.books)
             self._record(verdict.node for verdict in plan.taking(None))
-            if plan.moves:
+            if self._release_jobs(plan.held) or plan.moves:
                 continue
             step, batch = self._most_urgent(plan)
             if step is None or self._ledger.now() > deadline:
@@ -102,7 +105,7 @@ class _Pass:
             self._tried |= {(verdict.node.id, step) for verdict in batch}
             self._record(verdict.node for verdict in batch)
             self._take(step, batch)
-            self._world = replace(self._world, now=self._ledger.now())
+            self._catch_up()
         if step is None:  # or the plan would rest on a read that has since been overtaken
             self._steer(plan.pools)
             backlog = self._world.backlog
@@ -114,6 +117,33 @@ class _Pass:
         waits += [1 for v in plan.verdicts if v.step not in (None, Step.PROTECT, Step.RELEASE)]
         self._release(plan.dead_in_hooks)
         return Result(self._books, self._world, plan, self._errands, min(waits, default=None))
+
+    def _catch_up(self) -> None:
+        now = self._ledger.now()
+        if now > self._world.now + SLOW_STEP_SECONDS:
+            self._books = self._ledger.books.with_latest_messages(self._books)
+        self._world = replace(self._world, now=now)
+
+    def _release_jobs(self, review: held_jobs.Review) -> bool:
+        """Once in a pass. Says whether it did anything."""
+        if self._reviewed_holds or not (review.release or review.forget):
+            return False
+        self._reviewed_holds, released = True, set(review.release)
+        if released:
+            released -= set(self._outside.scheduler.release(released))
+        done, jobs = released | review.forget, self._books.held_jobs
+        events = [
+            Event(Reason("job_released", f"job {job} is released: {review.release[job]}"))
+            for job in sorted(released)
+        ]
+        left = {job: held for job, held in jobs.items() if job not in done}
+        self._save(replace(self._books, held_jobs=left), events)
+        self._catch_up()
+        return True
+
+    def _announce(self, departures: Sequence[Departure], nodes: Mapping[str, Node]) -> None:
+        self._save(held_jobs.announced(self._books, departures, self._ledger.now()))
+        self._ledger.history.announce(departures, nodes)
 
     def _steer(self, verdicts: Sequence[PoolVerdict]) -> None:
         """Under the lock, since a group's desired capacity must have one writer at a time."""
@@ -180,7 +210,7 @@ class _Pass:
             case Step.EVICT:
                 return scheduler.evict(
                     [verdict.eviction for verdict in batch if verdict.eviction],
-                    lambda departures: self._ledger.history.announce(departures, nodes),
+                    lambda departures: self._announce(departures, nodes),
                     requeue=self._mandate.requeue,
                 )
             case Step.ADD:
@@ -237,8 +267,8 @@ class _Pass:
     def _record(self, nodes: Iterable[Node]) -> None:
         self._save(self._books.with_nodes(nodes))
 
-    def _save(self, books: Books) -> None:
-        events = self._ledger.books.save(self._books, books)
+    def _save(self, books: Books, also: Sequence[Event] = ()) -> None:
+        events = self._ledger.books.save(self._books, books, also)
         self._books = books
         for event in events:
             self._listener(event)

@@ -1,13 +1,16 @@
 """What needs a person, given a pass's verdicts."""
 
+import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 
 from nodecore.durations import format_duration
 from sqswatcher.rules.growth.demand import Outlook
 from sqswatcher.rules.growth.pools import Pool, breaker_text
 from sqswatcher.rules.node import State, Tone
 from sqswatcher.rules.verdict import Case, Verdict
+from sqswatcher.rules.world import World
 
 _PASSING = {State.DRAINING, State.TERMINATING, State.REAPING}
 
@@ -28,8 +31,9 @@ def concerns(verdicts: Sequence[Verdict], case: Case) -> Iterator[Concern]:
     if any(node.reason.code == "mass_failure" for node in nodes):
         silent = sum(node.silence is not None for node in nodes)
         text = (
-            f"the scheduler cannot reach {silent} running nodes. That is too many to be"
-            " their own fault, so none is terminated; check the network and the master"
+            f"the scheduler cannot reach {silent} running nodes. Too many fell silent together for"
+            " it to be their own fault, so none is terminated. Check the network and the master;"
+            " for one that is really lost, run: nodectl drain --terminate --force HOST"
         )
         yield Concern("mass_failure", text)
     for node in nodes:
@@ -44,6 +48,9 @@ def concerns(verdicts: Sequence[Verdict], case: Case) -> Iterator[Concern]:
 
 def pool_concerns(pools: Iterable[Pool], outlook: Outlook) -> Iterator[Concern]:
     """Each stands through the retries, so that it is raised only once."""
+    if outlook.bug:
+        text = f"nothing is launched, because of {describe_bug(outlook.bug)}"
+        yield Concern("scaling_failed", text)
     for pool in pools:
         record, subject = pool.record, f"pool {pool.name}"
         if record.breaker:
@@ -54,3 +61,22 @@ def pool_concerns(pools: Iterable[Pool], outlook: Outlook) -> Iterator[Concern]:
         wanted = pool.short or pool.name in outlook.blocked or outlook.launches.get(pool.name)
         if record.setback and wanted:
             yield Concern("launch_failed", record.setback.cause, subject)
+        if wanted and pool.group.launch_suspended and not record.suspended:
+            text = (
+                "nodes are wanted, but someone has suspended its group's Launch process. Run: aws"
+                f" autoscaling resume-processes --auto-scaling-group-name {pool.settings.group}"
+                " --scaling-processes Launch"
+            )
+            yield Concern("launch_suspended", text, subject)
+
+
+def unreadable_records(world: World) -> Iterator[Concern]:
+    if found := world.unreadable:
+        more = f" (and {len(found) - 1} more; `nodectl status` lists them)" if found[1:] else ""
+        yield Concern("unreadable_record", f"{found[0]}{more}")
+
+
+def describe_bug(error: Exception) -> str:
+    *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+    place = f"{PurePath(frame.f_code.co_filename).name}:{line}"
+    return f"a bug in nodectl, which should be reported: {error!r:.200} at {place}"

@@ -1,11 +1,12 @@
 """Brings the books up to date with what the world shows. It chooses nothing."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
 from nodecore.settings import ClusterSettings, Settings
 from schedulers.values import Host
-from sqswatcher.rules import notices
+from sqswatcher.rules import mass_failure, notices
 from sqswatcher.rules.matching import Directory, candidates, matches, short_name
 from sqswatcher.rules.node import (
     LIVE,
@@ -15,7 +16,6 @@ from sqswatcher.rules.node import (
     Node,
     Reason,
     Reboot,
-    Silence,
     State,
     Tone,
 )
@@ -23,9 +23,8 @@ from sqswatcher.rules.world import Books, Report, World
 
 # How late a pass may be before we count ourselves as not having watched.
 LATE_PASS_SECONDS = 10
-# More silent nodes than both of these are taken for a fault of the network or the head.
-MASS_FAILURE_SHARE = 0.2
-MASS_FAILURE_NODES = 2
+# Reading the cluster counts as watching it, unless it takes longer than any time limit explains.
+LONGEST_READ_SECONDS = 600
 
 
 def longest_gap(cluster: ClusterSettings) -> float:
@@ -43,17 +42,15 @@ class Census:
         self._next_id = books.next_id
         self.ambiguous: dict[int, list[str]] = {}
         """Nodes that could be any of several hosts."""
+        self.faults: dict[int, Exception] = {}
+        """Nodes whose records a bug has kept us from bringing up to date."""
 
     def take(self) -> Books:
-        for node in self._in(LIVE):
-            self._nodes[node.id] = self._check_alive(node)
+        self._update(LIVE, self._check_alive)
         self._enrol_members()
         self._match_hosts()
-        for node in self._in(LIVE | {State.REAPING}):
-            self._nodes[node.id] = self._read_host(node)
-        for node in self._in(LIVE):
-            heeded = notices.heed(node, self._world, self._books, self._settings)
-            self._nodes[node.id] = self._read_activity(self._read_boot(heeded))
+        self._update(LIVE | {State.REAPING}, self._read_host)
+        self._update(LIVE, self._read_messages)
         self._time_silences()
         self._list_strangers()
         return replace(
@@ -82,6 +79,17 @@ class Census:
 
     def _in(self, states: frozenset[State]) -> list[Node]:
         return [node for node in self._nodes.values() if node.state in states]
+
+    def _update(self, states: frozenset[State], read: Callable[[Node], Node]) -> None:
+        for node in self._in(states):
+            try:
+                self._nodes[node.id] = read(node)
+            except Exception as error:
+                self.faults[node.id] = error
+
+    def _in_standby(self, node: Node) -> bool:
+        member = self._world.cloud.members.get(node.instance_id or "")
+        return member is not None and member.standby
 
     def _new(self, state: State, reason: Reason) -> Node:
         self._next_id += 1
@@ -160,7 +168,9 @@ class Census:
         host = self._world.scheduler.hosts.get(node.host or "")
         if node.hold and node.hold.until is not None and now >= node.hold.until:
             node = replace(node, hold=None, reason=Reason("hold_expired", "its hold has run out"))
-        if node.state is State.BOOTING and self.blind_seconds:
+        if node.state is State.BOOTING and self._in_standby(node):
+            node = replace(node, since=now)
+        elif node.state is State.BOOTING and self.blind_seconds:
             node = replace(node, since=min(now, node.since + self.blind_seconds))
         if host is None or host.problem:
             return replace(node, idle_since=None)
@@ -168,14 +178,30 @@ class Census:
         if node.state is State.BOOTING and node.joined and heard:
             node = node.moved(State.ACTIVE, Reason("joined", "the scheduler hears from it"), now)
         idle_since = None
-        if node.state is State.ACTIVE and host.empty:
+        if node.state is State.ACTIVE and host.empty and not self._in_standby(node):
             idle_since = now if node.idle_since is None or self.blind_seconds else node.idle_since
-        fence, admin_fence = node.fence, node.admin_fence
-        if node.placement is None:  # a detached host has no gates, but will again if restored
-            fence, admin_fence = _fences(node, host)
+        fence, admin_fence = self._fences(node, host)
         if (idle_since, fence, admin_fence) == (node.idle_since, node.fence, node.admin_fence):
             return node
         return replace(node, idle_since=idle_since, fence=fence, admin_fence=admin_fence)
+
+    def _fences(self, node: Node, host: Host) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """The closed gates that are ours to open, and those that are an administrator's."""
+        ours, theirs = host.our_fence(node.fence), host.foreign_fence(node.fence)
+        if node.placement is not None:
+            # A detached host may have no gates, but will again if it is restored.
+            return node.fence, tuple(sorted({*node.admin_fence, *theirs}))
+        instance = self._world.cloud.instances.get(node.instance_id or "")
+        ended = node.state is State.REAPING and node.ending is not Ending.PRESUMED
+        if ended and (instance is None or instance.state == "terminated"):
+            # A fence on the dead instance dies with it. One set since may be meant for its heir.
+            theirs &= frozenset(node.admin_fence)
+            ours |= theirs
+        return tuple(sorted(ours)), tuple(sorted(theirs))
+
+    def _read_messages(self, node: Node) -> Node:
+        heeded = notices.heed(node, self._world, self._books, self._settings)
+        return self._read_activity(self._read_boot(heeded))
 
     def _read_boot(self, node: Node) -> Node:
         report = self._books.reports.get(node.instance_id or "")
@@ -214,21 +240,18 @@ class Census:
         return node if activity is node.activity else replace(node, activity=activity)
 
     def _time_silences(self) -> None:
-        hosts, now = self._world.scheduler.hosts, self._world.now
-        fleet = [node for node in self._in(LIVE) if node.joined and node.host in hosts]
-        fleet = [n for n in fleet if n.state is not State.BOOTING and not self._ending(n)]
-        silent = {node.id for node in fleet if not hosts[node.label].reachable}
-        widespread = len(silent) > max(MASS_FAILURE_NODES, MASS_FAILURE_SHARE * len(fleet))
+        hosts = self._world.scheduler.hosts
+        fleet = [
+            node
+            for node in self._in(LIVE - {State.BOOTING})
+            if node.joined and node.host in hosts
+            if not self._ending(node) and not self._in_standby(node)
+        ]
+        silences = mass_failure.silences(
+            fleet, self._world, self._cluster.dead_after, restart=bool(self.blind_seconds)
+        )
         for node in self._in(LIVE):
-            silence = node.silence
-            if node.id not in silent:
-                silence = None
-            elif silence is None or self.blind_seconds or (silence.widespread and not widespread):
-                # When a wide fault ends, the last nodes to be heard again get their full time.
-                silence = Silence(now, widespread)
-            else:
-                silence = Silence(silence.since, widespread)
-            if silence != node.silence:
+            if (silence := silences.get(node.id)) != node.silence:
                 self._nodes[node.id] = replace(node, silence=silence)
 
     def _ending(self, node: Node) -> bool:
@@ -240,7 +263,8 @@ class Census:
     @cached_property
     def blind_seconds(self) -> float:
         """How long nobody watched. Such time counts as neither idle, silent nor booting."""
-        gap = self._world.now - (self._books.observed_at or self._world.now)
+        began = max(self._world.cloud_read_at, self._world.now - LONGEST_READ_SECONDS)
+        gap = began - (self._books.observed_at or began)
         return gap if gap > longest_gap(self._cluster) else 0
 
     def _list_strangers(self) -> None:
@@ -297,13 +321,3 @@ class Census:
             if (instance.state == "stopped" and instance.id in cloud.members)
             or (instance.state == "terminated" and instance.pool is not None)
         )
-
-
-def _fences(node: Node, host: Host) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The closed gates that are ours to open, and those that are an administrator's."""
-    ours, theirs = host.our_fence(node.fence), host.foreign_fence(node.fence)
-    if node.state is State.REAPING and node.ending is not Ending.PRESUMED:
-        # A fence on the dead instance dies with it. One set since may be meant for its heir.
-        theirs &= frozenset(node.admin_fence)
-        ours |= theirs
-    return tuple(sorted(ours)), tuple(sorted(theirs))

@@ -1,17 +1,34 @@
 """The one deciding function, shared by the daemon, `--dry-run`, `status` and `why`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
 
 from nodecore.settings import Settings
-from sqswatcher.rules import joining, notices, reaper, reboots, retiring, serving
-from sqswatcher.rules.alerts import Concern, concerns, pool_concerns
+from sqswatcher.rules import (
+    held_jobs,
+    joining,
+    notices,
+    reaper,
+    reboots,
+    retiring,
+    serving,
+    standby,
+)
+from sqswatcher.rules.alerts import (
+    Concern,
+    concerns,
+    describe_bug,
+    pool_concerns,
+    unreadable_records,
+)
 from sqswatcher.rules.census import Census
-from sqswatcher.rules.growth import demand, pools
+from sqswatcher.rules.growth import demand, pools, removed
 from sqswatcher.rules.growth.demand import Outlook
-from sqswatcher.rules.growth.pools import PoolVerdict
+from sqswatcher.rules.growth.pools import Pool, PoolVerdict
 from sqswatcher.rules.node import LIVE, Node, Reason, State, Step, Tone
+from sqswatcher.rules.overdue import hosts, unused, waiting
+from sqswatcher.rules.overdue.timers import Timers
 from sqswatcher.rules.verdict import Case, Mandate, Verdict, wait
 from sqswatcher.rules.world import Books, World
 
@@ -38,6 +55,13 @@ class Plan:
     concerns: tuple[Concern, ...] = ()
     pools: tuple[PoolVerdict, ...] = ()
     outlook: Outlook = field(default_factory=Outlook)
+    held: held_jobs.Review = field(default_factory=held_jobs.Review)
+    overdue: tuple[Concern, ...] = ()
+    """Unlike `concerns`, these are worked out even while paused."""
+    overdue_jobs: tuple[Concern, ...] | None = None
+    """The same; None if the waiting jobs were not read."""
+    bugs: tuple[Exception, ...] = ()
+    """What the rules raised. Each has cost only its own node, or only this pass's launches."""
 
     def taking(self, step: Step | None) -> list[Verdict]:
         return [verdict for verdict in self.verdicts if verdict.step is step]
@@ -51,23 +75,51 @@ class Plan:
 
 def decide(world: World, books: Books, settings: Settings, mandate: Mandate) -> Plan:
     census = Census(world, books, settings)
-    books = pools.tally_boots(world, census.take(), settings)
-    case = Case(world, books, settings, mandate, census)
+    books = census.take()
+    if mandate.whole:
+        books = removed.follow_settings(world, books, settings)
+    case = Case(world, pools.tally_boots(world, books, settings), settings, mandate, census)
+    surveyed = pools.survey(world, case.books, settings) if mandate.whole else {}
+    outlook = _outlook(case, surveyed) if mandate.whole else Outlook()
     if books.paused and not mandate.attended:
-        return Plan(books, ())
-    surveyed = pools.survey(world, books, settings) if mandate.whole else {}
-    outlook = demand.foresee(case, surveyed) if mandate.whole else Outlook()
-    if outlook.stalls is not None:
-        books = replace(books, stalls=outlook.stalls)
-    case = replace(case, books=books, kept=outlook.kept)
-    verdicts = []
+        plan = Plan(case.books, (), outlook=outlook)
+    else:
+        plan = _next_moves(case, surveyed, outlook)
+    plan = replace(plan, bugs=(*census.faults.values(), *filter(None, [outlook.bug])))
+    return _with_overdue(plan, case) if mandate.whole else plan
+
+
+def _outlook(case: Case, surveyed: Mapping[str, Pool]) -> Outlook:
+    try:
+        return demand.foresee(case, surveyed)
+    except Exception as error:
+        return demand.failed(case, error)
+
+
+def _next_moves(case: Case, surveyed: Mapping[str, Pool], outlook: Outlook) -> Plan:
+    books = case.books if outlook.stalls is None else replace(case.books, stalls=outlook.stalls)
+    case, only = replace(case, books=books, kept=outlook.kept), case.mandate.only
     # Longest idle first, so that those are the ones to go when not all may.
-    for node in sorted(case.books.nodes.values(), key=lambda n: (n.idle_since or 0, n.id)):
-        if (mandate.only is None or mandate.only(node)) and (rule := _rule_for(node, case)):
-            verdicts.append(_with_patience(node, _guarded(rule, node, case), case))
+    nodes = sorted(books.nodes.values(), key=lambda node: (node.idle_since or 0, node.id))
+    verdicts = [v for node in nodes if (only is None or only(node)) and (v := _judge(node, case))]
+    held = held_jobs.review(case)
+    worries = (
+        *concerns(verdicts, case),
+        *pool_concerns(surveyed.values(), outlook),
+        *removed.concerns(case.world, books.pools),
+        *unreadable_records(case.world),
+        *held.concerns,
+    )
+    steered = _steer(case.world, surveyed, outlook, verdicts)
+    return Plan(books, tuple(verdicts), _dead_in_hooks(case), worries, steered, outlook, held)
+
+
+def _steer(
+    world: World, surveyed: Mapping[str, Pool], outlook: Outlook, verdicts: Sequence[Verdict]
+) -> tuple[PoolVerdict, ...]:
     # No capacity is asked for in the round in which a terminate call is decided, nor until it ends.
     leaving = {verdict.node.pool for verdict in verdicts if verdict.step is Step.TERMINATE}
-    steered = tuple(
+    return tuple(
         pools.steer(
             replace(pool, unsettled=pool.unsettled or name in leaving),
             more=outlook.launches.get(name, 0),
@@ -75,8 +127,32 @@ def decide(world: World, books: Books, settings: Settings, mandate: Mandate) -> 
         )
         for name, pool in surveyed.items()
     )
-    worries = (*concerns(verdicts, case), *pool_concerns(surveyed.values(), outlook))
-    return Plan(books, tuple(verdicts), _dead_in_hooks(case), worries, steered, outlook)
+
+
+def _with_overdue(plan: Plan, case: Case) -> Plan:
+    timers = Timers(case.books.timers, case.now)
+    latest = plan.books.with_nodes(verdict.node for verdict in plan.verdicts).nodes.values()
+    nodes = {node.instance_id: node for node in latest if node.state in LIVE}
+    overdue, jobs = (*unused.concerns(case, nodes, timers), *hosts.concerns(case, timers)), None
+    if case.world.backlog is None:
+        timers.keep(waiting.KIND)
+    else:
+        jobs = tuple(waiting.concerns(case, plan.outlook, timers))
+    books = replace(plan.books, timers=timers.running)
+    return replace(plan, books=books, overdue=overdue, overdue_jobs=jobs)
+
+
+def _judge(node: Node, case: Case) -> Verdict | None:
+    """A bug that one node runs into leaves that node as it is, and stops no other."""
+    faults = case.census.faults
+    if node.id not in faults:
+        try:
+            rule = _rule_for(node, case)
+            return _with_patience(node, _guarded(rule, node, case), case) if rule else None
+        except Exception as error:
+            faults[node.id] = error
+    text = f"left alone, because of {describe_bug(faults[node.id])}"
+    return wait(node, Reason("rule_failed", text, Tone.ALERT))
 
 
 def _dead_in_hooks(case: Case) -> frozenset[str]:
@@ -106,6 +182,8 @@ def _rule_for(node: Node, case: Case) -> Rule | None:
         return reaper.missing
     if case.mandate.reap_only:
         return None
+    if standby.applies(node, case):
+        return standby.leave_alone
     if reboots.due(node, case):
         return reboots.rebooted
     if node.notice and node.state in (State.BOOTING, State.ACTIVE):

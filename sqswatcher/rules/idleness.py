@@ -2,6 +2,7 @@
 
 from nodecore.durations import format_duration
 from schedulers.values import Host
+from sqswatcher.rules import visits
 from sqswatcher.rules.node import Node, Reason, Tone
 from sqswatcher.rules.verdict import Case, describe_work
 from sqswatcher.rules.world import Report
@@ -25,6 +26,9 @@ def obstacle(node: Node, host: Host, case: Case) -> Reason | None:
     if old := [job.id for job in host.jobs if case.world.cloud.predates(job, instance)]:
         text = f"job {old[0]} began before this instance did; if it is dead, requeue or delete it"
         return Reason("jobs_predate_instance", text, Tone.ALERT)
+    if host.jobs and all(job.completing for job in host.jobs):
+        text = f"it is cleaning up after {describe_work(host)}"
+        return Reason("completing", text, Tone.ROUTINE)
     if not host.empty:
         return Reason("busy", f"it has {describe_work(host)}", Tone.ROUTINE)
     if case.world.cloud.members[node.instance_id or ""].lifecycle != "InService":
@@ -47,6 +51,14 @@ def claim(node: Node, case: Case) -> Reason | None:
         left = f" for {format_duration(node.hold.until - case.now)} more" if node.hold.until else ""
         return Reason("held", f"held{left} {node.hold.reason}")
     return _seen_by_watcher(node, case)
+
+
+def in_use_unheard(node: Node, case: Case) -> bool:
+    """Whether someone wants a node that the scheduler has never heard from."""
+    report = current_report(node, case)
+    logins = report.logins - visits.may_be_our_login(node, case) if report else 0
+    seen = report and (report.jobs or report.hold or logins > 0)
+    return bool(node.hold or node.admin_fence or seen)
 
 
 def idle_seconds(node: Node, case: Case) -> float:

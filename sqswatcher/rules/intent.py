@@ -86,7 +86,7 @@ def may_go_unseen(node: Node, case: Case) -> bool:
     """Whether to terminate a node that has no host, and so cannot be shown fenced and empty."""
     answer = case.world.answers.get(node.label)
     no_daemon = node.address and answer and answer.no_daemon
-    overlooked = node.id in case.census.ambiguous or case.unidentified_host
+    overlooked = node.id in case.census.ambiguous or case.unidentified_host(node)
     return bool(_hostless(node, case) and no_daemon and not overlooked) or of(node, case).forced
 
 
@@ -109,12 +109,14 @@ def _reprieve(node: Node, host: Host | None, case: Case) -> Reason | None:
     if cause is Cause.AWS:
         settled = node.notice or case.now > node.since + case.settings.cluster.dead_after
         return _because("AWS is no longer ending it") if settled else None
+    if cause is Cause.BOOT_TIMEOUT and idleness.in_use_unheard(node, case):
+        return _because("someone wants it")
     if host is None:
         return None if may_go_unseen(node, case) else _because("nothing shows that it is empty")
     if cause is Cause.UNREACHABLE:
         return _because("the scheduler hears from it again") if host.reachable else None
     if cause is Cause.BOOT_TIMEOUT:
-        wanted = host.reachable or not host.empty or node.hold
+        wanted = host.reachable or not host.empty
         return _because("it came into use at the last moment") if wanted else None
     # Our own detach must not be taken for an administrator's.
     obstacle = idleness.obstacle(node, replace(host, attached=True), case)

@@ -76,19 +76,16 @@ def _await_daemon(node: Node, case: Case) -> Verdict:
 def _give_up(node: Node, host: Host | None, otherwise: Verdict, case: Case) -> Verdict:
     limit = format_duration(case.pool(node).boot_timeout)
     text = f"the scheduler has not heard from it in {limit}"
-    report, visit = idleness.current_report(node, case), visits.latest(node, Purpose.JOIN, case)
-    logins = report and report.logins - bool(visit and visit.ended_at is None)
-    in_use = report and (report.jobs or report.hold or (logins or 0) > 0)
     older_than_ledger = (node.launched_at or 0) < int(case.books.created_at)
     unaccounted = host is None and not node.address
-    if node.hold or node.admin_fence or in_use or older_than_ledger or unaccounted:
+    if idleness.in_use_unheard(node, case) or older_than_ledger or unaccounted:
         reason = Reason("boot_overdue", f"{text}; it may be in use, so it stays", Tone.ALERT)
         return replace(otherwise, node=replace(node, reason=reason))
     if not idleness.intake_current(case):
         reason = Reason("intake_behind", f"{text}; word of a login may be waiting in the queue")
         return replace(otherwise, node=replace(node, reason=reason))
     text += f"; its last step: {otherwise.node.reason.text}"
-    if report is None:
+    if idleness.current_report(node, case) is None:
         text += "; no watcher has reported"
     reason = Reason("boot_timeout", text, Tone.ALERT)
     return postponed(node, case) or retire(node, host, Cause.BOOT_TIMEOUT, reason, case)
@@ -112,21 +109,18 @@ def recall(node: Node, case: Case) -> Verdict | None:
 
 def add(node: Node, case: Case) -> Verdict:
     instance = case.world.cloud.instances[node.instance_id or ""]
-    pool = case.pool(node)
     name = node.host or case.world.names.get(instance.id)
     if hosts := case.census.ambiguous.get(node.id):
         text = f"cannot tell whether it is {' or '.join(hosts)}; remove the wrong host or name"
         return wait(node, Reason("ambiguous", text, Tone.ALERT))
-    if node.host is None and (doubtful := case.unidentified_host):
+    if node.host is None and (doubtful := case.unidentified_host(node)):
         text = f"{doubtful} cannot be looked up just now, and might be this instance"
-        return poll(node, Reason("awaiting_name", text), case.now)
+        return _await_name(node, f"{text}; if it is not, list it in static_hosts", case)
     if name is None:
         text = f"{instance.name or instance.address} does not resolve on the head"
         if not instance.address and not instance.name:
             text = "EC2 lists no address for it"
-        if case.now > node.since + pool.boot_timeout:
-            return wait(node, Reason("boot_overdue", text, Tone.ALERT))
-        return poll(node, Reason("awaiting_name", text), case.now)
+        return _await_name(node, text, case)
     if why := case.census.off_limits(name, None):
         return wait(node, Reason("static", f"it is not added as {name}: {why}", Tone.ALERT))
     holder = case.dead_hosts.get(name) or case.live_hosts.get(name, node)
@@ -138,6 +132,12 @@ def add(node: Node, case: Case) -> Verdict:
         return wait(node, _slots_unknown(node, case))
     reason = Reason("adding", "adding it to the scheduler")
     return Verdict(replace(node, host=name, reason=reason), Step.ADD, addition=addition)
+
+
+def _await_name(node: Node, why: str, case: Case) -> Verdict:
+    if case.now > node.since + case.pool(node).boot_timeout:
+        return wait(node, Reason("boot_overdue", why, Tone.ALERT))
+    return poll(node, Reason("awaiting_name", why), case.now)
 
 
 def _describe(node: Node, name: str, case: Case) -> NewHost | None:

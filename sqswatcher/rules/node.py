@@ -133,6 +133,10 @@ class Order:
     listed: bool = False
     """It rests on EC2's own list of scheduled events."""
 
+    @property
+    def destructive(self) -> bool:
+        return self.terminate or self.evict_at is not None
+
 
 @dataclass(frozen=True)
 class Silence:
@@ -141,6 +145,7 @@ class Silence:
     since: float
     widespread: bool = False
     """So many are silent that the fault is more likely the network's, or the head's."""
+    widespread_since: float | None = None
 
 
 @dataclass(frozen=True)
@@ -261,6 +266,12 @@ class Node:
             raise ValueError(f"{self.label} cannot go from {self.state} to {state}")
         moved = replace(self, state=state, since=now, reason=reason, trouble=None, idle_since=None)
         return moved if state in LIVE else replace(moved, activity=None)
+
+    def without_deadline(self) -> "Node":
+        """A forced drain applies once. A job that someone lets onto the node later may finish."""
+        if self.order is None or self.order.terminate or self.order.evict_at is None:
+            return self
+        return replace(self, order=replace(self.order, evict_at=None))
 
     def back_in_service(self, reason: Reason, now: float) -> "Node":
         """The rules then undo whatever fence or detach is on record."""

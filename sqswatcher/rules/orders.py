@@ -45,6 +45,17 @@ def undrain(node: Node, now: float, by: str) -> Node:
     return node.back_in_service(Reason("undrained", f"returned to service by {by}"), now)
 
 
+def after_restore(node: Node) -> Node:
+    """An order in a backup may since have been withdrawn, so only its fence is kept."""
+    order = node.order
+    if node.state not in LIVE or not order or order.cause is not Cause.OPERATOR:
+        return node
+    if not order.destructive:
+        return node
+    reason = Reason("order_reduced", "only drained, since its order came from a backup")
+    return replace(node, order=Order(Cause.OPERATOR, terminate=False), reason=reason)
+
+
 def hold(node: Node, now: float, by: str, *, seconds: float | None, why: str | None) -> Node:
     _require_ours(node)
     if node.termination:

@@ -4,7 +4,7 @@ from schedulers.values import Host, Job
 from sqswatcher.rules.node import Node, Reason, State
 from sqswatcher.rules.world import World
 
-RUNNING, UNCONFIRMED, PHANTOM = "running", "unconfirmed", "phantom"
+RUNNING, COMPLETING, UNCONFIRMED, PHANTOM = "running", "completing", "unconfirmed", "phantom"
 
 
 def presence(job: Job, host: Host, nodes: list[Node], world: World) -> Reason:
@@ -26,6 +26,8 @@ def presence(job: Job, host: Host, nodes: list[Node], world: World) -> Reason:
             return Reason(UNCONFIRMED, "EC2 does not list its instance")
     if host.problem or not host.reachable:
         return Reason(UNCONFIRMED, host.problem or "the scheduler cannot reach its host")
+    if job.completing:
+        return Reason(COMPLETING, "it has ended or been cancelled, and its host is cleaning up")
     if not job.delivered:
         return Reason(UNCONFIRMED, "the scheduler is still handing it to its host")
     return Reason(RUNNING, "its host is up")

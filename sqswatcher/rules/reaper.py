@@ -38,10 +38,13 @@ def missing(node: Node, case: Case) -> Verdict:
         if left > 0 or disowned or case.mandate.reap_only:
             return wait(node, Reason("not_member", "it is in none of our groups; left alone"), left)
         reason = Reason("released", "it runs on outside our groups, so it is no longer ours")
-        return undo(node, host) or Verdict(node.moved(State.GONE, reason, case.now))
+        gone = Verdict(node.moved(State.GONE, reason, case.now))
+        # An operator's drain stands, though it is now theirs to lift.
+        drained = node.order and node.order.cause is Cause.OPERATOR and node.placement is None
+        return gone if drained else undo(node, host) or gone
     if left > 0 or (host and host.reachable):
         return wait(node, Reason("unlisted", "EC2 does not list it; left alone for now"), left)
-    if host and (verdict := _unless_silent(node, case)):
+    if host and (verdict := _unless_absent(node, case)):
         return verdict
     reason = Reason("instance_vanished", "EC2 has forgotten it, and nothing answers there")
     return Verdict(node.found_dead(Ending.PRESUMED, reason, case.now))
@@ -65,7 +68,7 @@ def suspect(node: Node, case: Case) -> Verdict:
     else:
         text = "unreachable, and no instance has its name; if it is dead, run: nodectl reap-dead"
         return wait(node, Reason("suspect", f"{text} {node.host}"))
-    if verdict := _unless_silent(node, case):
+    if verdict := (_unless_silent if node.instance_id else _unless_absent)(node, case):
         return verdict
     reason = Reason("presumed_dead", f"nothing answers there, and {why}")
     return Verdict(node.found_dead(ending, reason, case.now))
@@ -82,7 +85,7 @@ def reaping(node: Node, case: Case) -> Verdict:
         return Verdict(node, Step.PURGE)
     eviction = _eviction(host, case)
     if node.ending is Ending.PRESUMED:
-        if case.world.answers.get(host.name) is Answer.ANSWERS:
+        if case.world.answers.get(host.name) is Answer.ANSWERS or _refuses(node, case):
             reason = Reason("alive", "it answers after all")
             return undo(node, host) or Verdict(node.moved(State.GONE, reason, case.now))
         if verdict := _unless_silent(node, case):
@@ -119,10 +122,30 @@ def _unless_silent(node: Node, case: Case) -> Verdict | None:
             text = "the scheduler's daemon answers there, so it is left alone"
             return poll(node, Reason("answers", text), case.now)
         case Answer.UNKNOWN:
-            text = "its name cannot be looked up just now, so it is left alone"
+            text = "it cannot be looked up or probed just now, so it is left alone"
             return wait(node, Reason("probe_unknown", text, Tone.ALERT))
         case Answer.SILENT | Answer.REFUSES:
             return None
+
+
+def _unless_absent(node: Node, case: Case) -> Verdict | None:
+    """Where EC2 does not vouch for the death, nothing at all may answer at the host's address."""
+    if not _refuses(node, case):
+        return _unless_silent(node, case)
+    host = case.host(node)
+    text = "a machine is up there, though the scheduler's daemon is not"
+    if host and host.jobs:
+        text += f", so {describe_work(host)} may still run. Start the daemon, or stop the machine"
+        return wait(node, Reason("machine_answers", text, Tone.ALERT))
+    text += f"; to remove the host anyway, run: nodectl reap-dead {node.label}"
+    return poll(node, Reason("answers", text), case.now)
+
+
+def _refuses(node: Node, case: Case) -> bool:
+    """A refusal shows a live machine. An operator may still remove a host that has no jobs."""
+    host = case.host(node)
+    overruled = case.mandate.only and case.mandate.reap_only and not (host and host.jobs)
+    return case.world.answers.get(node.label) is Answer.REFUSES and not overruled
 
 
 def _holders(node: Node, case: Case) -> list[Instance]:
@@ -178,7 +201,7 @@ def _clear_phantoms(node: Node, host: Host, heir: Instance, case: Case) -> Verdi
     phantoms = tuple(job for job in host.jobs if known and _predates(job, heir, host, case))
     if not phantoms:
         return wait(node, SETTLING, 1) if node.id in case.books.unsettled else None
-    eviction = Eviction(host.name, phantoms, host_is_dead=phantoms == host.jobs)
+    eviction = Eviction(host.name, phantoms, host_is_dead=phantoms == host.jobs, jobs_are_dead=True)
     if host.open_gates:
         return replace(fence(node, host), eviction=eviction)
     text = f"{heir.id} has its name now; clearing {describe_work(eviction)}"

@@ -35,7 +35,8 @@ def rebooted(node: Node, case: Case) -> Verdict:
     if host is None or not lost:
         return Verdict(replace(node, reboot=None))
     # With no daemon there to confirm their end, only a dead host's jobs can be taken off it.
-    eviction = Eviction(host.name, lost, host_is_dead=lost == host.jobs and not host.reachable)
+    dead = lost == host.jobs and not host.reachable
+    eviction = Eviction(host.name, lost, host_is_dead=dead, jobs_are_dead=True)
     if host.open_gates:
         return replace(fence(node, host), eviction=eviction)
     reason = Reason("phantoms", f"clearing {describe_work(eviction)}, lost in the reboot")

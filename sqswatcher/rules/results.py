@@ -1,5 +1,6 @@
 """What the result of a step means for a node's record."""
 
+import math
 import random
 from dataclasses import replace
 
@@ -20,6 +21,8 @@ def succeeded(node: Node, step: Step, now: float) -> Node:
             )
         case Step.UNFENCE:
             return replace(node, fence=(), reason=Reason("unfenced", "our fence is lifted"))
+        case Step.EVICT if node.order and (node.order.evict_at or math.inf) <= now:
+            return node if node.reboot else node.without_deadline()
         case Step.ADD:
             # The boot deadline starts afresh: until now, the node could not have come up.
             return node if node.joined else replace(node, joined=True, since=now)

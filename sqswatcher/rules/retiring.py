@@ -62,7 +62,7 @@ def draining(node: Node, case: Case) -> Verdict:
     if node.id in case.books.unsettled:
         return wait(node, SETTLING, 1)
     if not aim.terminate:
-        return Verdict(node.moved(State.DRAINED, aim.parked, case.now))
+        return Verdict(node.without_deadline().moved(State.DRAINED, aim.parked, case.now))
     if host and (verdict := _await_durable_fence(busy, case)):
         return verdict
     reason = Reason("empty", "it is fenced and empty")
@@ -116,6 +116,9 @@ def _await_reply(node: Node, call: Termination, case: Case, *, hooked: bool) -> 
         return None  # someone has put it back in service, and the hook lets us drain it again
     if hooked:
         node = replace(node, termination=replace(call, accepted=True))
+        # A node that was cut off may have come back since the call, with its jobs.
+        if host and (verdict := _unless_clear(node, host, intent.of(node, case), case)):
+            return verdict
         return replace(poll(node, _RELEASED, case.now), step=Step.RELEASE)
     if call.accepted:
         if case.now > call.asked_at + max(60, case.settings.cluster.dead_after):

@@ -101,14 +101,27 @@ class Case:
     def host_of_instance(self) -> dict[str | None, str | None]:
         return {node.instance_id: host for host, node in self.live_hosts.items()}
 
+    def unidentified_host(self, node: Node) -> str | None:
+        """A working host whose lookup failed, and that could be this node."""
+        launched_at = (node.launched_at or 0) + 1  # AWS rounds it down
+        older = {
+            n.host for n in self._unresolved_strangers if n.id < node.id and n.since < launched_at
+        }
+        return min(self._unresolved_hosts - older, default=None)
+
     @cached_property
-    def unidentified_host(self) -> str | None:
-        """A working host whose lookup failed, so that it could be any instance."""
-        for name in sorted(self.world.unresolved):
-            host = self.world.scheduler.hosts.get(name)
-            if host and (host.reachable or host.jobs) and not name.startswith(("ip-", "i-")):
-                return name
-        return None
+    def _unresolved_hosts(self) -> set[str]:
+        return {
+            name
+            for name in self.world.unresolved
+            if (host := self.world.scheduler.hosts.get(name)) and (host.reachable or host.jobs)
+            if not name.startswith(("ip-", "i-")) and not self.census.off_limits(name, None)
+        }
+
+    @cached_property
+    def _unresolved_strangers(self) -> list[Node]:
+        nodes = self.books.nodes.values()
+        return [n for n in nodes if n.state is State.UNMANAGED and n.host in self._unresolved_hosts]
 
     @cached_property
     def dead_hosts(self) -> dict[str | None, Node]:

@@ -70,9 +70,11 @@ def greet(verdict: Verdict, case: Case) -> Verdict:
 
 
 def may_be_our_login(node: Node, case: Case) -> bool:
-    """A watcher counts the session in which we run `before_terminate` like any other."""
-    visit = latest(node, Purpose.FAREWELL, case)
-    return bool(visit and (visit.ended_at is None or case.now < visit.ended_at + LOGOUT_SECONDS))
+    """A watcher counts a session in which we run a command like any other."""
+    return any(
+        visit and (visit.ended_at is None or case.now < visit.ended_at + LOGOUT_SECONDS)
+        for visit in (latest(node, Purpose.JOIN, case), latest(node, Purpose.FAREWELL, case))
+    )
 
 
 def farewell(node: Node, case: Case, *, may_keep: bool) -> Verdict | None:

@@ -52,6 +52,10 @@ class Member:
         return self.lifecycle.startswith("Warmed")
 
     @property
+    def standby(self) -> bool:
+        return self.lifecycle.endswith("Standby")
+
+    @property
     def waiting(self) -> bool:
         """Whether a terminating hook may be holding it, on its way out or into a warm pool."""
         return self.lifecycle.endswith(("Terminating:Wait", "Warmed:Pending:Wait"))
@@ -91,6 +95,15 @@ class Group:
     launch_suspended: bool = False
     failed_launch: FailedLaunch | None = None
     """Its latest activity, if that failed and the group is still short."""
+
+
+@dataclass(frozen=True)
+class RemovedGroup:
+    """A group that still carries our tag, though the settings no longer name it."""
+
+    protected: tuple[str, ...]
+    """The instances that are protected from scale-in."""
+    launch_suspended: bool
 
 
 @dataclass(frozen=True)
@@ -189,6 +202,13 @@ class World:
     """By pool; only where jobs wait, and the pool may grow."""
     head_warning: str | None = None
     """Something about the head that may keep nodes from joining."""
+    removed_groups: Mapping[str, RemovedGroup | None] = field(default_factory=dict)
+    """By name; only those that this pass has read. None if it is gone, or no longer ours."""
+
+    @property
+    def unreadable(self) -> tuple[str, ...]:
+        """A sentence for each of the scheduler's records that is skipped, and is no host's."""
+        return (*self.scheduler.unreadable, *(self.backlog.unreadable if self.backlog else ()))
 
 
 @dataclass(frozen=True)
@@ -211,6 +231,7 @@ class Report:
     former_boots: tuple[str, ...] = ()
     doubted: bool = False
     start_problem: str = ""
+    job_numbers: tuple[str, ...] | None = None
 
     @property
     def activity(self) -> tuple[bool, bool, bool]:
@@ -260,6 +281,16 @@ class Visit:
 
 
 @dataclass(frozen=True)
+class HeldJob:
+    """A job that we requeued with a hold, because its old run may have outlasted the requeue."""
+
+    run: Job
+    hosts: Mapping[str, str | None]
+    """Where the old run may live, with the instance of each."""
+    since: float
+
+
+@dataclass(frozen=True)
 class Books:
     nodes: Mapping[int, Node]
     """All but those that were gone before this pass."""
@@ -276,6 +307,9 @@ class Books:
     visits: Mapping[tuple[int, Purpose], Visit] = field(default_factory=dict)
     pools: Mapping[str, PoolRecord] = field(default_factory=dict)
     stalls: Mapping[str, Stall] = field(default_factory=dict)
+    held_jobs: Mapping[str, HeldJob] = field(default_factory=dict)
+    timers: Mapping[str, float] = field(default_factory=dict)
+    """Since when each condition has lasted that raises an alert if it lasts too long."""
     static_hosts: frozenset[str] = frozenset()
     """The short names of those that `nodectl add` added."""
     observed_at: float | None = None
@@ -289,6 +323,8 @@ class Books:
     """The span for which the queue is known to have been kept empty."""
     paused: str | None = None
     """By whom and why."""
+    restored: bool = False
+    """It is a backup, and no operator has resumed since it was put in place."""
 
     def with_nodes(self, changed: Iterable[Node]) -> "Books":
         return replace(self, nodes={**self.nodes, **{node.id: node for node in changed}})

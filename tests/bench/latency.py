@@ -58,7 +58,7 @@ def requeue_to_running(lab, runs):
     start_daemon(lab)
     lab.wait_logged("[adopted]", times=runs + 1)
     for node in nodes:
-        job = lab.scheduler.submit(on=node.name)
+        job = lab.scheduler.submit(on=node.name, rerun=True)
         lab.kill(node)
         until(lambda n=node: not lab.scheduler.jobs_on(n.name), "the requeue", poll=POLL)
         began = time.monotonic()

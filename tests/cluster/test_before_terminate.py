@@ -2,10 +2,12 @@
 
 from tests.lab.aws_layer import TERMINATE
 from tests.lab.waiting import until
+from tests.marks import any_scheduler
 
 SAVE_LOGS = "sh /run/behaviour; sleep 2; hostname -s >> saved # a login that its watcher sees"
 
 
+@any_scheduler
 def test_it_runs_first_and_one_that_hangs_or_fails_holds_up_no_other_node(lab):
     lab.use_ssh()
     lab.configure("pool:compute", before_terminate=SAVE_LOGS, before_terminate_timeout="1h")
@@ -31,6 +33,7 @@ def test_it_runs_first_and_one_that_hangs_or_fails_holds_up_no_other_node(lab):
     assert lab.aws.state(kept.id) == "terminated"
 
 
+@any_scheduler
 def test_by_default_a_node_is_terminated_when_the_command_runs_out_of_time(lab):
     lab.use_ssh()
     lab.configure("pool:compute", before_terminate="yes", before_terminate_timeout="3s")

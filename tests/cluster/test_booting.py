@@ -3,6 +3,7 @@
 from tests.lab import sshd
 from tests.lab.aws_layer import TERMINATE
 from tests.lab.waiting import until
+from tests.marks import any_scheduler
 
 
 def launched(lab):
@@ -39,6 +40,7 @@ def test_a_broken_image_stops_launching_with_one_alert_and_keeps_its_evidence(gr
     assert until(lambda: lab.alerts("all_clear"), "the all-clear") == lab.alerts()
 
 
+@any_scheduler
 def test_a_key_that_needs_a_passphrase_is_named_at_once_and_one_hung_join_delays_no_other(lab):
     lab.use_ssh(passphrase="open sesame")
     lab.join_by_ssh(first="if [ -e /run/hang ]; then sleep 600; fi")

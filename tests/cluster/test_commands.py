@@ -6,6 +6,7 @@ from tests.lab.aws_layer import TERMINATE
 from tests.lab.cluster import CONFIG, PROGRAMS
 from tests.lab.replies import error
 from tests.lab.waiting import until
+from tests.marks import any_scheduler, on_stock_too
 
 
 def test_status_works_before_any_pass_and_changes_nothing(lab):
@@ -25,7 +26,7 @@ def test_status_works_before_any_pass_and_changes_nothing(lab):
 
 def test_reap_dead_from_cron_alone_with_a_bare_environment(lab):
     dead, spare = lab.running_nodes(2)
-    job = lab.scheduler.submit(on=dead.name)
+    job = lab.scheduler.submit(on=dead.name, rerun=True)
     aws = [f"{name}={value}" for name, value in lab.head.env.items() if name.startswith("AWS_")]
     lab.configure("cluster", **lab.scheduler.settings_for_cron)
     cron = ["env", "-i", *aws, PROGRAMS / "nodectl", "--config", CONFIG, "reap-dead", "--quiet"]
@@ -49,7 +50,7 @@ def test_reap_dead_from_cron_alone_with_a_bare_environment(lab):
 
 def test_reap_dead_can_rehearse_be_limited_and_decline_to_requeue(lab):
     first, second, live = lab.running_nodes(3)
-    job = lab.scheduler.submit(on=first.name)
+    job = lab.scheduler.submit(on=first.name, rerun=True)
     lab.nodectl("reap-dead")
     lab.kill(first, second)
 
@@ -98,9 +99,10 @@ def test_drain_lets_jobs_finish_and_undrain_returns_the_nodes(lab):
     lab.wait_serving(busy, idle)
 
 
+@on_stock_too
 def test_a_forced_drain_terminates_with_the_daemon_down(lab):
     node, spare = lab.running_nodes(2)
-    job = lab.scheduler.submit(on=node.name)
+    job = lab.scheduler.submit(on=node.name, rerun=True)
 
     lab.nodectl("drain", node.id, "--terminate", "--force", "--wait")
 
@@ -128,7 +130,7 @@ def test_the_daemon_enforces_a_drains_deadline(lab):
 def test_a_cut_off_node_is_terminated_before_its_job_is_requeued(lab):
     seen = []
     node, spare = lab.running_nodes(2)
-    job = lab.scheduler.submit(on=node.name)
+    job = lab.scheduler.submit(on=node.name, rerun=True)
     lab.machine(node).set_link("down")
     assert "may still run" in lab.nodectl("drain", node.short, "--force", expect=1).stderr
 
@@ -153,6 +155,7 @@ def test_drain_fails_when_aws_refuses_and_the_node_serves_again(lab):
     lab.wait_serving(node)
 
 
+@any_scheduler
 def test_a_hold_keeps_a_node_until_it_is_released_or_runs_out(lab):
     lab.configure("pool:compute", idle_time="1s")
     held, briefly = lab.running_nodes(2)
@@ -167,6 +170,7 @@ def test_a_hold_keeps_a_node_until_it_is_released_or_runs_out(lab):
     lab.wait_forgotten(held)
 
 
+@any_scheduler
 def test_pause_stops_everything_unattended_and_survives_a_restart(lab):
     lab.configure("pool:compute", idle_time="1s")
     idle, dead = lab.running_nodes(2)

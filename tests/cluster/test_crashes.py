@@ -66,7 +66,7 @@ def test_a_retirement_is_undone_if_the_node_is_wanted_meanwhile(lab, step):
 def test_a_reaping_is_finished_without_disturbing_the_new_run(lab, step, moment):
     scheduler, starts = lab.scheduler, lab.head.path("/opt/lab/home/starts")
     dead, spare = lab.running_nodes(2)
-    rerunnable = scheduler.submit("echo start >> starts; sleep 600", on=dead.name)
+    rerunnable = scheduler.submit("echo start >> starts; sleep 600", on=dead.name, rerun=True)
     once_only = scheduler.submit(on=dead.name, rerun=False)
     until(starts.exists, "the first run")
     lab.nodectl("reap-dead")

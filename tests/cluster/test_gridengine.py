@@ -52,8 +52,8 @@ def test_a_host_in_many_queues_and_nested_groups_is_removed_and_nothing_else(sge
 def test_a_host_that_another_tool_half_removed_is_cleared_and_qmaster_lives(sge):
     scheduler = sge.scheduler
     dead, spare = sge.running_nodes(2)
-    rerunnable = scheduler.submit(on=dead.name)
-    scheduler.submit(on=dead.name, rerun=False)
+    rerunnable = scheduler.submit(on=dead.name, rerun=True)
+    scheduler.submit(on=dead.name)
     die(sge, dead)
     scheduler.qconf("-dattr", "hostgroup", "hostlist", dead.name, "@allhosts")
     assert "still referenced" in sge.head.run("qconf", "-de", dead.name, check=False).stderr
@@ -81,7 +81,7 @@ def test_an_orphan_with_no_jobs_is_cleared(sge):
         reschedule_unknown="00:00:01", qmaster_params="ENABLE_RESCHEDULE_KILL=true"
     )
     (dead,) = sge.running_nodes(1)
-    scheduler.submit(on=dead.name, rerun=False)
+    scheduler.submit(on=dead.name)
     die(sge, dead)
     scheduler.qconf("-dattr", "hostgroup", "hostlist", dead.name, "@allhosts")
     scheduler.wait_silent(dead.name)
@@ -96,7 +96,7 @@ def test_an_orphan_with_no_jobs_is_cleared(sge):
 def test_hosts_whose_names_no_longer_resolve_are_removed(sge):
     scheduler = sge.scheduler
     *dead, spare = sge.running_nodes(3)
-    job = scheduler.submit(on=dead[0].name)
+    job = scheduler.submit(on=dead[0].name, rerun=True)
     scheduler.qconf("-ah", dead[0].name, "-as", dead[1].name)
     die(sge, *dead)
     for node in dead:
@@ -113,8 +113,8 @@ def test_hosts_whose_names_no_longer_resolve_are_removed(sge):
 def test_dependants_of_a_deleted_job_are_held_for_their_owner(sge):
     scheduler = sge.scheduler
     dead, _ = sge.running_nodes(2)
-    lost = scheduler.submit(on=dead.name, rerun=False)
-    requeued = scheduler.submit("until [ -e finish ]; do sleep 0.1; done", on=dead.name)
+    lost = scheduler.submit(on=dead.name)
+    requeued = scheduler.submit("until [ -e finish ]; do sleep 0.1; done", on=dead.name, rerun=True)
     orphaned = scheduler.submit("touch orphaned", "-hold_jid", lost)
     scheduler.submit("touch follower", "-hold_jid", requeued)
     die(sge, dead)
@@ -169,7 +169,7 @@ def test_a_dead_hosts_reservation_goes_only_once_its_jobs_elsewhere_have_ended(s
     dead, healthy = sge.running_nodes(2)
     sge.head.run("qrsub", "-d", "3600", "-pe", "mpi", "2", "-u", "labuser")
     until(lambda: " r " in sge.head.run("qrstat", "-u", "*").stdout, "the reservation to begin")
-    stranded = scheduler.submit("sleep 600", "-ar", "1", "-q", f"*@{dead.name}")
+    stranded = scheduler.submit("sleep 600", "-ar", "1", "-q", f"*@{dead.name}", rerun=True)
     elsewhere = scheduler.submit("sleep 600", "-ar", "1", "-q", f"*@{healthy.name}")
     until(lambda: len(scheduler.running()) == 2, "both jobs to run")
     die(sge, dead)
@@ -248,8 +248,8 @@ def test_a_job_name_full_of_markup_blinds_nothing(sge):
 def test_many_dead_hosts_cost_no_more_commands_than_the_budget(sge):
     sge.configure("cluster", scheduler_bin=sge.shims.folder)
     (busy,) = sge.running_nodes(1)
-    sge.scheduler.submit(on=busy.name)
-    sge.scheduler.submit("true", "-hold_jid", sge.scheduler.submit(on=busy.name, rerun=False))
+    sge.scheduler.submit(on=busy.name, rerun=True)
+    sge.scheduler.submit("true", "-hold_jid", sge.scheduler.submit(on=busy.name))
     sge.events = False
     others = sge.registered_nodes(40)
     die(sge, busy, *others)
@@ -259,3 +259,47 @@ def test_many_dead_hosts_cost_no_more_commands_than_the_budget(sge):
 
     assert sge.scheduler.hosts() == set()
     assert len(sge.shims.calls()) <= 25, sge.shims.calls()
+
+
+def test_a_job_is_cleared_in_whichever_way_qmaster_says_that_it_will_not_rerun_it(sge):
+    scheduler = sge.scheduler
+    (dead,) = sge.running_nodes(1)
+    ckpt = "interface userdefined\nckpt_dir /tmp\nsignal none\nwhen sx\n" + "".join(
+        f"{kind}_command none\n" for kind in ("ckpt", "migr", "restart", "clean")
+    )
+    scheduler.load("-Ackpt", f"ckpt_name saves\n{ckpt}")
+    scheduler.qconf("-mattr", "queue", "ckpt_list", "saves", "all.q")
+    ways = [[], ["-r", "n"], ["-r", "y", "-ckpt", "saves"], ["-t", "1-1"]]
+    for options in ways:
+        scheduler.submit("sleep 600", *options)
+    until(lambda: len(scheduler.running()) == len(ways), "every job to run")
+    die(sge, dead)
+
+    (line,) = sge.json("reap-dead")["reaped"]
+
+    assert [job["fate"] for job in line["jobs"]] == ["deleted"] * len(ways)
+    assert (scheduler.jobs(), scheduler.hosts()) == ({}, set())
+
+
+def test_a_job_that_qmaster_deletes_when_asked_to_requeue_it_is_recorded_as_deleted(sge):
+    sge.scheduler.reconfigure(qmaster_params="ENABLE_RESCHEDULE_KILL=true")
+    (dead,) = sge.running_nodes(1)
+    job = sge.scheduler.submit(on=dead.name)
+    die(sge, dead)
+
+    (line,) = sge.json("reap-dead")["reaped"]
+
+    assert [(each["id"], each["fate"]) for each in line["jobs"]] == [(job, "deleted")]
+    assert "ENABLE_RESCHEDULE_KILL" in sge.head.run_forked("nodectl", "doctor").stdout
+
+
+def test_a_reservation_whose_name_is_not_valid_xml_affects_nothing(sge):
+    sge.configure("pool:compute", idle_time="1s")
+    reserved, idle = sge.running_nodes(2)
+    when = ["-a", "203501010000", "-d", "60"]
+    sge.head.run("qrsub", "-N", "R&D<1>", *when, "-l", f"h={reserved.name}")
+
+    sge.start_daemon()
+
+    sge.wait_forgotten(idle)
+    assert sge.status()[reserved.name]["reason"] == "it has reservation 1"

@@ -4,6 +4,7 @@ from tests.lab.aws_layer import TERMINATE
 from tests.lab.launches import NO_CAPACITY
 from tests.lab.site import UNTIL_TOLD
 from tests.lab.waiting import until
+from tests.marks import any_scheduler
 
 
 def asked_for(lab, group="demo-compute"):
@@ -40,6 +41,7 @@ def test_the_cluster_grows_from_nothing_within_max_size_and_returns_to_nothing(g
 def test_jobs_that_no_new_node_could_start_launch_nothing_and_keep_nothing(growing):
     lab, scheduler = growing, growing.scheduler
     lab.configure("pool:compute", idle_time="1s")
+    scheduler.expect_hosts(slots=64)
     busy, idle = lab.running_nodes(2)
     scheduler.disable(idle.name)
     licensed = scheduler.ask(tasks=102, licences=1)
@@ -85,6 +87,7 @@ def test_free_slots_that_only_add_up_do_not_count_and_the_pool_that_fits_is_chos
 def test_a_job_that_slurm_shelved_for_want_of_a_large_node_gets_one_and_runs(slurm):
     scheduler = slurm.scheduler
     add_pool(slurm, "large", "c5.2xlarge")
+    scheduler.expect_hosts(slots=8, gigabytes=128)
     large, huge = scheduler.ask(gigabytes=12), scheduler.ask(gigabytes=64)
     slurm.running_nodes(1)
     until(lambda: scheduler.job(large)["Reason"] == "BadConstraints", "Slurm to give up")
@@ -119,6 +122,7 @@ def test_a_wide_jobs_first_nodes_wait_for_its_last_beyond_their_idle_time(growin
     assert (asked_for(lab), lab.aws.made(TERMINATE)) == ([4], [])
 
 
+@any_scheduler
 def test_when_only_three_of_four_nodes_can_be_had_we_back_off_and_let_them_go(growing):
     lab = growing
     lab.use_topic()
@@ -164,8 +168,8 @@ def test_a_job_that_waits_beside_an_idle_node_launches_no_more_and_lets_it_go(gr
     lab, scheduler = growing, growing.scheduler
     lab.configure("cluster", pending_grace="6s")
     lab.configure("pool:compute", idle_time="1s")
-    scheduler.refuse_the_user()
     job = scheduler.ask()
+    scheduler.refuse_the_user()
 
     lab.start_daemon()
 

@@ -55,12 +55,13 @@ def test_with_no_message_our_hook_alone_is_completed_for_the_empty_the_dead_and_
     hooks.define("ship-logs", timeout=3600, target="arn:aws:sqs:us-west-2:123456789012:other")
     hooks.define("join", timeout=3600, transition="autoscaling:EC2_INSTANCE_LAUNCHING")
     *leaving, spare = empty, dead, overdue, _ = lab.running_nodes(4)
-    jobs = [scheduler.submit(on=node.name) for node in (dead, overdue)]
+    jobs = [scheduler.submit(on=node.name, rerun=True) for node in (dead, overdue)]
     lab.nodectl("reap-dead")
     for node in leaving:
         lab.aws.scale_in(node.id, notify=False)
     lab.aws.stop(dead.id)
 
+    lab.start_watcher(overdue.address)
     lab.start_daemon()
 
     expected = {(node.id, "drain"): "completed" for node in leaving}

@@ -3,6 +3,7 @@ import time
 from tests.lab.aws_layer import TERMINATE
 from tests.lab.events import group_event, state_change
 from tests.lab.waiting import until
+from tests.marks import any_scheduler
 
 
 def test_a_new_instance_joins_runs_a_job_and_is_protected_from_scale_in(lab):
@@ -21,6 +22,7 @@ def test_a_new_instance_joins_runs_a_job_and_is_protected_from_scale_in(lab):
     assert lab.daemon.stop() == 0
 
 
+@any_scheduler
 def test_a_message_wakes_a_pass_long_before_the_interval(lab):
     lab.configure("cluster", reconcile_interval="1h")
     (node,) = lab.running_nodes(1)
@@ -73,6 +75,7 @@ def test_observing_logs_its_intentions_and_changes_nothing(lab):
     assert not lab.head.path("/opt/lab/ledger").exists()
 
 
+@any_scheduler
 def test_a_second_daemon_refuses_to_start(lab):
     first = lab.start_daemon()
     lab.wait_passes(1)
@@ -99,6 +102,7 @@ def test_a_node_that_never_comes_up_is_terminated_at_the_boot_deadline(lab):
     assert lab.aws.state(older_than_ledger.id) == "running"
 
 
+@any_scheduler
 def test_ready_and_terminated_in_any_order_never_bring_a_dead_host_back(lab):
     lab.events = False
     lab.start_daemon()
@@ -127,6 +131,7 @@ def test_ready_and_terminated_in_any_order_never_bring_a_dead_host_back(lab):
     assert lab.status() == {}
 
 
+@any_scheduler
 def test_junk_and_foreign_events_do_not_hold_up_a_good_message(lab):
     lab.configure("cluster", reconcile_interval="1h")
     lab.events = False

@@ -28,7 +28,7 @@ def problems(lab):
 
 def test_health_and_metrics_turn_red_when_passes_fail_though_the_daemon_lives(sge):
     sge.configure("cluster", scheduler_bin=sge.shims.folder, scheduler_timeout="8s")
-    sge.configure("cluster", metrics_port="9811", log_format="json")
+    sge.configure("cluster", log_format="json")
     (node,) = sge.running_nodes(1)
     sge.scheduler.ask(held=True, tasks=3)
     assert "not running" in sge.nodectl("health", expect=1).stderr
@@ -79,7 +79,7 @@ def test_the_report_accounts_for_an_instances_whole_life(sge):
     sge.wait_passes(1)
     sge.nodectl("hold", node.id)
     sge.wait_passes(1)
-    sge.scheduler.submit(on=node.name, rerun=False)
+    sge.scheduler.submit(on=node.name)
     sge.wait_passes(1)
     sge.nodectl("drain", node.id)
     sge.wait_passes(1)

@@ -6,6 +6,7 @@ from tests.lab import events
 from tests.lab.aws_layer import NODE_ROLE, TERMINATE
 from tests.lab.site import UNTIL_TOLD
 from tests.lab.waiting import until
+from tests.marks import any_scheduler
 
 
 def test_a_spot_warning_fences_at_once_and_evicts_only_at_the_margin(lab):
@@ -15,7 +16,7 @@ def test_a_spot_warning_fences_at_once_and_evicts_only_at_the_margin(lab):
     warned, (spare,) = lab.launch(), lab.running_nodes(1)
     lab.wait_serving(warned)
     scheduler.submit(f"{UNTIL_TOLD}; touch finished", on=warned.name)
-    rerunnable = scheduler.submit(on=warned.name)
+    rerunnable = scheduler.submit(on=warned.name, rerun=True)
     once_only = scheduler.submit(on=warned.name, rerun=False)
 
     lab.metadata[warned.id].warn_of_spot(seconds=3600)
@@ -46,7 +47,8 @@ def test_only_a_timely_warning_from_aws_evicts_and_never_from_a_node_that_is_cut
     scheduler = lab.scheduler
     lab.configure("pool:compute", spot_margin="2m")
     nodes = warned, cut_off, doubted, slandered = lab.running_nodes(4)
-    jobs = {node: scheduler.submit(on=node.name) for node in nodes}
+    jobs = {node: scheduler.submit(on=node.name, rerun=True) for node in nodes}
+    lab.start_watcher(warned.address)
     lab.start_daemon()
     lab.wait_logged("[adopted]", times=4)
     lab.machine(cut_off).set_link("down")
@@ -71,6 +73,7 @@ def test_only_a_timely_warning_from_aws_evicts_and_never_from_a_node_that_is_cut
     until(lambda: scheduler.running().get(jobs[cut_off]) == {slandered.name}, "the other job")
 
 
+@any_scheduler
 def test_a_rebalance_recommendation_drains_without_killing_as_the_pool_says(lab):
     scheduler = lab.scheduler
     lab.aws.create_group("demo-stubborn", "demo")
@@ -101,7 +104,7 @@ def test_maintenance_from_any_source_is_undone_if_cancelled_and_evicts_at_its_de
     by_watcher, (by_event, by_status) = lab.launch(), lab.running_nodes(2)
     nodes = by_watcher, by_event, by_status
     lab.wait_serving(by_watcher)
-    jobs = {scheduler.submit(on=node.name): {node.name} for node in nodes}
+    jobs = {scheduler.submit(on=node.name, rerun=True): {node.name} for node in nodes}
 
     lab.metadata[by_watcher.id].schedule_maintenance(7 * 86400)
     announcement = events.maintenance(by_event.id, next_week)

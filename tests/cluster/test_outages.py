@@ -8,9 +8,11 @@ import time
 import pytest
 
 from tests.lab.aws_layer import TERMINATE
+from tests.lab.cluster import PROGRAMS
 from tests.lab.network import PACKAGES
 from tests.lab.replies import error, throttled
 from tests.lab.waiting import until
+from tests.marks import any_scheduler
 
 
 class Situation:
@@ -21,7 +23,7 @@ class Situation:
         lab.configure("pool:compute", idle_time="1s")
         lab.configure("cluster", scheduler_bin=lab.shims.folder, scheduler_timeout="8s")
         self.idle, self.dead, self.busy = lab.running_nodes(3)
-        self.stranded = lab.scheduler.submit(on=self.dead.name)
+        self.stranded = lab.scheduler.submit(on=self.dead.name, rerun=True)
         self.working = lab.scheduler.submit(on=self.busy.name)
         lab.nodectl("reap-dead")
         lab.kill(self.dead)
@@ -57,7 +59,7 @@ def test_while_the_master_fails_nothing_is_terminated_or_requeued(lab, failure):
     begin()
     lab.start_daemon()
     lab.wait_logged("the pass failed")
-    lab.wait_passes(1)
+    lab.wait_passes(1, "failed")
     situation.assert_untouched()
     assert lab.daemon.output.count("ERROR") == 1
     assert {row["jobs"] for row in lab.json("status", expect=1)["nodes"]} == {None}
@@ -68,11 +70,12 @@ def test_while_the_master_fails_nothing_is_terminated_or_requeued(lab, failure):
     assert "the pass works again" in lab.daemon.output
 
 
+@any_scheduler
 def test_while_aws_fails_nothing_is_destroyed(lab):
     situation = Situation(lab)
     lab.aws.faults["DescribeInstances"] = lambda *_: error("UnauthorizedOperation", "no", 403)
     lab.start_daemon()
-    lab.wait_passes(2)
+    lab.wait_passes(2, "failed")
     situation.assert_untouched()
     assert lab.daemon.output.count("ERROR") == 1
     assert "cannot read the EC2 instances" in lab.nodectl("reap-dead", expect=1).stderr
@@ -82,6 +85,7 @@ def test_while_aws_fails_nothing_is_destroyed(lab):
     situation.wait_resolved()
 
 
+@any_scheduler
 def test_while_the_queue_is_unreadable_the_dead_are_reaped_but_the_idle_stay(lab):
     situation = Situation(lab)
     lab.aws.faults["sqs"] = lambda *_: error("AccessDenied", "no", 403)
@@ -96,10 +100,11 @@ def test_while_the_queue_is_unreadable_the_dead_are_reaped_but_the_idle_stay(lab
     situation.wait_resolved()
 
 
+@any_scheduler
 def test_with_the_ledgers_disk_full_nothing_is_acknowledged_or_destroyed(lab):
     lab.head.shell("mkdir /opt/lab/ledger; mount -t tmpfs -o size=8m ledger /opt/lab/ledger")
     (node,) = lab.running_nodes(1)
-    job = lab.scheduler.submit(on=node.name, rerun=False)
+    job = lab.scheduler.submit(on=node.name)
     lab.start_daemon()
     lab.wait_logged("[adopted]")
     until(lambda: lab.aws.backlog() == 0, "the launch events to be taken")
@@ -108,7 +113,7 @@ def test_with_the_ledgers_disk_full_nothing_is_acknowledged_or_destroyed(lab):
 
     lab.kill(node)
     lab.wait_logged("reading the queue failed")
-    lab.wait_passes(2)
+    lab.wait_passes(2, "failed")
 
     assert "disk is full" in lab.daemon.output
     assert lab.aws.backlog() == 1
@@ -121,6 +126,7 @@ def test_with_the_ledgers_disk_full_nothing_is_acknowledged_or_destroyed(lab):
 
 
 @pytest.mark.parametrize("step", ["+3600", "-3600"])
+@any_scheduler
 def test_a_clock_step_in_a_far_time_zone_changes_neither_idle_times_nor_polling(lab, step):
     lab.configure("pool:compute", idle_time="12s")
     (node,) = lab.running_nodes(1)
@@ -148,6 +154,7 @@ def test_a_clock_step_in_a_far_time_zone_changes_neither_idle_times_nor_polling(
     lab.wait_passes(5)  # with no node left, only the periodic timer can cause these
 
 
+@any_scheduler
 def test_with_half_of_all_calls_throttled_every_idle_node_retires_and_no_other(lab):
     lab.configure("pool:compute", idle_time="1s")
     busy, *idle = lab.running_nodes(6)
@@ -167,6 +174,7 @@ def test_with_half_of_all_calls_throttled_every_idle_node_retires_and_no_other(l
     assert "draining" not in "".join(x for x in lab.daemon.output.splitlines() if busy.id in x)
 
 
+@any_scheduler
 def test_a_scheduler_outage_and_a_stuck_drain_each_raise_one_alert_and_one_all_clear(lab):
     lab.use_topic()
     lab.configure("cluster", stuck_after="1s", scheduler_bin=lab.shims.folder)
@@ -180,7 +188,7 @@ def test_a_scheduler_outage_and_a_stuck_drain_each_raise_one_alert_and_one_all_c
     until(lambda: len(lab.alerts()) == 2, "the second alert")
     lab.daemon.stop()
     lab.start_daemon()
-    lab.wait_passes(5)
+    lab.wait_passes(5, "failed")
     shown = lab.json("status", expect=1)["alerts"]
     assert [alert["reason_code"] for alert in shown] == ["stuck", "scheduler_outage"]
     assert lab.alerts("all_clear") == []
@@ -191,3 +199,47 @@ def test_a_scheduler_outage_and_a_stuck_drain_each_raise_one_alert_and_one_all_c
     until(lambda: len(lab.alerts("all_clear")) == 2, "the second all-clear")
     assert lab.alerts() == ["stuck", "scheduler_outage"]
     until(lambda: lab.json("status")["alerts"] == [], "status to show none")
+
+
+SLOW_LOOKUPS = """
+import socket, time
+
+def slowly(look_up):
+    def slow(name, *arguments):
+        if name.startswith("rack"):
+            raise socket.gaierror(socket.EAI_AGAIN, "the name server is down")
+        time.sleep(0 if name[0].isdigit() else 5)
+        return look_up(name, *arguments)
+    return slow
+
+socket.getaddrinfo = slowly(socket.getaddrinfo)
+socket.gethostbyname_ex = slowly(socket.gethostbyname_ex)
+"""
+
+
+def test_with_slow_lookups_and_one_that_fails_nodes_still_join_and_are_reaped(sge):
+    sge.static_host("10.77.9.1", "rack1.lab")
+    (old,) = sge.running_nodes(1)
+    sge.scheduler.submit(on=old.name)
+    sge.start_daemon(env=sge.before_python_starts(SLOW_LOOKUPS))
+    sge.wait_logged("[adopted]")
+
+    new = sge.launch()
+    sge.kill(old)
+
+    sge.wait_forgotten(old)
+    sge.wait_serving(new)
+
+
+def test_both_daemons_recover_when_credentials_appear_after_they_have_started(sge):
+    node, file = sge.launch("bare"), "/opt/lab/credentials"
+    none = {"AWS_ACCESS_KEY_ID": "", "AWS_SHARED_CREDENTIALS_FILE": file}
+    sge.start_daemon(env=none)
+    watcher = sge.machine(node).spawn(PROGRAMS / "nodewatcher", log="/run/log", env=none)
+    sge.wait_logged("Unable to locate credentials")
+    until(lambda: "Unable to locate credentials" in watcher.output, "the watcher to fail")
+
+    sge.head.write(file, "[default]\naws_access_key_id = lab\naws_secret_access_key = lab\n")
+
+    sge.wait_serving(node)
+    until(lambda: sge.json("why", node.id)["nodes"][0]["watcher"], "the watcher's report", poll=1)

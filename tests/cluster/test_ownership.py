@@ -2,8 +2,10 @@
 
 from tests.lab.aws_layer import TERMINATE
 from tests.lab.waiting import until
+from tests.marks import any_scheduler
 
 
+@any_scheduler
 def test_clusters_with_like_names_leave_each_other_alone_and_refuse_a_mix_up(lab):
     for name in ("prod", "prod2"):
         lab.aws.create_group(f"{name}-compute", name)
@@ -135,3 +137,38 @@ def test_a_managed_suspect_is_reaped_unasked_after_dead_after(lab):
     lab.wait_logged("gone:", zombie.anonymous)
     assert lab.scheduler.forgot(zombie.name)
     assert lab.codes(zombie.anonymous)[:2] == ["suspect", "presumed_dead"]
+
+
+def test_an_instance_in_standby_is_left_alone_though_its_daemon_is_stopped(lab):
+    lab.configure("cluster", dead_after="1s")
+    lab.configure("pool:compute", idle_time="1s")
+    (node,) = lab.running_nodes(1)
+    lab.nodectl("reap-dead")
+    (member,) = lab.aws.groups["demo-compute"].instance_states
+    member.lifecycle_state = "Standby"
+    for daemon in lab.machine(node).processes(lab.scheduler.daemon):
+        daemon.kill()
+    lab.scheduler.wait_silent(node.name)
+
+    lab.start_daemon()
+
+    lab.wait_logged("[standby]", node)
+    lab.wait_passes(5)
+    assert not lab.aws.made(TERMINATE)
+    assert not lab.scheduler.fenced(node.name)
+
+
+def test_a_host_that_ec2_does_not_list_keeps_its_job_while_its_machine_refuses_the_probe(lab):
+    lab.configure("cluster", dead_after="1s", managed_hosts="ip-*")
+    node = lab.static_host("10.77.200.1", "ip-10-77-200-1.hpc.example")
+    job = lab.scheduler.submit(on=node.name, rerun=True)
+    until(lambda: lab.machine(node).processes("sleep"), "the job's process")
+    for daemon in lab.machine(node).processes(lab.scheduler.daemon):
+        daemon.kill()
+    lab.scheduler.wait_silent(node.name)
+
+    lab.start_daemon()
+
+    lab.wait_logged("ALERT machine_answers")
+    assert "may still run" in lab.nodectl("reap-dead", node.short, expect=1).stderr
+    assert lab.scheduler.jobs_on(node.name) == {job}

@@ -11,7 +11,7 @@ def fates(lab, node):
 def test_a_dead_hosts_jobs_are_requeued_or_ended_and_recorded(lab):
     scheduler = lab.scheduler
     dead, spare = lab.running_nodes(2)
-    rerunnable = scheduler.submit(on=dead.name)
+    rerunnable = scheduler.submit(on=dead.name, rerun=True)
     once_only = scheduler.submit(on=dead.name, rerun=False)
     cancelled = scheduler.submit(on=dead.name)
     lab.nodectl("reap-dead")
@@ -54,22 +54,23 @@ def test_array_tasks_on_healthy_hosts_run_on_untouched(lab):
 def test_a_parallel_job_that_loses_a_secondary_host_is_requeued_or_ended_whole(lab):
     scheduler = lab.scheduler
     first, dead = lab.running_nodes(2)
-    rerunnable = scheduler.submit_wide([first.name, dead.name])
+    rerunnable = scheduler.submit_wide([first.name, dead.name], rerun=True)
     once_only = scheduler.submit_wide([first.name, dead.name], rerun=False)
     (spare,) = lab.running_nodes(1)
-    lab.nodectl("reap-dead")
+    lab.start_watcher(first.address)
+    lab.start_daemon()
+    lab.wait_logged("[adopted]", times=3)
+
     lab.kill(dead)
 
-    lab.nodectl("reap-dead")
-
-    assert scheduler.forgot(dead.name)
+    lab.wait_forgotten(dead)
     assert scheduler.wait_running(rerunnable) == {first.name, spare.name}
     assert once_only not in scheduler.jobs()
 
 
 def test_a_dying_host_is_fenced_at_once_but_its_jobs_wait_for_ec2(lab):
     dying, spare = lab.running_nodes(2)
-    job = lab.scheduler.submit(on=dying.name)
+    job = lab.scheduler.submit(on=dying.name, rerun=True)
     lab.start_daemon()
     lab.wait_logged("[adopted]", dying)
 
@@ -90,7 +91,7 @@ def test_jobs_sent_to_a_host_that_looks_healthy_never_return_to_it(lab):
     lab.nodectl("reap-dead")
     lab.kill(dead)
     assert not scheduler.silent(dead.name)
-    jobs = {scheduler.submit() for _ in range(4)}
+    jobs = {scheduler.submit(rerun=True) for _ in range(4)}
     until(lambda: scheduler.jobs_on(dead.name), "jobs to be sent to the dead host")
     witness = f"{scheduler.is_fenced(dead.name)} || touch /run/unfenced-requeue"
     lab.shims.on(scheduler.steps["requeue"], f"touch /run/requeued; {witness}")
@@ -107,7 +108,7 @@ def test_jobs_sent_to_a_host_that_looks_healthy_never_return_to_it(lab):
 
 def test_reconciling_repairs_what_happened_while_the_daemon_and_its_messages_were_lost(lab):
     dead, kept = lab.running_nodes(2)
-    job = lab.scheduler.submit(on=dead.name)
+    job = lab.scheduler.submit(on=dead.name, rerun=True)
     lab.start_daemon()
     lab.wait_logged("[adopted]", times=2)
     lab.daemon.stop()

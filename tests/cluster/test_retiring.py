@@ -5,6 +5,7 @@ import pytest
 from tests.lab.aws_layer import TERMINATE
 from tests.lab.replies import error
 from tests.lab.waiting import until
+from tests.marks import any_scheduler
 
 HOME = "/opt/lab/home"
 
@@ -110,6 +111,7 @@ def test_a_suspended_job_or_a_secondary_slot_is_work(eager):
     assert {row["reason_code"] for row in lab.status().values()} == {"busy"}
 
 
+@any_scheduler
 def test_a_login_or_the_hold_file_keeps_a_node_and_why_says_so(eager):
     lab = eager
     visited, held = lab.running_nodes(2)
@@ -151,6 +153,7 @@ def test_a_refused_fence_stops_the_retirement_and_shows_cause_and_remedy(eager):
     wait_retired(lab, node)
 
 
+@any_scheduler
 def test_with_a_min_size_of_two_exactly_two_of_five_stay_and_take_jobs(eager):
     lab = eager
     nodes = lab.running_nodes(5)
@@ -185,6 +188,7 @@ def test_a_refused_termination_returns_the_node_as_it_was_with_no_retry_loop(eag
 
 
 @pytest.mark.parametrize("applied", [True, False])
+@any_scheduler
 def test_a_lost_reply_lowers_desired_capacity_by_exactly_one(eager, applied):
     lab = eager
     idle, busy = lab.running_nodes(2)
@@ -220,6 +224,7 @@ def test_a_host_that_an_administrator_disabled_is_neither_enabled_nor_retired(ea
     assert lab.status()[disabled.name]["reason_code"] == "admin_fence"
 
 
+@any_scheduler
 def test_each_pool_has_its_own_group_and_idle_time(eager):
     lab = eager
     lab.aws.create_group("demo-big", "demo")
@@ -233,3 +238,24 @@ def test_each_pool_has_its_own_group_and_idle_time(eager):
 
     assert (lab.aws.desired(), lab.aws.desired("demo-big")) == (0, 1)
     assert lab.status()[big.name]["pool"] == "big"
+
+
+@any_scheduler
+def test_a_session_manager_login_and_an_ordinary_users_hold_file_keep_a_node(eager):
+    lab = eager
+    visited, held = nodes = lab.running_nodes(2)
+    session = lab.machine(visited).impersonate("ssm-session-worker", "/usr/bin/ssm-session-worker")
+    for node in nodes:
+        lab.start_watcher(node.address)
+        until(lambda node=node: "is ready" in lab.watchers[node.address].output, "the watcher")
+    as_user = ["setpriv", "--reuid=labuser", "--regid=labuser", "--clear-groups"]
+    lab.machine(held).run(*as_user, "touch", "/run/nodectl/hold")
+    until(lambda: '"hold":true' in str(lab.aws.made("SendMessage")), "word of the hold file")
+
+    lab.start_daemon()
+
+    lab.wait_logged("[logged_in]", visited)
+    lab.wait_logged("[hold_file]", held)
+    session.stop()
+    wait_retired(lab, visited)
+    assert lab.aws.state(held.id) == "running"

@@ -37,7 +37,7 @@ def test_a_node_that_is_cut_off_loses_its_job_only_once_ec2_confirms_the_end(lab
     lab.use_ssh()
     lab.configure("cluster", dead_after="8s")
     lost, spare = lab.running_nodes(2)
-    job = scheduler.submit(on=lost.name)
+    job = scheduler.submit(on=lost.name, rerun=True)
     lab.start_daemon()
     wait_greeted(lab, lost)
 
@@ -69,7 +69,7 @@ def test_dead_nodes_at_min_size_are_replaced_on_the_word_of_a_watcher_or_of_ec2(
     watched, (impaired,) = lab.launch(), lab.running_nodes(1)
     lab.wait_serving(watched)
     lab.aws.groups["demo-compute"].min_size = 2
-    jobs = {scheduler.submit(on=node.name) for node in (watched, impaired)}
+    jobs = {scheduler.submit(on=node.name, rerun=True) for node in (watched, impaired)}
 
     lab.aws.impaired.add(impaired.id)
     cut_off(lab, watched, impaired)
@@ -96,6 +96,7 @@ def test_when_half_the_fleet_is_cut_off_there_is_one_alert_and_nothing_is_termin
     until(lab.alerts, "the alert")
     lab.wait_passes()
     assert [alert["reason_code"] for alert in lab.json("status")["alerts"]] == ["mass_failure"]
+    assert "cannot reach 3 running nodes" in lab.nodectl("health", expect=1).stderr
     assert "cannot reach 3 running nodes" in lab.nodectl("status").stdout
 
     restart_daemon(lab, dead_after="10m")
@@ -142,7 +143,9 @@ def test_a_node_that_reboots_returns_and_one_that_is_stopped_and_started_joins_a
     lab.start_daemon()
     rebooted, stopped = lab.launch(), lab.launch()
     lab.wait_logged("active:", times=2)
-    job = scheduler.submit("echo >> starts; sleep 4; touch aged; sleep 600", on=rebooted.name)
+    job = scheduler.submit(
+        "echo >> starts; sleep 4; touch aged; sleep 600", on=rebooted.name, rerun=True
+    )
     lab.aws.stop(stopped.id)
     lab.wait_forgotten(stopped)
     until(lab.head.path("/opt/lab/home/aged").exists, "the job to be clearly older than the boot")

@@ -313,3 +313,62 @@ def test_a_running_slurmd_is_registered_again_even_if_the_daemon_is_killed_at_it
 
     until(lambda: slurm.scheduler.hosts() == {node.name}, "only the real node to be left")
     assert slurm.scheduler.submit(on=node.name)
+
+
+def test_a_job_with_cpus_per_task_gets_a_node(slurm):
+    slurm.configure("pool:compute", scale_up="yes")
+    jobs = [slurm.scheduler.submit("sleep 600", "-c", cpus) for cpus in ("4", "2", "2")]
+
+    slurm.start_daemon()
+
+    until(lambda: set(slurm.scheduler.running()) == set(jobs), "every job to run")
+    assert slurm.aws.desired() == 2
+
+
+def test_a_job_that_names_a_retired_node_survives_a_reconfigure_and_the_record_goes_later(slurm):
+    scheduler = slurm.scheduler
+    slurm.configure("pool:compute", idle_time="1s")
+    named, excluded, busy = slurm.running_nodes(3)
+    pinned = scheduler.submit("true", "--hold", f"--nodelist={named.name}")
+    running = scheduler.submit("sleep 600", f"--exclude={excluded.name}", on=busy.name)
+    slurm.start_daemon()
+    slurm.wait_logged("gone:", times=2)
+
+    scheduler.check_health()
+
+    slurm.wait_passes()
+    assert scheduler.jobs() == {pinned: ("PENDING", set()), running: ("RUNNING", {busy.name})}
+    assert set(slurm.status()) == {busy.name}
+    scheduler.cancel(pinned)
+    slurm.wait_forgotten(named, excluded)
+
+
+def test_maintenance_that_is_far_off_keeps_no_instance_and_no_dead_node(slurm):
+    scheduler = slurm.scheduler
+    slurm.configure("pool:compute", idle_time="1s")
+    idle, dead = slurm.running_nodes(2)
+    when = ["StartTime=now+30days", "Duration=60", "Users=root"]
+    scheduler.scontrol("create", "ReservationName=m", *when, "Flags=MAINT", "Nodes=ALL")
+    die(slurm, dead)
+
+    slurm.start_daemon()
+
+    slurm.wait_forgotten(idle, dead)
+    assert slurm.aws.state(idle.id) == "terminated"
+    assert "ReservationName=m" in scheduler.scontrol("show", "reservation")
+
+
+def test_an_administrators_drain_that_comes_after_our_detach_keeps_the_node(slurm):
+    scheduler = slurm.scheduler
+    slurm.configure("pool:compute", idle_time="1s")
+    slurm.configure("cluster", scheduler_bin=slurm.shims.folder)
+    (node,) = slurm.running_nodes(1)
+    drain = f'"$real" update NodeName={node.name} State=DRAIN "Reason=bad DIMM"'
+    slurm.shims.once(scheduler.steps["detach"], f'"$real" "$@"; {drain}; exit')
+
+    slurm.start_daemon()
+
+    slurm.wait_logged("[admin_fence]", node)
+    slurm.wait_passes()
+    assert "Reason=bad DIMM" in scheduler.scontrol("show", "node", node.name)
+    assert not slurm.aws.made(TERMINATE)

@@ -132,7 +132,7 @@ def test_a_change_that_claims_success_but_did_nothing_is_a_failure(lab, backend)
 
 def test_eviction_requeues_what_it_may_and_ends_the_rest(lab, backend):
     dead, spare = lab.running_nodes(2)
-    rerunnable = lab.scheduler.submit(on=dead.name)
+    rerunnable = lab.scheduler.submit(on=dead.name, rerun=True)
     once_only = lab.scheduler.submit(on=dead.name, rerun=False)
     lab.kill(dead)
     plan, journal = everything_on(fence(backend, dead)[1], dead, dead=True), []
@@ -149,7 +149,7 @@ def test_eviction_requeues_what_it_may_and_ends_the_rest(lab, backend):
 
 def test_a_stale_plan_does_not_disturb_the_jobs_new_run(lab, backend):
     dead, spare = lab.running_nodes(2)
-    job = lab.scheduler.submit(on=dead.name)
+    job = lab.scheduler.submit(on=dead.name, rerun=True)
     lab.kill(dead)
     plan, journal = everything_on(fence(backend, dead)[1], dead, dead=True), []
     backend.evict(plan, journal.extend, requeue=True)

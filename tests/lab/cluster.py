@@ -237,6 +237,11 @@ class Lab(contextlib.ExitStack):
         self.daemon = self._spawn(self.head, "sqswatcher", *arguments, log="sqswatcher", env=env)
         return self.daemon
 
+    def before_python_starts(self, code):
+        """The environment in which a program runs this code first."""
+        self.head.write("/opt/lab/first/sitecustomize.py", code)
+        return {"PYTHONPATH": "/opt/lab/first", "PYTHONDONTWRITEBYTECODE": "1"}
+
     def _spawn(self, machine, program, *arguments, log, env=None):
         forked = self._forked and not env
         program = program if forked else PROGRAMS / program
@@ -320,7 +325,7 @@ class Lab(contextlib.ExitStack):
         return {name: float(value) for name, value in pairs}
 
     def tracebacks(self):
-        """The daemons' logs that show one. The daemons go on after any error, so nothing else does."""
+        """The logs that show one. A daemon goes on after any error, so nothing else would."""
         logs = self.logs().items()
         ours = ("sqswatcher", "nodewatcher")
         return [text for name, text in logs if name.startswith(ours) and "Traceback (" in text]

@@ -69,6 +69,7 @@ class GridEngine(Site):
     start_command = f"{BIN}/sge_execd"
     join_command = f"SGE_ROOT={ROOT} SGE_QMASTER_PORT=6444 SGE_EXECD_PORT=6445 {BIN}/sge_execd"
     settings_for_cron = MappingProxyType({})  # /opt/sge is found unaided
+    reruns, opposite = False, "-r y"
     denial = "no permission"
     # Shell patterns for the command that takes each step.
     steps = MappingProxyType(
@@ -180,7 +181,10 @@ class GridEngine(Site):
         self.load("-Ahgrp", f"group_name {name}\nhostlist {' '.join(members) or 'NONE'}\n")
 
     def create_queue(self, name, *members, **values):
-        values = {"pe_list": "mpi smp", **({} if self.stock else {"load_thresholds": "NONE"})} | values
+        values = {
+            "pe_list": "mpi smp",
+            **({} if self.stock else {"load_thresholds": "NONE"}),
+        } | values
         values |= {"qname": name, "hostlist": " ".join(members), "tmpdir": "/opt/lab/home"}
         self.load("-Aq", edited(self.qconf("-sq"), **values))
 
@@ -258,10 +262,10 @@ class GridEngine(Site):
     def submit_array(self, tasks, rerun=None):
         return self.submit("echo start >> starts; sleep 600", "-t", f"1-{tasks}", rerun=rerun)
 
-    def submit_wide(self, hosts, rerun=None):
+    def submit_wide(self, hosts, script="sleep 600", rerun=None):
         """One slot on each host, the first of them its master; free to move once it runs."""
         where = ["-masterq", f"*@{hosts[0]}", "-q", ",".join(f"*@{host}" for host in hosts)]
-        job = self.submit("sleep 600", "-pe", "mpi", len(hosts), *where, rerun=rerun)
+        job = self.submit(script, "-pe", "mpi", len(hosts), *where, rerun=rerun)
         self.wait_running(job)
         self.head.run("qalter", "-q", "*", job)
         return job

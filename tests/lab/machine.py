@@ -154,6 +154,13 @@ class Machine:
         record = f"[7] [00001] [ts/0] [{user:8}] [pts/0] [lab] [0.0.0.0] [{when}]"
         self.shell('echo "$1" | utmpdump --reverse > /run/utmp', record)
 
+    def impersonate(self, name, title):
+        """Start an idle process with this name and command line."""
+        script = 'ln -sf /bin/cat "/run/$0"; mkfifo /run/$$; exec -a "$1" "/run/$0" <> /run/$$'
+        child = self.spawn("bash", "-c", script, name, title, log="/run/impersonated")
+        until(lambda: self.processes(name[:15]) or self.processes(name), f"{name} to start")
+        return child
+
     def set_link(self, state):
         self._parent.run("ip", "link", "set", self._cable, state)
 

@@ -49,7 +49,9 @@ class Site:
 
     def wait_running(self, job):
         # Slurm's stock scheduling interval is a minute.
-        return until(lambda: self.running().get(job), f"job {job} to run", 150 if self.stock else 60)
+        return until(
+            lambda: self.running().get(job), f"job {job} to run", 150 if self.stock else 60
+        )
 
     def wait_silent(self, host):
         self.miss_hosts_soon()

@@ -71,6 +71,7 @@ class Slurm(Site):
     start_command = 'slurmd -Z --conf "CPUs=$LAB_CPUS RealMemory=$LAB_MEMORY"'
     join_command = f'SLURM_CONF={CONF} /usr/sbin/slurmd -Z --conf "CPUs=$NODECTL_SLOTS"'
     settings_for_cron = MappingProxyType({})  # /opt/slurm is found unaided
+    reruns, opposite = True, "--no-requeue"
     denial = "Invalid user id"
     # Shell patterns for the command that takes each step.
     steps = MappingProxyType(
@@ -157,8 +158,11 @@ class Slurm(Site):
         """Put nodes in slurm.conf."""
         self.append_to_conf(f"NodeName={','.join(hosts)} CPUs=4 RealMemory=1000")
 
-    def expect_hosts(self, slots):
-        self.append_to_conf(f"NodeName=shape-large CPUs={slots} RealMemory=15600 State=FUTURE")
+    def expect_hosts(self, slots, gigabytes=15):
+        """sbatch refuses a job that is larger than every node and placeholder."""
+        self.append_to_conf(
+            f"NodeName=large CPUs={slots} RealMemory={gigabytes * 1024} State=FUTURE"
+        )
 
     def register(self, hosts):
         names = f"NodeName={','.join(hosts)}"
@@ -230,9 +234,9 @@ class Slurm(Site):
     def submit_array(self, tasks, rerun=None):
         return self.submit("echo start >> starts; sleep 600", f"--array=1-{tasks}", rerun=rerun)
 
-    def submit_wide(self, hosts, rerun=None):
+    def submit_wide(self, hosts, script="sleep 600", rerun=None):
         """One task on each host, the first of them its batch host; free to move once it runs."""
-        return self.submit("sleep 600", f"--nodes={len(hosts)}", rerun=rerun, on=",".join(hosts))
+        return self.submit(script, f"--nodes={len(hosts)}", rerun=rerun, on=",".join(hosts))
 
     def cancel(self, job):
         self.as_user("scancel", job)

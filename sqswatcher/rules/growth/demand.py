@@ -21,6 +21,7 @@ from sqswatcher.rules.verdict import Case
 MOST_KINDS = 1000
 
 _FAR_BACK = Reason("far_back", f"over {MOST_KINDS} other kinds of job are ahead of it")
+_FAILED = Reason("scaling_failed", "a bug in nodectl keeps it from launching nodes")
 
 Key = tuple[str, Need]
 """Jobs of one owner that need the same are one kind, and share their fate."""
@@ -39,6 +40,8 @@ class Outlook:
     """None if the backlog was not read."""
     reasons: dict[Key, list[tuple[int, Reason]]] = field(default_factory=dict)
     """For each kind, in order: so many jobs, and their reason."""
+    bug: Exception | None = None
+    """Why it could not be worked out."""
 
     def revivable(self, shelved: Collection[str]) -> list[str]:
         """Those of the shelved jobs for which there is now room."""
@@ -54,7 +57,7 @@ class Outlook:
                 continue
             count, runs = request.tasks, left.get((request.owner, request.need), [])
             while count:
-                size, reason = runs.pop() if runs else (count, _FAR_BACK)
+                size, reason = runs.pop() if runs else (count, _FAILED if self.bug else _FAR_BACK)
                 yield request._replace(tasks=min(size, count)), reason
                 if size > count:
                     runs.append((size - count, reason))
@@ -66,6 +69,11 @@ def foresee(case: Case, pools: Mapping[str, Pool]) -> Outlook:
     if backlog is None:
         return Outlook(kept=_still_kept(case))
     return _Demand(case, backlog, pools).meet() if backlog.requests else Outlook(stalls={})
+
+
+def failed(case: Case, bug: Exception) -> Outlook:
+    backlog = case.world.backlog
+    return Outlook(backlog.requests if backlog else (), kept=_still_kept(case), bug=bug)
 
 
 def _still_kept(case: Case) -> dict[int, str]:

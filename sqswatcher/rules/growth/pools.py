@@ -152,7 +152,7 @@ def survey(world: World, books: Books, settings: Settings) -> dict[str, Pool]:
         if node.state in LIVE and (listed := world.cloud.members.get(node.instance_id or "")):
             if listed.counted and node.instance_id not in world.cloud.instances:
                 unenrolled[listed.pool] -= 1
-            if node.state in _ARRIVING and not node.tallied:
+            if node.state in _ARRIVING and not node.tallied and not listed.standby:
                 booting[node.pool].append(node)
         if (call := node.termination) and node.state is State.TERMINATING:
             seen = call.accepted and not (listed and listed.counted)

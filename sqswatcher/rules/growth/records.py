@@ -46,6 +46,7 @@ class PoolRecord:
     breaker: Breaker | None = None
     suspended: bool = False
     """We suspended the group's Launch process, and so may resume it."""
+    group: str = ""
 
 
 @dataclass(frozen=True)

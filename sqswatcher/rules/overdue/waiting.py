@@ -1,0 +1,70 @@
+"""Jobs that lack only a node, and get none, whatever the cause."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from nodecore.durations import format_duration
+from schedulers.backlog import Need, Request
+from sqswatcher.rules.alerts import Concern
+from sqswatcher.rules.growth.demand import Outlook
+from sqswatcher.rules.node import Reason
+from sqswatcher.rules.overdue.timers import Timers
+from sqswatcher.rules.verdict import Case
+
+KIND = "waiting"
+# Only the front of the queue is timed. As a rule, those jobs have waited longest.
+MOST_JOBS = 1000
+
+_COMING = ("launching", "awaiting_nodes")
+_REMEDIES = {
+    "paused": "nodectl resume",
+    "breaker_open": "nodectl resume, once the nodes can boot",
+    **dict.fromkeys(("scaling_failed", "shape_unknown", "launch_suspended"), "nodectl doctor"),
+}
+
+
+def concerns(case: Case, outlook: Outlook, timers: Timers) -> Iterator[Concern]:
+    """One for each cause, so that a long queue makes one alert."""
+    alert_after = case.settings.cluster.alert_after
+    if alert_after is None:
+        return
+    boot_timeout = max(pool.boot_timeout for pool in case.settings.pools.values())
+    overdue: dict[str, dict[str, tuple[float, Request, Reason]]] = defaultdict(dict)
+    timed = set[str]()
+    for request, explained in outlook.explain():
+        if not _lacks_only_a_node(request, explained):
+            continue
+        timed.add(request.id)
+        if len(timed) > MOST_JOBS:
+            break
+        seconds, reason = timers.seconds(KIND, request.id), explained
+        if case.books.paused and reason.code == "launching":
+            reason = Reason("paused", f"nodectl is paused {case.books.paused}")
+        # A node that is coming gets its time to boot, but only once.
+        if seconds > alert_after + boot_timeout * (reason.code in _COMING):
+            overdue[reason.code][request.id] = seconds, request, reason
+    for code, jobs in overdue.items():
+        seconds, request, reason = max(jobs.values(), key=lambda each: each[0])
+        others = f" (as have {len(jobs) - 1} more)" if len(jobs) > 1 else ""
+        text = (
+            f"job {request.id} of {request.owner} has waited {format_duration(seconds)} for a"
+            f" node{others}: {reason.text}. Run: {_remedy(request, reason, case)}"
+        )
+        yield Concern("job_waiting", text, f"waiting jobs ({code})")
+
+
+def _remedy(request: Request, reason: Reason, case: Case) -> str:
+    full = [p.group for name, p in case.settings.pools.items() if f"pool {name}: " in reason.text]
+    if reason.code == "max_size" and full:
+        command = "aws autoscaling update-auto-scaling-group"
+        return f"{command} --auto-scaling-group-name {full[0]} --max-size N"
+    return _REMEDIES.get(reason.code, f"nodectl why {request.id}")
+
+
+def _lacks_only_a_node(request: Request, reason: Reason) -> bool:
+    """A request that we cannot read may well be one."""
+    return (
+        reason.code != "licence"
+        if isinstance(request.need, Need)
+        else reason.code == "not_understood"
+    )
