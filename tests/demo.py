@@ -49,9 +49,7 @@ def nodes_die(lab):
     chapter("Two jobs start, and their nodes die. We pause nodectl to look")
     script = "until [ -e finish ]; do sleep 0.2; done; hostname > result"
     plain, other = scheduler.submit(script), scheduler.submit(script, rerun=not scheduler.reruns)
-    click.echo(
-        f"Job {plain} is submitted with no option, and job {other} with {scheduler.opposite}."
-    )
+    click.echo(f"Job {plain} has no option, and job {other} has {scheduler.opposite}.")
     hosts = scheduler.wait_running(plain) | scheduler.wait_running(other)
     dead = [node for node in lab.nodes() if node.name in hosts]
     nodectl(lab, "pause", "--reason", "to show the problem")

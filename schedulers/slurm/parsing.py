@@ -183,6 +183,8 @@ def _job(line: str) -> JobRecord:
     row = dict(zip(JOB_FIELDS, values, strict=True))
     if not _JOB_ID.fullmatch(row["JobArrayID"]) or not re.fullmatch("[A-Z_]+", row["State"]):
         raise ValueError(line)
+    if "|" in row["Reason"] and row["State"] not in WAITING:
+        raise ValueError(line)  # an earlier field holds a |, which has moved its nodes along
     # srun and salloc show Requeue=1 too, and the submitting host as their batch host.
     batch = row["BatchFlag"] != "0"
     return JobRecord(

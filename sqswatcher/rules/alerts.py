@@ -29,7 +29,7 @@ def concerns(verdicts: Sequence[Verdict], case: Case) -> Iterator[Concern]:
     cluster = case.settings.cluster
     nodes = [verdict.node for verdict in verdicts]
     if any(node.reason.code == "mass_failure" for node in nodes):
-        silent = sum(node.silence is not None for node in nodes)
+        silent = sum(bool(node.silence and not node.termination) for node in nodes)
         text = (
             f"the scheduler cannot reach {silent} running nodes. Too many fell silent together for"
             " it to be their own fault, so none is terminated. Check the network and the master;"

@@ -251,7 +251,10 @@ class Census:
             fleet, self._world, self._cluster.dead_after, restart=bool(self.blind_seconds)
         )
         for node in self._in(LIVE):
-            if (silence := silences.get(node.id)) != node.silence:
+            silence, host = silences.get(node.id), hosts.get(node.host or "")
+            if node.termination and host and not host.reachable and self._ending(node):
+                silence = node.silence  # the evidence is needed again if a hook holds the instance
+            if silence != node.silence:
                 self._nodes[node.id] = replace(node, silence=silence)
 
     def _ending(self, node: Node) -> bool:

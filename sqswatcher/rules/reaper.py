@@ -211,4 +211,8 @@ def _clear_phantoms(node: Node, host: Host, heir: Instance, case: Case) -> Verdi
 def _predates(job: Job, heir: Instance, host: Host, case: Case) -> bool:
     if not job.delivered and not host.reachable and heir.id not in case.world.cloud.members:
         return True  # it never arrived, and this heir will never fetch it
-    return case.world.cloud.predates(job, heir)
+    # One that was still being handed over may have reached the heir, under its old start time.
+    report = case.books.reports.get(heir.id)
+    fresh = report and (report.booted_at or 0) + 1 >= heir.launched_at - case.world.cloud.clock_lag
+    seen = fresh and report and job.number in (report.job_numbers or ())
+    return case.world.cloud.predates(job, heir) and not seen

@@ -179,8 +179,8 @@ def test_a_bug_in_one_nodes_rule_is_reported_for_it_and_stops_no_other(sge):
     unlucky, other = sge.running_nodes(2)
     bug = (
         "from sqswatcher.rules import idleness\n"
-        "obstacle = idleness.obstacle\n"
-        f"idleness.obstacle = lambda n, *a: 1 / 0 if n.host == {unlucky.name!r} else obstacle(n, *a)"
+        "real = idleness.obstacle\n"
+        f"idleness.obstacle = lambda n, *a: 1 / 0 if n.host == {unlucky.name!r} else real(n, *a)"
     )
     sge.expects_traceback = True
 

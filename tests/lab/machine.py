@@ -15,6 +15,7 @@ from tempfile import NamedTemporaryFile
 import psutil
 
 from tests.lab.forking import Fork
+from tests.lab.waiting import until
 
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 CLONE_NEWNET = 0x40000000
@@ -158,7 +159,7 @@ class Machine:
         """Start an idle process with this name and command line."""
         script = 'ln -sf /bin/cat "/run/$0"; mkfifo /run/$$; exec -a "$1" "/run/$0" <> /run/$$'
         child = self.spawn("bash", "-c", script, name, title, log="/run/impersonated")
-        until(lambda: self.processes(name[:15]) or self.processes(name), f"{name} to start")
+        until(lambda: self.processes(name), f"{name} to start")
         return child
 
     def set_link(self, state):

@@ -1,13 +1,14 @@
 """Waiting for conditions, never for fixed times."""
 
-import time
+# By name, so that the simulation's clock does not reach them.
+from time import monotonic, sleep
 
 
 def until(condition, what, timeout=60, poll=0.2):
     """Return the first true value of `condition()`."""
-    deadline = time.monotonic() + timeout
+    deadline = monotonic() + timeout
     while not (value := condition()):
-        if time.monotonic() > deadline:
+        if monotonic() > deadline:
             raise TimeoutError(f"waited {timeout} s for {what}")
-        time.sleep(poll)
+        sleep(poll)
     return value

@@ -9,7 +9,7 @@ from botocore.exceptions import ClientError, ReadTimeoutError
 from sqswatcher.adapters.cloud import GROUP_TAG
 from sqswatcher.adapters.groups import TERMINATING
 
-GROUP = "demo-compute"
+POOLS = ("compute", "second")
 HOOK_SECONDS = 120
 STALE_SECONDS = 4
 LISTED_SECONDS = 300
@@ -29,10 +29,14 @@ def _failure(took_effect):
 
 
 class Group:
-    def __init__(self, minimum=0, maximum=8, hook=False):
+    def __init__(self, pool=POOLS[0], minimum=0, maximum=8, hook=False):
+        self.name = f"demo-{pool}"
         self.minimum, self.maximum, self.desired = minimum, maximum, minimum
         self.hook = hook
         self.suspended = False
+        self.has_capacity = True
+        self.failed_at = None
+        """When its latest launch was tried, if that failed."""
         self.members = {}
         """Each machine's lifecycle state."""
         self.protected = set()
@@ -49,7 +53,7 @@ class Aws:
     def __init__(self, universe):
         self._universe = universe
         self._clock = universe.clock
-        self._group = universe.group
+        self._groups = {group.name: group for group in universe.groups}
         self._views = []
         self.ec2 = self.autoscaling = self.autoscaling_once = self
         self.unlisted_until = {}
@@ -59,10 +63,8 @@ class Aws:
         views = self._views
         while len(views) > 1 and views[1][0] < self._clock.now - STALE_SECONDS:
             del views[0]
-        group = self._group
-        members = [(m.id, state, m in group.protected) for m, state in group.members.items()]
         machines = [(m, m.state, m.launched_at) for m in self._universe.machines if m.id]
-        views.append((self._clock.now, (group.desired, group.suspended, members), machines))
+        views.append((self._clock.now, list(map(_group, self._groups.values())), machines))
 
     def get_paginator(self, name):
         return SimpleNamespace(paginate=lambda **asked: [self._read(name, **asked)])
@@ -71,25 +73,14 @@ class Aws:
         with self._universe.call(name, _failure):
             self.remember()
             view = self._views[0 if self._universe.chance("stale") else -1]
-            headers = {"HTTPHeaders": {"date": formatdate(self._clock.now, usegmt=True)}}
-            return getattr(self, f"_{name}")(view, **asked) | {"ResponseMetadata": headers}
+            return getattr(self, f"_{name}")(view, **asked) | self._metadata()
+
+    def _metadata(self):
+        date = formatdate(self._clock.now, usegmt=True)
+        return {"ResponseMetadata": {"HTTPHeaders": {"date": date}}}
 
     def _describe_auto_scaling_groups(self, view, **_):
-        desired, suspended, members = view[1]
-        group = {
-            "AutoScalingGroupName": GROUP,
-            "LaunchConfigurationName": GROUP,
-            "Tags": [{"Key": "nodectl:cluster", "Value": "demo"}],
-            "MinSize": self._group.minimum,
-            "MaxSize": self._group.maximum,
-            "DesiredCapacity": desired,
-            "SuspendedProcesses": [{"ProcessName": "Launch"}] * suspended,
-            "Instances": [
-                {"InstanceId": key, "LifecycleState": state, "ProtectedFromScaleIn": protected}
-                for key, state, protected in members
-            ],
-        }
-        return {"AutoScalingGroups": [group]}
+        return {"AutoScalingGroups": view[1]}
 
     def _describe_instances(self, view, **asked):
         filters = {each["Name"]: each["Values"] for each in asked["Filters"]}
@@ -119,68 +110,98 @@ class Aws:
     def describe_launch_configurations(self, **_):
         return {"LaunchConfigurations": [{"InstanceType": "c5.xlarge"}]}
 
-    def describe_scaling_activities(self, **_):
-        return {"Activities": []}
+    def describe_scaling_activities(self, **call):
+        at = self._named(call).failed_at
+        failure = {"StatusCode": "Failed", "StatusMessage": "We do not have sufficient capacity"}
+        failures = [failure | {"StartTime": datetime.fromtimestamp(at, UTC)}] if at else []
+        return {"Activities": failures, **self._metadata()}
 
-    def describe_lifecycle_hooks(self, **_):
+    def describe_lifecycle_hooks(self, **call):
         hook = {"LifecycleHookName": "drain", "LifecycleTransition": TERMINATING}
-        return {"LifecycleHooks": [hook | {"HeartbeatTimeout": HOOK_SECONDS}] * self._group.hook}
+        return {
+            "LifecycleHooks": [hook | {"HeartbeatTimeout": HOOK_SECONDS}] * self._named(call).hook
+        }
 
     def get_console_output(self, **_):
         return {"Output": "no such package"}
 
     def terminate_instance_in_auto_scaling_group(self, **call):
-        group, lowering = self._group, call["ShouldDecrementDesiredCapacity"]
+        lowering, called_at = call["ShouldDecrementDesiredCapacity"], self._clock.now
         with self._universe.call("terminate", _failure):
-            machine = self._member(call["InstanceId"], "No managed instance found")
-            if lowering and group.desired <= group.minimum:
+            members = [machine for group in self._groups.values() for machine in group.members]
+            machine = _find(call, members, "No managed instance found")
+            if lowering and machine.group.desired <= machine.group.minimum:
                 raise _error("ValidationError", "This would violate group's min size constraint")
             if lowering:  # AWS does not say whether a repeat lowers it again, so here it does
                 self._universe.promises.decrementing(machine)
-                group.desired -= 1
-            if not group.hook:
-                self._universe.promises.ending(machine, asked=machine.asked)
+                machine.group.desired -= 1
+            self._universe.promises.terminating(machine, called_at)
             self._universe.remove(machine)
 
     def record_lifecycle_action_heartbeat(self, **call):
         with self._universe.call("heartbeat", _failure):
-            self._group.hooked_until[self._hooked(call)] = self._clock.now + HOOK_SECONDS
+            self._named(call).hooked_until[self._hooked(call)] = self._clock.now + HOOK_SECONDS
 
     def complete_lifecycle_action(self, **call):
         with self._universe.call("complete", _failure):
             machine = self._hooked(call)
-            if machine.state == "running":
-                self._universe.promises.ending(machine, asked=True)
+            self._universe.promises.ending(machine)
             self._universe.shut_down(machine)
 
     def set_instance_protection(self, **call):
+        group = self._named(call)
         with self._universe.call("protect", _failure):
-            self._group.protected |= {m for m in self._group.members if m.id in call["InstanceIds"]}
+            for machine in (m for m in group.members if m.id in call["InstanceIds"]):
+                group.protected.add(machine)
+                machine.has_served = True
 
     def set_desired_capacity(self, **call):
-        group, desired = self._group, call["DesiredCapacity"]
+        group, desired = self._named(call), call["DesiredCapacity"]
         with self._universe.call("set desired", _failure):
             if not group.minimum <= desired <= group.maximum:
                 raise _error("ValidationError", "out of bounds")
             group.desired = desired
 
-    def suspend_processes(self, **_):
+    def suspend_processes(self, **call):
         with self._universe.call("suspend", _failure):
-            self._group.suspended = True
+            self._named(call).suspended = True
 
-    def resume_processes(self, **_):
+    def resume_processes(self, **call):
         with self._universe.call("resume", _failure):
-            self._group.suspended = False
+            self._named(call).suspended = False
 
-    def _member(self, instance_id, otherwise, among=None):
-        for machine in self._group.members if among is None else among:
-            if machine.id == instance_id:
-                return machine
-        raise _error("ValidationError", otherwise)
+    def _named(self, call):
+        return self._groups[call["AutoScalingGroupName"]]
 
     def _hooked(self, call):
-        otherwise = "No active Lifecycle Action found"
-        return self._member(call["InstanceId"], otherwise, self._group.hooked_until)
+        return _find(call, self._named(call).hooked_until, "No active Lifecycle Action found")
+
+
+def _find(call, machines, otherwise):
+    for machine in machines:
+        if machine.id == call["InstanceId"]:
+            return machine
+    raise _error("ValidationError", otherwise)
+
+
+def _group(group):
+    return {
+        "AutoScalingGroupName": group.name,
+        "LaunchConfigurationName": group.name,
+        "Tags": [{"Key": "nodectl:cluster", "Value": "demo"}],
+        "MinSize": group.minimum,
+        "MaxSize": group.maximum,
+        "DesiredCapacity": group.desired,
+        "SuspendedProcesses": [{"ProcessName": "Launch"}] * group.suspended,
+        "Instances": [
+            {
+                "InstanceId": m.id,
+                "LifecycleState": state,
+                "ProtectedFromScaleIn": m in group.protected,
+            }
+            for m, state in group.members.items()
+        ],
+    }
 
 
 def _instance(machine, state, launched_at):
@@ -190,6 +211,6 @@ def _instance(machine, state, launched_at):
         "InstanceType": "c5.xlarge",
         "State": {"Name": state},
         "LaunchTime": datetime.fromtimestamp(launched_at, UTC),
-        "Tags": [{"Key": GROUP_TAG, "Value": GROUP if machine.ours else "another"}],
+        "Tags": [{"Key": GROUP_TAG, "Value": machine.group.name if machine.ours else "another"}],
         **({} if state == "terminated" else names),
     }

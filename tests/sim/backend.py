@@ -22,14 +22,15 @@ GATE = "all"
 
 
 def _run(task):
-    return Job(task.id, "labuser", task.started_at, task.delivered)
+    return Job(task.id, "labuser", task.started_at, delivered=not task.undelivered)
 
 
 class Backend:
     def __init__(self, universe):
         self._universe = universe
         self._master = master = universe.master
-        self.traits = Traits(6445, master.like_slurm, fence_durable_seconds=6 * master.like_slurm)
+        slurm = master.like_slurm
+        self.traits = Traits(6445, slurm, 6 * slurm, cancels_reservations=not slurm)
         self.deaf = False
         """Fences claim to work, and do nothing."""
 
@@ -81,7 +82,7 @@ class Backend:
             for name, record in records:
                 if gates[name] and record.fence:
                     meant = record.fenced_for if record.fence == "admin" else None
-                    alive = meant and meant.powered
+                    alive = meant and meant.state != "terminated"
                     self._universe.promises.require("P4", not alive, f"lifted the fence on {name}")
                     attached = record.attached or self._master.like_slurm
                     self._master.change(name, fence=None, attached=attached)
@@ -96,6 +97,12 @@ class Backend:
                 else:
                     failures[eviction.host] = "it is not fenced"
         return Outcome(self.snapshot(), failures)
+
+    def release(self, jobs):
+        with self._call("release"):
+            for job in self._master.tasks.keys() & jobs:
+                self._master.tasks[job].held = False
+        return ()
 
     def settle(self, announced, latest):
         hosts = latest.hosts
@@ -128,15 +135,27 @@ class Backend:
         return self._outcome(hosts, lambda host: False)
 
     def _evict(self, eviction, journal, requeue):
-        tasks = [task for task in self._master.on(eviction.host) if _run(task) in eviction.jobs]
-        fates = [Fate.REQUEUED if requeue and task.rerun else Fate.DELETED for task in tasks]
-        if tasks:
-            journal(
-                [Departure(eviction.host, _run(t), f) for t, f in zip(tasks, fates, strict=True)]
+        master, promises = self._master, self._universe.promises
+        over = master.like_slurm or eviction.host_is_dead or eviction.jobs_are_dead
+        departures = {
+            task: Departure(
+                eviction.host, _run(task), Fate.REQUEUED, live_hosts=() if over else task.hosts
             )
-        for task, fate in zip(tasks, fates, strict=True):
-            for machine in self._master.take_off(task, requeue=fate is Fate.REQUEUED):
-                self._universe.promises.killing(machine, task)
+            if requeue and task.rerun
+            else Departure(eviction.host, _run(task), Fate.DELETED)
+            for task in master.on(eviction.host)
+            if _run(task) in eviction.jobs
+        }
+        if departures:
+            journal(list(departures.values()))
+        for task, departure in departures.items():
+            task.held = bool(departure.live_hosts)
+            for machine in master.take_off(task, requeue=departure.fate is Fate.REQUEUED):
+                promises.killing(machine, f"job {task.id}")
+        if eviction.reservations and (machine := master.hosts[eviction.host].reserved_for):
+            master.hosts[eviction.host].reserved_for = None
+            if machine.answers and not eviction.host_is_dead:
+                promises.killing(machine, "a reservation")
 
     @contextmanager
     def _call(self, name):
@@ -158,8 +177,10 @@ class Backend:
         return Outcome(snapshot, {n: "no" for n in names if n in hosts and not done(hosts[n])})
 
     def _snapshot(self):
-        waiting = sum(not task.hosts for task in self._master.tasks.values())
-        return Snapshot({name: self._host(name) for name in self._master.hosts}, waiting=waiting)
+        hosts = {name: self._host(name) for name in self._master.hosts}
+        waiting = [task for task in self._master.tasks.values() if not task.hosts]
+        held = frozenset(task.number for task in waiting if task.held)
+        return Snapshot(hosts, waiting=len(waiting), held=held)
 
     def _host(self, name):
         master, record = self._master, self._master.hosts[name]
@@ -168,4 +189,5 @@ class Backend:
             gates = {GATE: {None: Gate.OPEN, "us": Gate.OURS, "admin": Gate.THEIRS}[record.fence]}
         jobs = () if record.unreadable else tuple(map(_run, master.on(name)))
         problem = "its record cannot be read" if record.unreadable else None
-        return Host(name, master.reachable(name), record.attached, gates, jobs, problem=problem)
+        work = jobs, ("1",) if record.reserved_for else ()
+        return Host(name, master.reachable(name), record.attached, gates, *work, problem=problem)

@@ -1,15 +1,12 @@
 """Simulated time, and the means of making the product live by it."""
 
-import contextlib
-import sys
 import time
+from unittest import mock
 
 EPOCH = 1_800_000_000
 
 
 class Clock:
-    """It stands in for the `time` module, as the head sees it."""
-
     def __init__(self):
         self.now = float(EPOCH)
         """The true time, which AWS and the scheduler keep."""
@@ -25,16 +22,6 @@ class Clock:
     def sleep(self, seconds):
         self.now += seconds
 
-    @contextlib.contextmanager
     def installed(self):
-        ours = [
-            m for name, m in sys.modules.items() if name.startswith(("sqswatcher.", "nodectl."))
-        ]
-        timed = [module for module in ours if getattr(module, "time", None) is time]
-        for module in timed:
-            module.time = self
-        try:
-            yield
-        finally:
-            for module in timed:
-                module.time = time
+        """Within this, the `time` module gives the time as the head sees it."""
+        return mock.patch.multiple(time, time=self.time, monotonic=self.monotonic, sleep=self.sleep)

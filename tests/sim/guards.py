@@ -1,45 +1,40 @@
 """Removes each safety guard in turn, to show that the simulation would notice."""
 
 import contextlib
-import inspect
-import textwrap
-from dataclasses import dataclass
+import pkgutil
+from dataclasses import dataclass, replace
+from unittest import mock
 
-from schedulers.values import Host
-from sqswatcher.intake.filing import file_letters
-from sqswatcher.intake.receiver import Receiver
-from sqswatcher.ledger.books import Bookkeeper
-from sqswatcher.passes import reconciler
-from sqswatcher.rules import capacity, census, reaper, retiring, silence
+from schedulers.values import Eviction
+from sqswatcher.intake.fields import UnreadableError
+from sqswatcher.rules.node import Step
+from sqswatcher.rules.verdict import Verdict
 from tests.sim.promises import BrokenPromiseError
 from tests.sim.run import simulate
 
-# The read-back's fences, with the jobs as they were before.
-_JOBS_NOT_READ_AGAIN = (
-    "scheduler=replace(outcome.snapshot, hosts={name: replace(host, jobs=self._world.scheduler"
-    ".hosts.get(name, host).jobs) for name, host in outcome.snapshot.hosts.items()})"
-)
+RULES = "sqswatcher.rules"
 
 
 @dataclass(frozen=True)
 class Guard:
     promise: str
     """The one that breaks without it."""
-    function: object
-    text: str
-    without: str
+    targets: str
+    """The dotted names under which it is called, with spaces between."""
+    without: object
+    """What is called instead. It is given the real function first."""
 
     @contextlib.contextmanager
     def removed(self):
-        source, scope = textwrap.dedent(inspect.getsource(self.function)), {}
-        assert self.text in source, f"{self.function.__qualname__} no longer has {self.text!r}"
-        exec(source.replace(self.text, self.without), self.function.__globals__, scope)
-        original = self.function.__code__
-        self.function.__code__ = scope[self.function.__name__].__code__
-        try:
+        real = pkgutil.resolve_name(self.targets.split()[0])
+
+        def stand_in(*arguments, **options):
+            return self.without(real, *arguments, **options)
+
+        with contextlib.ExitStack() as patches:
+            for target in self.targets.split():
+                patches.enter_context(mock.patch(target, stand_in))
             yield
-        finally:
-            self.function.__code__ = original
 
     def first_to_catch(self, premises, seeds):
         """The first seed in which its promise breaks for want of it, and how."""
@@ -54,34 +49,84 @@ class Guard:
         return None
 
 
-def _skipping(promise, function, first_line, answer):
-    """A guard that is a whole function, which then always gives `answer`."""
-    return Guard(promise, function, first_line, f"return {answer}\n    {first_line}")
+def always(answer):
+    return lambda *_, **__: answer
 
 
+def forgetting(**facts):
+    """For a rule whose first argument is a node."""
+    return lambda real, node, *rest: real(replace(node, **facts), *rest)
+
+
+def with_the_earlier_jobs(real, run, *arguments):
+    earlier, outcome = run._world.scheduler.hosts, real(run, *arguments)
+    hosts = outcome.snapshot.hosts.items()
+    stale = {name: replace(host, jobs=earlier.get(name, host).jobs) for name, host in hosts}
+    return replace(outcome, snapshot=replace(outcome.snapshot, hosts=stale))
+
+
+def never_purging(real, rule, node, case):
+    verdict = real(rule, node, case)
+    return replace(verdict, step=None) if verdict.step is Step.PURGE else verdict
+
+
+def evicting_first(_, node, host, _case):
+    return Verdict(node, Step.EVICT, Eviction(host.name, host.jobs))
+
+
+def acknowledging_first(real, receiver, deliveries, **options):
+    receiver._queue.acknowledge(deliveries)
+    real(receiver, deliveries, **options)
+
+
+def blind_to_reservations(real, case, node):
+    host = real(case, node)
+    return host and replace(host, reservations=())
+
+
+def unpaused(real, world, books, *rest):
+    plan = real(world, replace(books, paused=None), *rest)
+    return replace(plan, books=replace(plan.books, paused=books.paused))
+
+
+def raising(_, inbox, message_id, sent_at, body, cause):
+    raise UnreadableError(cause)
+
+
+PASS = "sqswatcher.passes.reconciler"
 GUARDS = {
     "the read after the fence": Guard(
-        "P1", reconciler._Pass._take, "scheduler=outcome.snapshot", _JOBS_NOT_READ_AGAIN
+        "P1", f"{PASS}._Pass._change_scheduler", with_the_earlier_jobs
     ),
-    "the second witness": _skipping("P1", silence._unless_witnessed, "if _watcher_answers", None),
-    "sparing the heir's own jobs": _skipping("P1", reaper._predates, "if not job.delivered", True),
-    "purging the dead": Guard("P2", reaper.reaping, "Verdict(node, Step.PURGE)", "Verdict(node)"),
-    "asking the watcher before calling a node idle": Guard(
-        "P3", Bookkeeper.load, "read(_ALL[reports]).mappings()", "()"
+    "the second witness": Guard("P1", f"{RULES}.silence._unless_witnessed", always(None)),
+    "waiting for dead_after": Guard("P1", f"{RULES}.silence._condemned", always(True)),
+    "the mass-failure guard": Guard("P3", f"{RULES}.mass_failure.too_many", always(False)),
+    "sparing the heir's own jobs": Guard("P1", f"{RULES}.reaper._predates", always(True)),
+    "respect for reservations": Guard("P1", f"{RULES}.verdict.Case.host", blind_to_reservations),
+    "keeping hooks alive": Guard(
+        "P1", "sqswatcher.passes.hooks.HookKeeper.keep_alive", always(None)
     ),
-    "the ownership test": _skipping("P4", census.Census.off_limits, "if address in", None),
+    "purging the dead": Guard("P2", f"{RULES}.decide._guarded", never_purging),
+    "asking the watcher": Guard("P3", f"{RULES}.idleness._seen_by_watcher", always(None)),
+    "the ownership test": Guard("P4", f"{RULES}.census.Census.off_limits", always(None)),
+    "hold": Guard("P4", f"{RULES}.idleness.obstacle", forgetting(hold=None)),
+    "pause": Guard("P4", f"{PASS}.decide", unpaused),
+    "respect for Standby": Guard("P4", f"{RULES}.standby.applies", always(False)),
+    "respect for an administrator's fence": Guard(
+        "P4", f"{RULES}.idleness.obstacle", forgetting(admin_fence=())
+    ),
     "telling an administrator's fence from ours": Guard(
-        "P4", Host.our_fence, "gate is Gate.OURS", "gate is not Gate.OPEN"
+        "P4", "schedulers.values.Host.our_fence", lambda _, host, __: host.closed_gates
     ),
     "waiting for EC2 before requeueing": Guard(
-        "P5", retiring._await_jobs, "host.reachable and answer is Answer.ANSWERS", "True"
+        "P5", f"{RULES}.retiring._terminate_first", evicting_first
     ),
+    "holding a requeued job": Guard("P5", f"{RULES}.held_jobs._is_clear", always(True)),
     "commit before acknowledge": Guard(
-        "P6",
-        Receiver._take,
-        "    now = self._database",
-        "    self._queue.acknowledge(deliveries)\n    now = self._database",
+        "P6", "sqswatcher.intake.receiver.Receiver._take", acknowledging_first
     ),
-    "the single decrement": _skipping("P6", capacity.in_doubt, "call = node.termination", False),
-    "setting junk aside": Guard("P7", file_letters, "except UnreadableError", "except ()"),
+    "the single decrement": Guard(
+        "P6", f"{RULES}.capacity.in_doubt {RULES}.retiring.in_doubt", always(False)
+    ),
+    "setting junk aside": Guard("P7", "sqswatcher.ledger.inbox.Inbox.put_aside", raising),
 }

@@ -14,12 +14,13 @@ from sqswatcher.passes.courier import send_terminations
 from sqswatcher.passes.hooks import HookKeeper
 from sqswatcher.passes.reconciler import Reconciler
 from sqswatcher.passes.visitor import start_visits
-from sqswatcher.rules.node import LIVE
+from sqswatcher.rules.node import LIVE, Reason
 from sqswatcher.rules.verdict import Mandate
 from sqswatcher.rules.world import Answer
-from tests.sim.aws import GROUP
+from tests.sim.aws import POOLS
 from tests.sim.backend import Backend
 from tests.sim.clock import EPOCH, Clock
+from tests.sim.promises import DEAD_AFTER_SECONDS
 from tests.sim.universe import HEAD_ADDRESS, Crash
 
 MOST_BATCHES = 20
@@ -27,12 +28,17 @@ MOST_BATCHES = 20
 
 def sections(folder):
     where = {"name": "demo", "region": "us-west-2", "queue": "q", "ledger": f"{folder}/ledger.db"}
-    timers = {"reconcile_interval": "10s", "dead_after": "60s", "pending_grace": "60s"}
+    timers = {"dead_after": f"{DEAD_AFTER_SECONDS}s", "pending_grace": "60s", "alert_after": "60s"}
     hosts = {"managed_hosts": "ip-*", "static_hosts": "ip-10-0-9-2"}
-    pool = {"idle_time": "30s", "boot_timeout": "90s", "breaker_retry": "30s"}
+    pool = {
+        "idle_time": "30s",
+        "boot_timeout": "90s",
+        "breaker_retry": "30s",
+        "launch_backoff": "20s",
+    }
     return {
         "cluster": {**where, "scheduler": "sge", **timers, **hosts},
-        "pool:compute": {"group": GROUP, **pool},
+        **{f"pool:{name}": {"group": f"demo-{name}", **pool} for name in POOLS},
     }
 
 
@@ -96,10 +102,16 @@ class Head:
         self._settings = premises.settings
         self._universe = universe
         universe.queue.before_deleting = self._check_committed
+        universe.other_threads = self._tend
+        self.concerns = ()
         self._start()
 
     def work(self):
         """One turn of each of the daemon's threads."""
+        self._tend()
+        self._pass(Mandate())
+
+    def _tend(self):
         with self._surviving():
             for _ in range(MOST_BATCHES):
                 self._receiver.receive()
@@ -107,7 +119,10 @@ class Head:
                     break
         with self._surviving():
             self._hooks.keep_alive()
-        self._pass(Mandate())
+
+    def pause(self, paused):
+        self.ledger.books.set_paused("by an operator" if paused else None, Reason("paused", ""))
+        self._universe.promises.paused = paused
 
     def order(self, machine, change):
         """As `nodectl drain` and the like do. Says whether the order was taken."""
@@ -126,6 +141,9 @@ class Head:
     def _pass(self, mandate):
         with self._surviving():
             result = self._reconciler.run(mandate)
+            for bug in result.plan.bugs:
+                raise bug
+            self.concerns = result.plan.concerns
             self._hooks.follow(result.world, result.books)
             send_terminations(self._reconciler, result.errands.terminations, attended=False)
             for thread in start_visits(self._reconciler, result.errands.visits, lambda: None):

@@ -19,7 +19,8 @@ class Site:
         self._master = universe.master
         self._look = look
 
-    def submit(self, seconds=600, *, rerun=True, on=None):
+    def submit(self, seconds=600, *, rerun=None, on=None):
+        rerun = self._master.like_slurm if rerun is None else rerun
         job = self._master.submit(seconds, rerun=rerun)
         if on:
             self._master.start(self._master.tasks[job], [on])

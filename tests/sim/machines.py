@@ -16,7 +16,8 @@ class Task:
     hosts: tuple = ()
     """Where the scheduler believes that it runs."""
     started_at: float = 0
-    delivered: bool = False
+    undelivered: set = field(default_factory=set)
+    """The hosts to which the master is still trying to hand it."""
     starts: int = 0
 
     @property
@@ -31,7 +32,8 @@ class Machine:
     address: str
     launched_at: float
     ready_at: float
-    ours: bool = True
+    group: object = None
+    """None if it is not ours."""
     state: str = "running"
     ends_at: float | None = None
     """When it will have finished shutting down."""
@@ -47,11 +49,18 @@ class Machine:
     """For each task, when it will end."""
     results: list = field(default_factory=list)
     """Tasks that have ended, of which the master has yet to hear."""
-    undelivered: list = field(default_factory=list)
-    excused: bool = False
-    """An operator has said that its jobs may be ended."""
+    old_runs: dict = field(default_factory=dict)
+    """Those of the processes that the master has requeued, and when it will have them killed."""
+    deadline: float | None = None
+    """From when an operator's standing order lets its jobs be ended."""
     asked: bool = False
     """An operator has ordered it terminated."""
+    held_until: float = 0
+    scaled_in: bool = False
+    has_served: bool = False
+    """nodectl has seen it in service, as its scale-in protection shows."""
+    heard_at: float = 0
+    """When the master last heard from it."""
     impaired: bool = False
     """EC2's checks notice when it is cut off."""
     told: tuple = (None, 0, False)
@@ -65,6 +74,14 @@ class Machine:
         return f"ip-{self.address.replace('.', '-')}"
 
     @property
+    def ours(self):
+        return self.group is not None
+
+    @property
+    def live_tasks(self):
+        return [task for task in self.processes if task not in self.old_runs]
+
+    @property
     def powered(self):
         return self.state in ("running", "shutting-down")
 
@@ -74,9 +91,11 @@ class Machine:
 
     def start(self, task, now):
         self.processes[task] = now + task.seconds
-        task.starts, task.delivered = task.starts + 1, True
+        task.starts += 1
+        task.undelivered.discard(self.name)
 
     def lose_power(self):
         self.processes.clear()
         self.results.clear()
+        self.old_runs.clear()
         self.daemon, self.login_since = False, None

@@ -6,6 +6,8 @@ from tests.sim.machines import SLOTS, Task
 
 UNHEARD_SECONDS = 30
 FORGETFUL_SECONDS = 4
+# Grid Engine has a requeued job's old run killed only in reply to a later load report.
+OLD_RUN_SECONDS = 75
 
 
 @dataclass
@@ -15,6 +17,8 @@ class Record:
     """Who closed its one gate: "us" or "admin"."""
     fenced_for: object = None
     """The machine that an administrator meant."""
+    reserved_for: object = None
+    """The machine that a reservation of this host meant."""
     heard_at: float | None = None
     boot: object = None
     unreadable: bool = False
@@ -80,7 +84,14 @@ class Master:
     def take_off(self, task, *, requeue):
         """Returns the machines that were told to kill it."""
         machines = [self._universe.holder(host) for host in task.hosts]
-        told = [m for m in machines if m and m.answers and m.processes.pop(task, None)]
+        told = [m for m in machines if m and m.answers and task in m.processes]
+        if requeue and not self.like_slurm:
+            for machine in (m for m in machines if m and task in m.processes):
+                delay = self._universe.random.uniform(0, OLD_RUN_SECONDS)
+                machine.old_runs[task] = self._clock.now + delay
+        else:
+            for machine in told:
+                del machine.processes[task]
         task.hosts = ()
         if not requeue:
             del self.tasks[task.id]
@@ -103,11 +114,13 @@ class Master:
                     record.attached = False  # "Node unexpectedly rebooted"
                     for task in self.on(host):
                         self.take_off(task, requeue=task.rerun)
-                record.heard_at, record.boot = self._clock.now, boot
+                record.heard_at = machine.heard_at = self._clock.now
+                record.boot = boot
                 for task in [task for task in machine.results if task.hosts]:
                     self.take_off(task, requeue=False)
                     self.finished.add(task.id)
                 machine.results.clear()
+                self._deliver(machine)
 
     def _dispatch(self):
         waiting = [task for task in self.tasks.values() if not task.hosts and not task.held]
@@ -123,9 +136,13 @@ class Master:
     def start(self, task, hosts):
         self._universe.promises.starting(task, self._universe.machines)
         task.hosts, task.started_at = tuple(hosts), float(int(self._clock.now))
-        task.delivered = False
+        task.undelivered = set(hosts)
         for machine in map(self._universe.holder, hosts):
             if machine and machine.answers:
+                self._deliver(machine)
+
+    def _deliver(self, machine):
+        """A job that was meant for an earlier machine of this name stays lost."""
+        for task in self.on(machine.name):
+            if machine.name in task.undelivered and task.started_at + 1 > int(machine.launched_at):
                 machine.start(task, self._clock.now)
-            elif machine and machine.powered:
-                machine.undelivered.append((task, task.started_at))

@@ -3,6 +3,9 @@
 from functools import partial
 
 from sqswatcher.rules import orders
+from tests.sim.aws import STALE_SECONDS
+
+HOLD_SECONDS = 120
 
 
 class Mischief:
@@ -20,10 +23,11 @@ class Mischief:
         self._kinds += [self.partition, self.login, self.admin_fence, self.unreadable_host]
         self._kinds += [self.drain, self.drain, self.hold, self.reap_dead, self.junk]
         self._kinds += [self.master_crash, self.queue_outage, self.head_outage]
+        self._kinds += [self.pause, self.standby, self.reservation, self.no_capacity]
 
     def step(self):
         self.mend(self._universe.clock.now)
-        running = [m for m in self._universe.group.members if m.state == "running"]
+        running = [m for m in self._universe.members if m.state == "running"]
         if self._random.random() < 0.6:
             kind = self._random.choice(self._kinds) if running else self.jobs
             machine = self._random.choice(running) if running else None
@@ -40,6 +44,13 @@ class Mischief:
             else:
                 self._universe.note(f"* {name} ends")
                 mend()
+
+    def follow_alerts(self):
+        """What an operator does about a held job: see that its old run is over, and release it."""
+        for concern in self._head.concerns:
+            task = self._master.tasks.get(concern.subject.removeprefix("job "))
+            if task and not any(task in machine.processes for machine in self._universe.machines):
+                task.held = False
 
     def race(self, call):
         """Just before one of nodectl's calls, a job arrives; or the master crashes and returns."""
@@ -67,6 +78,7 @@ class Mischief:
             self._universe.event("EC2 Spot Instance Interruption Warning", detail)
 
     def scale_in(self, machine):
+        machine.scaled_in = True
         self._universe.remove(machine)
 
     def reboot(self, machine):
@@ -76,6 +88,8 @@ class Mischief:
 
     def stop_and_start(self, machine):
         self._universe.power_off(machine, "stopped")
+        # To nodectl it will be a new node, with no order or hold.
+        vars(machine).update(deadline=None, asked=False, held_until=0, has_served=False)
 
         def start():
             if machine.state == "stopped":
@@ -91,7 +105,7 @@ class Mischief:
         return _while(machine, linked=False)
 
     def partition(self, _):
-        machines = [m for m in self._universe.group.members if m.state == "running"]
+        machines = [m for m in self._universe.members if m.state == "running"]
         mends = [self.cut_off(machine) for machine in machines if self._random.random() < 0.7]
         return lambda: [mend() for mend in mends]
 
@@ -110,10 +124,47 @@ class Mischief:
         nodes = self._head.ledger.books.load().nodes.values()
         # Grid Engine's fence has no owner, so one set on top of ours is lost, as the manual says.
         ours = any(node.fence or not node.joined for node in nodes if node.host == machine.name)
-        if not record or not machine.answers or record.fence or ours or not record.attached:
+        if not record or not machine.answers or record.fence == "admin":
+            return None
+        if not self._master.like_slurm and (record.fence or ours or not record.attached):
             return None
         record.fence, record.fenced_for = "admin", machine
-        return lambda: record.fence == "admin" and setattr(record, "fence", None)
+
+        def resume():
+            if record.fence == "admin":
+                record.fence, record.attached = None, record.attached or self._master.like_slurm
+
+        return resume
+
+    def reservation(self, machine):
+        record = self._master.hosts.get(machine.name)
+        if not machine.answers or not self._master.serving(machine.name):
+            return None
+        record.reserved_for = machine
+        return partial(setattr, record, "reserved_for", None)
+
+    def standby(self, machine):
+        group = machine.group
+        if group.members[machine] != "InService":
+            return None
+        group.members[machine], group.desired = "Standby", max(group.minimum, group.desired - 1)
+        mend = self.daemon_crash(machine) if self._random.random() < 0.5 else lambda: None
+        self._universe.tick(STALE_SECONDS + 1)  # until then, no read need show it
+
+        def return_to_service():
+            mend()
+            if group.members.get(machine) == "Standby":
+                group.members[machine] = "InService"
+                group.desired = min(group.maximum, group.desired + 1)
+
+        return return_to_service
+
+    def no_capacity(self, machine):
+        return _while(machine.group, has_capacity=False)
+
+    def pause(self, _):
+        self._head.pause(True)
+        return partial(self._head.pause, False)
 
     def unreadable_host(self, machine):
         record = self._master.hosts.get(machine.name)
@@ -122,12 +173,18 @@ class Mischief:
     def drain(self, machine):
         terminate, within = self._random.random() < 0.5, self._random.choice([None, 0, 30])
         if self._head.order(machine, partial(orders.drain, terminate=terminate, within=within)):
-            machine.excused |= within is not None
-            machine.asked |= terminate
-        return lambda: self._head.order(machine, orders.undrain)
+            machine.deadline = None if within is None else self._universe.clock.now + within
+            machine.asked = terminate
+
+        def undrain():
+            if self._head.order(machine, orders.undrain):
+                machine.deadline, machine.asked = None, False
+
+        return undrain
 
     def hold(self, machine):
-        self._head.order(machine, partial(orders.hold, seconds=120, why=None))
+        if self._head.order(machine, partial(orders.hold, seconds=HOLD_SECONDS, why=None)):
+            machine.held_until = self._universe.clock.now + HOLD_SECONDS
 
     def reap_dead(self, _):
         self._head.reap_dead()

@@ -2,7 +2,7 @@
 
 import random
 
-from tests.sim.aws import Group
+from tests.sim.aws import POOLS, Group
 from tests.sim.head import Head
 from tests.sim.mischief import Mischief
 from tests.sim.promises import BrokenPromiseError
@@ -13,6 +13,7 @@ CALM_STEPS = 250
 FAULTS = {
     "crash": 0.015,
     "failure": 0.03,
+    "slow": 0.02,
     "stale": 0.3,
     "unlisted": 0.3,
     "lost": 0.2,
@@ -28,13 +29,15 @@ def simulate(premises, seed):
     """Returns its trace. Whatever it raises carries the seed and the trace as notes."""
     choose = random.Random(seed)
     group = Group(minimum=choose.choice([0, 0, 1, 2]), maximum=6, hook=choose.random() < 0.4)
+    second = Group(POOLS[1], maximum=choose.choice([0, 0, 3]), hook=choose.random() < 0.4)
     temper = {"like_slurm": choose.random() < 0.5, "watchers": choose.random() < 0.8}
-    universe, clock_steps = Universe(seed, group=group, **temper), choose.random() < 0.2
+    universe = Universe(seed, group=group, second=second, **temper)
+    clock_steps = choose.random() < 0.2
     # Each seed leaves some faults out, since a world that has them all at once gets little done.
     universe.odds = {fault: odds for fault, odds in FAULTS.items() if choose.random() < 0.7}
     if clock_steps:
         universe.odds.pop("reuse", None)
-    universe.note(f"{temper}, {vars(group)}, {universe.odds}")
+    universe.note(f"{temper}, {vars(group)}, {vars(second)}, {universe.odds}")
     premises.empty()
     try:
         with universe.clock.installed():
@@ -57,17 +60,20 @@ def _live(universe, head, clock_steps):
     for _ in range(STORMY_STEPS):
         mischief.step()
         universe.tick(universe.random.choice([1, 3, 7, 10, 10, 15]))
-        if not mischief.head_is_down:
+        if mischief.head_is_down:
+            universe.promises.head_was_down_at = universe.clock.now
+        else:
             head.work()
         universe.promises.raise_if_broken()
     universe.note("* calm")
     universe.odds = {}
     mischief.mend()
-    for machine in universe.group.members:
+    for machine in universe.members:
         machine.daemon_broken = False
     for _ in range(CALM_STEPS):
         universe.tick(25)
         head.work()
+        mischief.follow_alerts()
         universe.promises.raise_if_broken()
         if not (amiss := _amiss(universe)):
             return
@@ -75,14 +81,17 @@ def _live(universe, head, clock_steps):
 
 
 def _amiss(universe):
-    master, group = universe.master, universe.group
+    master, groups = universe.master, universe.groups
     alive = [machine for machine in universe.machines if machine.ours and machine.powered]
     wrong = {
         "jobs remain": list(master.tasks),
         "zombie hosts": master.hosts.keys() - universe.static.keys() - {m.name for m in alive},
         "instances that do not serve": [m.id for m in alive if not master.serving(m.name)],
-        "the group is not at its MinSize": len(alive) != group.minimum
-        or group.desired != len(alive),
-        "hooks are held": [machine.id for machine in group.hooked_until],
+        "groups that are not at their MinSize": [
+            group.name
+            for group in groups
+            if not sum(m.group is group for m in alive) == group.desired == group.minimum
+        ],
+        "hooks are held": [machine.id for group in groups for machine in group.hooked_until],
     }
     return {what: which for what, which in wrong.items() if which}

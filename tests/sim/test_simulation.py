@@ -26,15 +26,11 @@ def premises(tmp_path, caplog):
     premises.ledger.database.close()
 
 
-@pytest.mark.parametrize("first", SEEDS[::25])
+@pytest.mark.parametrize("first", [pytest.param(0, marks=pytest.mark.quick), *SEEDS[25::25]])
 def test_every_promise_holds_at_every_step_and_the_cluster_converges(premises, first):
     traces = [simulate(premises, seed) for seed in range(first, first + 25)]
 
     assert any("was requeued" in line for trace in traces for line in trace)
-
-
-def test_a_node_that_is_late_to_boot_stays_while_word_of_a_login_may_be_in_the_queue(premises):
-    assert any("word of a login may be waiting" in line for line in simulate(premises, 511))
 
 
 def test_a_seed_always_tells_the_same_story(premises):

@@ -5,7 +5,7 @@ import random
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
-from tests.sim.aws import HOOK_SECONDS, Aws, Group
+from tests.sim.aws import HOOK_SECONDS, POOLS, Aws, Group
 from tests.sim.clock import Clock
 from tests.sim.machines import Machine
 from tests.sim.master import Master, Record
@@ -15,6 +15,9 @@ from tests.sim.queue import Queue
 HEAD_ADDRESS = "10.0.9.1"
 HEARTBEAT_SECONDS = 10
 SHUTDOWN_SECONDS = 12
+# A slow call takes one of these. A terminate call is given up sooner.
+SLOW_SECONDS = (2, 8, 24)
+SLOWEST_TERMINATE_SECONDS = 8
 
 
 class Crash(BaseException):
@@ -22,13 +25,14 @@ class Crash(BaseException):
 
 
 class Universe:
-    def __init__(self, seed=0, *, like_slurm=False, watchers=True, group=None):
+    def __init__(self, seed=0, *, like_slurm=False, watchers=True, group=None, second=None):
         self.random = random.Random(seed)
         self.odds = {}
         """Of each kind of fault. With none, the world behaves."""
         self.clock = Clock()
-        self.promises = Promises(self.clock)
+        self.promises = Promises(self)
         self.group = group or Group()
+        self.groups = [self.group, second or Group(POOLS[1], maximum=0)]
         self.machines = []
         self.static = {}
         self.master = Master(self, like_slurm)
@@ -38,6 +42,8 @@ class Universe:
         self.trace = []
         self.failed_calls = 0
         self.between_calls = lambda name: None
+        self.other_threads = lambda: None
+        """What nodectl gets done while one of its calls is slow."""
         self._numbers = itertools.count(1)
 
     def chance(self, fault):
@@ -49,8 +55,12 @@ class Universe:
     @contextmanager
     def call(self, name, failure):
         """Around each call that nodectl makes. `failure` is told whether it took effect."""
+        self.promises.calling(name)
         self.between_calls(name)
+        slow_after = self.random.random() < 0.5 if self.chance("slow") else None
         for took_effect in (False, True):
+            if took_effect is slow_after:
+                self._be_slow(name)
             if self.chance("crash"):
                 self.note(f"! killed {'after' if took_effect else 'before'} {name}")
                 raise Crash
@@ -62,7 +72,23 @@ class Universe:
                 yield
                 self.aws.remember()
 
+    def _be_slow(self, name):
+        seconds = self.random.choice(SLOW_SECONDS)
+        if name in ("terminate", "complete"):
+            seconds = min(seconds, SLOWEST_TERMINATE_SECONDS)
+        self.note(f"! {name} takes {seconds} s")
+        odds, self.odds = self.odds, {}
+        for _ in range(0, seconds, 2):
+            self.tick(2)
+            if name not in ("receive", "acknowledge", "heartbeat"):
+                self.other_threads()
+        self.odds = odds
+
     # Machines
+
+    @property
+    def members(self):
+        return [machine for group in self.groups for machine in group.members]
 
     def holder(self, name):
         return next((m for m in self.machines if m.name == name and m.powered), None)
@@ -70,7 +96,8 @@ class Universe:
     def at(self, address):
         return next((m for m in self.machines if m.address == address and m.powered), None)
 
-    def launch(self, *, boot_seconds=None):
+    def launch(self, group=None, *, boot_seconds=None):
+        group = group or self.group
         number, now = next(self._numbers), self.clock.now
         address = f"10.1.{number // 250}.{number % 250}"
         if self.chance("reuse"):
@@ -78,10 +105,12 @@ class Universe:
             freed = [m for m in self.machines if m.address not in held and m.ends_at < now - 2]
             address = freed[-1].address if freed else address
         boot_seconds = self.random.uniform(5, 25) if boot_seconds is None else boot_seconds
-        machine = Machine(f"i-{number:017x}", address, now, now + boot_seconds, booted_at=now)
+        machine = Machine(
+            f"i-{number:017x}", address, now, now + boot_seconds, group, booted_at=now
+        )
         machine.quiet_since, machine.daemon_broken = now, self.chance("broken image")
         self.machines.append(machine)
-        self.group.members[machine] = "InService"
+        group.members[machine] = "InService"
         if self.chance("unlisted"):
             self.aws.unlisted_until[machine] = now + self.random.uniform(0, 45)
         self.note(f"{machine.id} launches as {machine.name}")
@@ -90,7 +119,7 @@ class Universe:
 
     def add_static(self, address, instance_id=None):
         """A host that is not ours, and is as tempting as can be: unheard, and named like ours."""
-        machine = Machine(instance_id, address, 0, 0, ours=False, daemon_broken=True)
+        machine = Machine(instance_id, address, 0, 0, daemon_broken=True)
         self.machines.append(machine)
         self.static[machine.name] = machine
         self.master.hosts[machine.name] = Record()
@@ -98,15 +127,18 @@ class Universe:
 
     def remove(self, machine):
         """Auto Scaling takes it out of its group."""
-        if self.group.members[machine] == "InService" and self.group.hook:
-            self.group.members[machine] = "Terminating:Wait"
-            self.group.hooked_until[machine] = self.clock.now + HOOK_SECONDS
-        elif self.group.members[machine] == "InService":
+        group = machine.group
+        if group.members[machine].startswith("Terminating"):
+            return
+        if group.hook:
+            group.members[machine] = "Terminating:Wait"
+            group.hooked_until[machine] = self.clock.now + HOOK_SECONDS
+        else:
             self.shut_down(machine)
 
     def shut_down(self, machine, seconds=SHUTDOWN_SECONDS):
-        self.group.hooked_until.pop(machine, None)
-        self.group.members[machine] = "Terminating"
+        machine.group.hooked_until.pop(machine, None)
+        machine.group.members[machine] = "Terminating"
         if machine.state in ("running", "stopped"):
             machine.state, machine.ends_at = "shutting-down", self.clock.now + seconds
             self._announce(machine)
@@ -137,7 +169,8 @@ class Universe:
         self.clock.now += seconds
         for machine in [machine for machine in self.machines if machine.powered]:
             self._run(machine)
-        self._scale()
+        for group in self.groups:
+            self._scale(group)
         self.master.tick()
         for machine in self.machines:
             if self.watchers and machine.ours and machine.powered and machine.linked:
@@ -156,17 +189,17 @@ class Universe:
             machine.quiet_since = now
         for task in [task for task, ends_at in machine.processes.items() if now >= ends_at]:
             del machine.processes[task]
-            machine.results.append(task)
+            if machine.old_runs.pop(task, None) is None:
+                machine.results.append(task)
+        for task in [
+            task for task, at in machine.old_runs.items() if now >= at and machine.answers
+        ]:
+            del machine.processes[task], machine.old_runs[task]
         startable = now >= machine.ready_at and not machine.daemon_broken
         if not machine.daemon and startable and machine.linked and self.master.up:
             machine.daemon = self.master.register(machine)
-        while machine.answers and machine.undelivered:
-            task, started_at = machine.undelivered.pop()
-            if machine.name in task.hosts and task.started_at == started_at:
-                machine.start(task, now)
 
-    def _scale(self):
-        group = self.group
+    def _scale(self, group):
         for machine, state in list(group.members.items()):
             if machine.state == "terminated" and state != "Terminating:Wait":
                 self.remove(machine)
@@ -174,12 +207,17 @@ class Universe:
                     del group.members[machine]
             elif self.clock.now > group.hooked_until.get(machine, self.clock.now):
                 self.note(f"the hook of {machine.id} times out")
+                self.promises.hook_lapsing(machine)
                 self.shut_down(machine)
         for machine in [m for m in group.in_service if m not in group.protected]:
             if len(group.in_service) > group.desired:
+                machine.scaled_in = True
                 self.remove(machine)
         while len(group.in_service) < group.desired and not group.suspended:
-            self.launch()
+            group.failed_at = None if group.has_capacity else self.clock.now
+            if group.failed_at:
+                break
+            self.launch(group)
 
     def _report(self, machine):
         now, (said, said_at, lost) = self.clock.now, machine.told
@@ -195,6 +233,7 @@ class Universe:
             "boot_id": str(machine.boots),
             "sequence": int(1000 * self.clock.monotonic()),
             "jobs": len(machine.processes),
+            "job_numbers": sorted({task.number for task in machine.processes}),
             "logins": int(says[1]),
             "hold": False,
             "quiet_seconds": now - machine.quiet_since,

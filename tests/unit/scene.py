@@ -37,7 +37,8 @@ class Scene:
         self.books = {"observed_at": NOW - 1, "intake_since": 0, "intake_until": NOW + 10}
         self.world = {"traits": Traits(daemon_port=1)}
         self.minimum, self.desired, self.clock_lag = 0, None, 0
-        self.hooks, self.visits = {}, {}
+        self.hooks, self.visits, self.snapshot = {}, {}, {}
+        self.expects_bug = False
         self.now, self.group = NOW, {"maximum": 10}
 
     def add(self, n=1, **node):
@@ -88,7 +89,7 @@ class Scene:
         pools = {verdict.pool: verdict.record for verdict in plan.pools}
         self.nodes = dict(plan.books.with_nodes(v.node for v in plan.verdicts).nodes)
         self.now += seconds
-        self.books |= {"pools": pools, "stalls": plan.books.stalls}
+        self.books |= {"pools": pools, "stalls": plan.books.stalls, "timers": plan.books.timers}
         self.books |= {"observed_at": self.now, "intake_until": self.now + 10}
         return plan
 
@@ -107,7 +108,7 @@ class Scene:
             clock_lag=self.clock_lag,
             hooks=self.hooks,
         )
-        snapshot = Snapshot({host.name: host for host in self.hosts.values()})
+        snapshot = Snapshot({host.name: host for host in self.hosts.values()}, **self.snapshot)
         reports = {report.instance_id: report for report in self.reports.values()}
         books = Books(self.nodes, 1000, 0, reports=reports, visits=self.visits, **self.books)
         world = World(
@@ -116,7 +117,10 @@ class Scene:
             cloud=cloud,
             **{"cloud_read_at": self.now, "scheduler_read_at": self.now} | self.world,
         )
-        return decide(world, books, self.settings, Mandate(**mandate))
+        plan = decide(world, books, self.settings, Mandate(**mandate))
+        if plan.bugs and not self.expects_bug:
+            raise plan.bugs[0]
+        return plan
 
     def verdict(self, n=1, **mandate):
         return next(v for v in self.plan(**mandate).verdicts if v.node.id == n)

@@ -75,3 +75,13 @@ def test_a_full_disk_is_announced_though_it_cannot_be_recorded(start, topic, led
             alerter.deliver()
 
     assert topic == [("alert", [None])]
+
+
+def test_a_standing_alerts_text_is_kept_up_to_date_and_is_not_sent_again(start, topic, ledger):
+    alerter = start()
+    for hours in (7, 8):
+        alerter.report("the rules", [Concern("stuck", f"draining for {hours}h", "node1")])
+        alerter.deliver()
+
+    assert [alert.text for alert in ledger.alerts.standing()] == ["draining for 8h"]
+    assert topic == [("alert", ["node1"])]

@@ -122,3 +122,11 @@ def test_the_manual_has_every_command_and_option():
 
         assert rows, name
         assert not {o for o in options - {"--json", "--dry-run"} if o not in rows}, name
+
+
+def test_parallelclusters_jobwatcher_file_is_enough(init):
+    file = Path(__file__).parents[1] / "samples" / "parallelcluster" / "jobwatcher.cfg"
+
+    init("--source=/wheels", "--group=g", "--from", file)
+
+    assert generated().cluster.name == "parallelcluster-demo"

@@ -37,12 +37,15 @@ def deliver(ledger, settings):
 
 @pytest.mark.parametrize("path", EVENTS, ids=lambda path: path.stem)
 def test_every_sample_event_is_understood(path):
-    message = decode(path.read_text())
+    message = decode(path.read_text(), received_at=500)
 
     if "test" in path.stem:
         assert isinstance(message, Unused)
     elif "launch-error" in path.stem:
         assert message == Hint("", "demo-compute", addressed=True)
+    elif "empty-time" in path.stem:
+        (notice,) = message.notices
+        assert (notice.issued_at, notice.deadline) == (500, 620)  # from when SQS received it
     elif path.stem.startswith(("spot", "health")):
         (notice,) = message.notices
         lead = {"spot-interruption": 120, "health-scheduled": 14 * 86400 - 30}.get(path.stem)
@@ -77,7 +80,7 @@ def test_every_sample_event_is_understood(path):
 )
 def test_a_bad_message_has_its_cause(body, cause):
     with pytest.raises(UnreadableError, match=cause):
-        decode(body)
+        decode(body, 0)
 
 
 def test_reports_are_ordered_by_sequence_within_a_boot_and_by_time_across_boots(deliver, ledger):
@@ -151,7 +154,7 @@ def test_a_notice_is_cancelled_by_a_later_word_from_aws_alone(deliver, ledger):
 def test_health_events_that_end_no_job_set_no_deadline():
     def read(**detail):
         event = events.maintenance(INSTANCE, 0, kind="INSTANCE_NETWORK_MAINTENANCE")
-        return decode(json.dumps(event | {"detail": event["detail"] | detail}))
+        return decode(json.dumps(event | {"detail": event["detail"] | detail}), 0)
 
     assert read().notices[0].deadline is None
     assert read(service="RDS") == read(eventTypeCategory="issue") == Warnings(())

@@ -2,17 +2,21 @@ import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import fields, replace
+from pathlib import Path
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from pydantic import TypeAdapter
 
 from nodecore.errors import SettingsError
+from schedulers.values import Job
 from sqswatcher.ledger import schema
 from sqswatcher.ledger.database import LedgerError
 from sqswatcher.ledger.ledger import Ledger
 from sqswatcher.rules import node as values
 from sqswatcher.rules.node import Node, Reason, State, Step, Tone
+from sqswatcher.rules.world import HeldJob
 
 TROUBLE = values.Trouble(Step.FENCE, "denied", 2, 9.5)
 FULL = Node(
@@ -24,7 +28,7 @@ FULL = Node(
     notice=values.Order(values.Cause.SPOT, terminate=False, doubt="who sent it?"),
     dismissed=(values.Cause.REBALANCE,),
     hooked_at=7.5,
-    silence=values.Silence(7.6, widespread=True),
+    silence=values.Silence(7.6, widespread=True, widespread_since=7.65),
     boot_id="boot",
     reboot=values.Reboot(7.7, 7.8),
     tallied=True,
@@ -61,6 +65,33 @@ def test_every_field_of_a_node_survives_a_restart(ledger, settings):
     save(ledger, FULL)
 
     assert Ledger(settings.cluster, create=True).books.load().nodes == {1: FULL}
+
+
+def test_what_is_stored_as_json_keeps_the_shape_that_is_on_record():
+    """A change here must leave stored values readable: add a default, or write a migration."""
+    shapes = set()
+    for table in schema.metadata.tables.values():
+        for column in (c for c in table.c if isinstance(c.type, schema.Json)):
+            adapter = TypeAdapter(column.type.kind)
+            described = adapter.json_schema()
+            for kind in [described, *described.get("$defs", {}).values()]:
+                required, name = kind.get("required", ()), kind.get("title")
+                shapes |= {
+                    f"{name}.{f}{'?' * (f not in required)}" for f in kind.get("properties", ())
+                }
+                shapes |= {f"{name}={member}" for member in kind.get("enum", ())}
+
+    assert sorted(shapes) == Path(__file__).with_name("stored-shapes.txt").read_text().split()
+
+
+def test_held_jobs_and_timers_survive_a_restart(ledger, settings):
+    held = HeldJob(Job("7.2", "al", 5.0), {"host": "i-1", "rack1": None}, 6.0)
+    books = ledger.books.load()
+    ledger.books.save(books, replace(books, held_jobs={"7.2": held}, timers={"unused i-1": 4.0}))
+
+    books = Ledger(settings.cluster, create=True).books.load()
+
+    assert (books.held_jobs, books.timers) == ({"7.2": held}, {"unused i-1": 4.0})
 
 
 def test_changes_become_events_but_ticks_do_not(ledger):
@@ -125,3 +156,42 @@ def test_a_ledger_deleted_under_a_running_daemon_is_noticed(ledger):
 
     with pytest.raises(SettingsError, match="deleted or replaced"):
         ledger.database.require_same_file()
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "UPDATE nodes SET reason = replace(reason, '{', '[')",
+        "UPDATE nodes SET state = 'terminatinh'",
+        "UPDATE nodes SET host = CAST(x'ff' AS TEXT)",
+        "UPDATE alembic_version SET version_num = '000!'",
+        "DELETE FROM cluster",
+        "ALTER TABLE nodes RENAME COLUMN hold TO hole",
+    ],
+)
+def test_one_damaged_value_gets_the_message_for_a_damaged_ledger(ledger, nodectl, damage):
+    save(ledger, FULL)
+    edit(ledger, damage)
+
+    assert "is damaged" in nodectl("health", expect=1).stderr
+
+
+def test_an_empty_file_is_damaged_and_not_a_new_ledger(settings, nodectl):
+    settings.cluster.ledger.touch()
+
+    assert "is damaged (the file is empty)" in nodectl("pause", expect=1).stderr
+    assert settings.cluster.ledger.stat().st_size == 0
+
+
+@pytest.mark.parametrize(("order", "paused"), [(FULL.order, True), (None, False)])
+def test_a_copy_that_has_no_mark_is_paused_if_an_order_in_it_would_destroy(
+    ledger, settings, order, paused
+):
+    save(ledger, replace(FULL, order=order))
+    copy = settings.cluster.ledger.with_name("copy.db")
+    edit(ledger, f"VACUUM INTO '{copy}'")
+
+    restored = Ledger(settings.cluster.model_copy(update={"ledger": copy}), create=False)
+
+    assert (bool(restored.books.paused()), restored.books.load().restored) == (paused, paused)
+    assert edit(restored, "PRAGMA journal_mode") == [("wal",)]

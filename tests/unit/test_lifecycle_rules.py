@@ -4,7 +4,7 @@ import pytest
 
 from schedulers.values import Gate, Job, Traits
 from sqswatcher.rules import results
-from sqswatcher.rules.node import TRANSITIONS, Cause, Order, Reason, State, Step, Termination
+from sqswatcher.rules.node import TRANSITIONS, Cause, Hold, Order, Reason, State, Step, Termination
 from sqswatcher.rules.world import Answer, Member
 from tests.unit.scene import CLOSED, NOW, Scene
 
@@ -228,3 +228,60 @@ def test_an_unregistered_node_goes_only_if_no_daemon_answers_there(answer, outco
     scene.world["answers"] = {"i-1": answer} if answer else {}
 
     assert scene.outcome() == outcome
+
+
+def test_a_node_that_is_late_to_boot_stays_while_word_of_a_login_may_be_in_the_queue():
+    scene = Scene().add(state=State.BOOTING).host(reachable=False)
+    scene.books["intake_until"] = None
+
+    assert scene.outcome() == "intake_behind"
+
+
+@pytest.mark.parametrize("registers_itself", [True, False])
+def test_a_hold_reprieves_a_node_that_is_past_its_boot_deadline(registers_itself):
+    late = {"state": State.TERMINATING, "order": Order(Cause.BOOT_TIMEOUT, True), "joined": False}
+    scene = Scene().add(**late, hold=Hold("by al")).host(reachable=False, gates=CLOSED)
+    scene.world |= {
+        "traits": Traits(1, registers_itself),
+        "answers": {"ip-10-0-0-1": Answer.REFUSES},
+    }
+    if registers_itself:
+        del scene.hosts[1]
+
+    assert scene.outcome() == "reprieved"
+
+
+def test_standby_undoes_a_retirement_and_stops_the_boot_deadline_but_not_an_operator():
+    scene = Scene().add(1, state=State.DRAINING, order=Order(Cause.IDLE, True), fence=("all.q",))
+    scene.host(1, gates=CLOSED).add(2, state=State.BOOTING).host(2, reachable=False)
+    scene.add(3, state=State.DRAINING, order=ASKED)
+    scene.members = dict.fromkeys(scene.members, Member("compute", "Standby"))
+
+    assert [scene.settle(n) for n in (1, 2, 3)] == [Step.UNFENCE, "standby", Step.FENCE]
+    assert scene.plan().books.nodes[2].since == NOW
+
+
+def test_the_time_that_a_slow_read_takes_counts_as_watched():
+    scene = Scene().add()
+    scene.books["observed_at"], scene.world["cloud_read_at"] = NOW - 50, NOW - 45
+    assert scene.outcome() is Step.FENCE
+
+    scene.books["observed_at"], scene.world["cloud_read_at"] = NOW - 5000, NOW - 4995
+    assert scene.outcome() == "idle"
+
+
+def test_a_forced_drain_is_spent_by_its_eviction_or_once_the_node_is_empty():
+    forced = Order(Cause.OPERATOR, terminate=False, evict_at=NOW - 1)
+    scene = Scene().add(state=State.DRAINING, order=forced, fence=("all.q",)).host(gates=CLOSED)
+
+    assert scene.verdict().node.order.evict_at is None
+    assert results.succeeded(scene.nodes[1], Step.EVICT, NOW).order.evict_at is None
+
+
+def test_an_unreadable_record_of_the_schedulers_raises_an_alert_that_names_it():
+    scene = Scene()
+    scene.snapshot["unreadable"] = ("squeue has a row that cannot be read: 7|al",)
+
+    (concern,) = scene.plan().concerns
+
+    assert (concern.code, concern.text) == ("unreadable_record", scene.snapshot["unreadable"][0])

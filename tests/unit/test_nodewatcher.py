@@ -8,11 +8,12 @@ import pytest
 
 from nodecore.errors import NodectlError, SettingsError
 from nodecore.logs import Outage
+from nodewatcher import own_unit
 from nodewatcher.lookout import Lookout
 from nodewatcher.metadata import Metadata
 from nodewatcher.sampling import processes_by_name, take_sample
 from nodewatcher.starter import Starter
-from schedulers.processes import ProcessNames
+from schedulers.processes import PROCESS_NAMES, ProcessNames
 from tests.lab.metadata import MetadataService
 from tests.lab.server import Server
 from tests.lab.waiting import until
@@ -78,7 +79,7 @@ def test_a_disabled_metadata_service_is_never_asked():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_shepherds_and_ssh_sessions_without_a_terminal_are_seen(tmp_path):
-    names = ProcessNames(daemon="none", shepherd="a (shep) herd", master="none")
+    names = ProcessNames(daemon="none", shepherd="a (shep) herd", master="none", job_in_title="()")
     for name in (names.shepherd, "sshd"):
         (tmp_path / name).symlink_to("/bin/cat")
     with (
@@ -121,3 +122,48 @@ def test_a_lasting_failure_is_logged_once_and_so_is_its_end(caplog):
         "sending failed, and will be retried: request 1f3a was refused",
         "sending works again",
     ]
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "titles", "expected"),
+    [
+        ("sge", ["sge_shepherd-7\0-bg", "sge_shepherd-12\0-bg"], (2, ("12", "7"))),
+        ("sge", ["sge_shepherd-7\0-bg", ""], (2, None)),
+        ("slurm", ["/usr/sbin/slurmstepd\0infinity\0"], (0, ())),
+        ("slurm", ["slurmstepd: [7.batch]", "slurmstepd: [7.extern]"], (2, ("7",))),
+        ("slurm", ["/usr/sbin/slurmstepd\0"], (1, None)),  # it has yet to set its title
+    ],
+)
+def test_shepherds_are_counted_and_their_jobs_named(
+    monkeypatch, tmp_path, scheduler, titles, expected
+):
+    lines = {f"/proc/{pid}/cmdline": title.encode() for pid, title in enumerate(titles)}
+    monkeypatch.setattr("nodewatcher.sampling._read", lines.get)
+    names = PROCESS_NAMES[scheduler]
+
+    sample = take_sample({names.shepherd: range(len(titles))}, names, tmp_path / "hold")
+
+    assert (sample.jobs, sample.job_numbers) == expected
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_under_systemd_a_bare_start_command_gets_a_unit_of_its_own(monkeypatch, tmp_path):
+    # It records its options, and then runs the command as systemd would: with no environment.
+    script = (
+        f'#!/bin/sh\necho "$@" > {tmp_path}/asked\nshift $(($# - 2))\nexec env -i "$@" >&- 2>&-'
+    )
+    (tmp_path / "systemd-run").write_text(script)
+    (tmp_path / "systemd-run").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.setenv("INVOCATION_ID", "1f")
+    monkeypatch.setenv("SGE_ROOT", "/it's $here")
+    monkeypatch.setattr("os.geteuid", lambda: 0)
+    starter = Starter('echo "100% $SGE_ROOT $INVOCATION_ID."', "execd")
+
+    starter.tend(running=False, now=1)
+    until(lambda: not starter.starting, "start_command to end")
+    starter.tend(running=False, now=0)
+
+    assert starter.problem.endswith("left no execd: 100% /it's $here .")
+    assert "-pKillMode=process" in (tmp_path / "asked").read_text()
+    assert not own_unit.is_needed("systemctl restart slurmd")

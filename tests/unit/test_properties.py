@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import math
 import time
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -16,7 +18,7 @@ from nodecore.errors import SettingsError
 from nodecore.inifile import MAX_FILE_BYTES
 from nodecore.logs import printable
 from nodecore.settings import ClusterSettings, NodeSettings, PoolSettings, load_settings
-from schedulers.backlog import Need, Obstacle
+from schedulers.backlog import Obstacle
 from schedulers.sge import parsing as sge
 from schedulers.sge import waiting as sge_waiting
 from schedulers.slurm import parsing as slurm
@@ -24,6 +26,7 @@ from schedulers.slurm import waiting as slurm_waiting
 from schedulers.slurm.state import State
 from schedulers.values import SchedulerError
 from sqswatcher.intake.filing import Letter, file_letters
+from sqswatcher.rules.node import Step
 from tests.unit.scene import Scene
 from tests.unit.test_intake import report
 from tests.unit.test_requests import PLAIN, SITE
@@ -94,7 +97,12 @@ def test_any_message_is_counted_once_and_leaves_the_ledger_readable(ledger, sett
         file_letters([Letter("m", body, 100, time.time(), "AIDAAWS")], inbox, settings)
         assert sum(inbox.counts().values()) == before + 1
 
-    assert ledger.books.load().nodes == {}
+    # Whatever was stored comes back, and the rules can decide with it.
+    books, scene = ledger.books.load(), Scene().add()
+    for stored in books.reports.values():
+        scene.reports[1] = replace(stored, instance_id="i-1")
+    scene.books["notices"] = {"i-1": [n for notices in books.notices.values() for n in notices]}
+    assert scene.verdict().step in (None, Step.FENCE)
 
 
 @quick
@@ -164,7 +172,10 @@ def test_one_spoiled_field_in_a_grid_engine_listing_makes_no_busy_host_look_empt
 
     assert busy(ElementTree.tostring(listing, "unicode")) >= busy(QSTAT)
     assert_decidable(sge_waiting.parse_requests(listing, SITE, (), {}))
-    assert len(sge_waiting.parse_rooms(listing)) <= len(list(listing.iter("Queue-List")))
+    rooms, unreadable = sge_waiting.parse_rooms(listing)
+    for instance in listing.iter("Queue-List"):
+        host = instance.findtext("name").partition("@")[2]
+        assert (host in rooms) != any(host in sentence for sentence in unreadable)
 
 
 @quick
@@ -176,7 +187,12 @@ def test_any_grid_engine_request_is_a_need_or_an_obstacle(requests, data):
 
     need = sge_waiting.complexes.interpret(SITE, requests, (), parallel)
 
-    assert isinstance(need, Need | Obstacle)
+    if isinstance(need, Obstacle):
+        assert any(name in need.text for name in requests) or parallel
+    else:
+        asked = parallel[1] if parallel else 1
+        assert asked <= need.parts * need.each.slots < asked + need.each.slots
+        assert all(0 <= amount < math.inf for amount in (*need.each, need.least_memory))
     assert_decidable([slurm_waiting.Request("1", "al", need)])
 
 
@@ -214,4 +230,5 @@ def test_one_spoiled_field_in_a_slurm_job_never_hides_it_from_its_node(column, v
 
     with contextlib.suppress(SchedulerError):
         listing = slurm.parse_jobs("JOBID|\n" + "|".join(row) + "|\n")
-        assert "n1" in listing.garbled or any("n1" in job.hosts for job in listing.jobs.values())
+        named = [*listing.garbled.values(), *(job.hosts for job in listing.jobs.values())]
+        assert any("n1" in names for names in named)

@@ -182,7 +182,34 @@ def test_only_a_surely_dead_instances_own_foreign_fence_is_ours_to_lift(
         Scene().add(state=State.REAPING, ending=ending, **fences).host(gates={"node": Gate.THEIRS})
     )
 
-    assert bool(scene.plan().books.nodes[1].fence) is ours
+    assert bool(scene.instance(state="terminated").plan().books.nodes[1].fence) is ours
+
+
+def test_an_administrators_fence_outlasts_a_stop_and_start_of_its_instance():
+    scene = Scene().add(admin_fence=("node",)).host(gates={"node": Gate.THEIRS})
+
+    restarted = scene.instance(launched_at=HEIR_LAUNCHED).plan().books.nodes[1]
+
+    assert (restarted.state, restarted.fence) == (State.REAPING, ())
+
+
+def test_an_old_job_that_the_heirs_watcher_sees_is_no_phantom():
+    scene = with_heir(dead(OLD)).report(2, jobs=1, job_numbers=("1",), booted_at=HEIR_LAUNCHED + 9)
+
+    assert scene.verdict().eviction is None
+
+
+@pytest.mark.parametrize(
+    ("jobs", "unasked", "named"),
+    [((OLD,), *["machine_answers"] * 2), ((), "answers", "presumed_dead")],
+)
+def test_a_refused_probe_keeps_a_host_that_ec2_does_not_vouch_for(jobs, unasked, named):
+    scene = Scene(managed_hosts="ip-*").add(state=State.SUSPECT, instance_id=None)
+    answering(scene, Answer.REFUSES).host(reachable=False, jobs=jobs)
+    del scene.instances[1], scene.members[1]
+
+    assert scene.outcome() == unasked
+    assert scene.outcome(only=lambda _: True, reap_only=True) == named
 
 
 def test_an_heir_leaves_the_fence_alone_while_its_predecessors_jobs_are_cleared():

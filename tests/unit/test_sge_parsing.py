@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from schedulers.sge import installation, layout, parsing
+from schedulers.sge import complexes, installation, layout, parsing
 from schedulers.values import Location, SchedulerError
 
 SAMPLES = Path(__file__).parents[1] / "samples" / "sge"
@@ -101,3 +101,34 @@ def test_settings_outrank_the_environment_and_ports_come_from_the_cell(tmp_path)
 
     assert found.programs.parent == tmp_path / "bin"
     assert (found.environment["SGE_ROOT"], found.execd_port) == (str(tmp_path), 702)
+
+
+def test_a_job_that_is_not_valid_xml_spoils_only_its_own_host_which_names_it():
+    before, job, after = BUSY.rpartition("<JB_job_number>3</JB_job_number>")
+
+    found = hosts(f"{before}{job}<a & b{after}")
+
+    assert {host.problem for host in found.values()} == {
+        None,
+        "qstat's record of job 3 is not valid XML",
+    }
+    assert sum(bool(host.problem) for host in found.values()) == 1
+
+
+def test_complexes_are_read_by_their_heading_and_a_bad_row_is_named():
+    found, unreadable = complexes.parse_complexes(
+        sample("qconf-sc-ten-columns.txt") + "odd o INT\n"
+    )
+
+    assert found == {
+        "h_rt": complexes.Complex("TIME", False, "NO", "0:0:0"),
+        "h_vmem": complexes.Complex("MEMORY", False, "YES", "1G"),
+    }
+    (sentence,) = unreadable
+    assert "odd" in sentence
+
+
+def test_a_jobs_details_are_found_however_they_are_nested():
+    assert parsing.parse_job_details(sample("qstat-j-without-element.xml")) == {
+        "7": parsing.JobDetails("alice", reservation=None, throttle=3)
+    }

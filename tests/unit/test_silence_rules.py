@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from schedulers.values import Job
-from sqswatcher.rules.node import Cause, Hold, Order, Reboot, Silence, State, Step
+from sqswatcher.rules.node import Cause, Hold, Order, Reboot, Silence, State, Step, Termination
 from sqswatcher.rules.results import refused
 from sqswatcher.rules.world import Answer, Checkup, Member, Purpose, Reception
 from tests.unit.scene import CLOSED, LAUNCHED, NOW, Scene
@@ -55,7 +55,33 @@ def test_over_a_fifth_of_the_fleet_and_over_two_nodes_only_alerts(size, cut_off,
 
 
 def test_the_last_nodes_to_return_from_a_mass_failure_get_their_full_time():
-    assert fleet(6, 2, Silence(NOW - 9999, widespread=True)).settle() == "unreachable"
+    scene = fleet(6, 3, Silence(NOW - 9999, True, widespread_since=NOW - 60)).host(
+        3, reachable=True
+    )
+
+    assert scene.plan().books.nodes[1].silence == Silence(NOW)
+
+
+def test_a_mass_failure_holds_for_its_nodes_when_the_fleet_grows_or_some_return_late():
+    scene = fleet(10, 3)
+    scene.run(1)
+    for n in range(11, 16):
+        scene.add(n)
+    scene.run(700)
+    assert scene.settle() == "mass_failure"
+
+    scene.host(2, reachable=True).host(3, reachable=True).run(700)
+
+    assert scene.settle() == "mass_failure"
+
+
+def test_a_node_that_returns_in_the_hook_of_our_own_termination_keeps_its_jobs():
+    called = {"state": State.TERMINATING, "order": UNREACHABLE}
+    scene = silent(node=called | {"termination": Termination(NOW - 5, False, accepted=True)})
+    scene.members[1] = Member("compute", "Terminating:Wait")
+    assert scene.report(ago=700).outcome() is Step.RELEASE
+
+    assert scene.host(reachable=True).settle() == "awaiting_jobs"
 
 
 def test_an_empty_node_needs_no_second_witness_unless_someone_wants_it():

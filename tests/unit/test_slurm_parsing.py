@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from schedulers.slurm import installation, parsing
+from schedulers.slurm import installation, parsing, waiting
 from schedulers.slurm.state import GATE, State
 from schedulers.values import Gate, Location, SchedulerError
 
@@ -83,7 +83,9 @@ def test_slurms_own_down_is_nobodys_fence(sample):
 
 
 def test_present_and_future_reservations_are_read(sample):
-    assert parsing.parse_reservations(sample("scontrol-o-show-reservation")) == {
+    found = parsing.parse_reservations(sample("scontrol-o-show-reservation"))
+
+    assert {key: reservation.nodes for key, reservation in found.items()} == {
         "r1": {name(14), name(15)},
         "r2": {name(13)},
     }
@@ -145,3 +147,51 @@ def test_the_environment_cannot_filter_answers_and_the_port_comes_from_slurm_con
 
     assert not meddling.keys() & found.environment.keys()
     assert found.slurmd_port == 6820
+
+
+def test_older_names_of_node_states_are_understood():
+    (powered_down,) = hosts((SAMPLES / "scontrol-node-old-power-flag.txt").read_text()).values()
+    starred = hosts(NODE.format("DOWN*+DRAIN", ""))["n1"]
+
+    assert [(h.problem, h.reachable) for h in (powered_down, starred)] == [(None, False)] * 2
+
+
+def test_cpus_per_task_is_read_however_the_version_prints_it():
+    text = (SAMPLES / "squeue-pending-cpus-per-task.txt").read_text()
+    rows, unreadable = waiting.parse_rows(f"{HEADING}{text}half of a row|\n")
+
+    needs = [waiting.interpret(row.ask, None, counts_memory=False) for row in rows]
+
+    assert [(need.parts, need.each.slots) for need in needs] == [(1, 2)] * 2
+    assert unreadable == ["squeue has a waiting job that cannot be read: half of a row|"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "state", "keeps"),
+    [
+        ("MAINT,ALL_NODES", "INACTIVE", False),
+        ("MAINT", "ACTIVE", True),
+        ("SPEC_NODES", "INACTIVE", True),
+    ],
+)
+def test_only_maintenance_that_has_yet_to_begin_lets_a_node_go(flags, state, keeps):
+    line = f"ReservationName=r StartTime=9 Nodes=n1 Flags={flags} State={state}\n"
+
+    found = hosts(NODE.format("IDLE", ""), reservations=parsing.parse_reservations(line))
+
+    assert bool(found["n1"].reservations) is keeps
+
+
+def test_a_row_or_a_reservation_that_cannot_be_read_is_named_and_costs_only_itself():
+    nodes = parsing.parse_nodes(
+        "".join(NODE.format("IDLE", "").replace("n1", n) for n in ("n1", "n2"))
+    )
+    reservations = parsing.parse_reservations("ReservationName=r StartTime=9 Nods=n1\n")
+
+    snapshot = State(nodes, parsing.parse_jobs(f"{HEADING}7|al|\n"), reservations).snapshot
+
+    assert [snapshot.hosts[name].empty for name in ("n1", "n2")] == [False, True]
+    assert snapshot.unreadable == (
+        "squeue has a row that cannot be read: 7|al|",
+        "the nodes of reservation r cannot be read",
+    )
