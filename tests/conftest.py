@@ -61,8 +61,12 @@ def slurm(request, needs_lab):
     yield from running_lab(request.param)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A long wait costs nothing while other tests run, but all of its length if it comes last."""
+    for item in items:
+        if item.path.parent.name in ("unit", "released") and "needs_lab" not in item.fixturenames:
+            item.add_marker("quick")
+    # A long wait costs nothing while other tests run, but all of its length if it comes last.
     items.sort(key=lambda item: not item.get_closest_marker("waits_long"))
 
 

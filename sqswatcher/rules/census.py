@@ -299,9 +299,8 @@ class Census:
         if holders:
             text = f"{holders[0].id} ({holders[0].state}) has this name, and is not a node of ours"
             return State.UNMANAGED, Reason("not_ours", text, Tone.ROUTINE), None
-        if (instance_id := self._lately_purged.get(name)) and (
-            host.attached or not host.foreign_fence(())
-        ):
+        instance_id = None if self._world.cloud.unlisted else self._lately_purged.get(name)
+        if instance_id and (host.attached or not host.foreign_fence(())):
             # A master that crashes may forget that it was told to delete the host.
             return State.SUSPECT, Reason("former_member", f"it was {instance_id}"), instance_id
         if host.reachable or host.problem or name in self._world.unresolved:

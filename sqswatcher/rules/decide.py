@@ -131,9 +131,9 @@ def _steer(
 
 def _with_overdue(plan: Plan, case: Case) -> Plan:
     timers = Timers(case.books.timers, case.now)
-    latest = plan.books.with_nodes(verdict.node for verdict in plan.verdicts).nodes.values()
-    nodes = {node.instance_id: node for node in latest if node.state in LIVE}
-    overdue, jobs = (*unused.concerns(case, nodes, timers), *hosts.concerns(case, timers)), None
+    nodes = plan.books.with_nodes(verdict.node for verdict in plan.verdicts).nodes.values()
+    overdue = (*unused.concerns(case, nodes, timers), *hosts.concerns(case, nodes, timers))
+    jobs = None
     if case.world.backlog is None:
         timers.keep(waiting.KIND)
     else:

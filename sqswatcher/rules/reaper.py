@@ -95,7 +95,7 @@ def reaping(node: Node, case: Case) -> Verdict:
     if eviction:
         # A new instance that EC2 does not list yet may already have the name, and be running these.
         doubt = host.reachable and not _address_reused(node, case)
-        if doubt and (verdict := _unless_silent(node, case)):
+        if doubt and (verdict := _unless_silent(node, case) or _unless_seen(node, host, case)):
             return replace(verdict, eviction=eviction)
         return Verdict(node, Step.EVICT, eviction)
     if node.id in case.books.unsettled:
@@ -126,6 +126,17 @@ def _unless_silent(node: Node, case: Case) -> Verdict | None:
             return wait(node, Reason("probe_unknown", text, Tone.ALERT))
         case Answer.SILENT | Answer.REFUSES:
             return None
+
+
+def _unless_seen(node: Node, host: Host, case: Case) -> Verdict | None:
+    """The watcher of an instance that EC2 does not list yet may have seen the host's jobs."""
+    numbers = {job.number for job in host.jobs}
+    for key in sorted(case.world.cloud.unlisted - {node.instance_id}):
+        report = case.books.reports.get(key)
+        if report and numbers.intersection(report.job_numbers or ()):
+            text = f"{key} may have its name, and be running its jobs"
+            return poll(node, Reason("answers", text), case.now)
+    return None
 
 
 def _unless_absent(node: Node, case: Case) -> Verdict | None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum, auto
+from functools import cached_property
 
 from schedulers.backlog import Backlog, Resources
 from schedulers.values import Job, Snapshot, Traits
@@ -153,6 +154,11 @@ class Cloud:
     """How far the head's clock is behind AWS's."""
     hooks: Mapping[str, tuple[Hook, ...]] = field(default_factory=dict)
     """Our terminating hooks, for the pools where a member waits. Absent means unknown."""
+
+    @cached_property
+    def unlisted(self) -> set[str]:
+        """Members that EC2 does not list yet, and so could have any name."""
+        return self.members.keys() - self.instances.keys()
 
     def predates(self, job: Job, instance: Instance) -> bool:
         """Whether a job clearly began before an instance was launched, and so cannot be on it."""

@@ -144,7 +144,6 @@ def test_on_a_node_it_checks_what_a_node_needs(lab):
 
 def test_slurm_with_no_node_and_no_placeholder_gets_a_warning(slurm):
     put_in_order(slurm)
-    slurm.head.shell("sed -i /^NodeName=placeholder/d $SLURM_CONF")
-    slurm.scheduler.append_to_conf("")
+    slurm.scheduler.expect_no_hosts()
 
     assert findings(slurm.head) == ["no_placeholder"]

@@ -4,7 +4,7 @@ from tests.lab.aws_layer import TERMINATE
 from tests.lab.launches import NO_CAPACITY
 from tests.lab.site import UNTIL_TOLD
 from tests.lab.waiting import until
-from tests.marks import any_scheduler
+from tests.marks import any_scheduler, on
 
 
 def asked_for(lab, group="demo-compute"):
@@ -84,10 +84,11 @@ def test_free_slots_that_only_add_up_do_not_count_and_the_pool_that_fits_is_chos
     assert (asked_for(lab), asked_for(lab, "demo-large")) == ([3], [1])
 
 
-def test_a_job_that_slurm_shelved_for_want_of_a_large_node_gets_one_and_runs(slurm):
-    scheduler = slurm.scheduler
+@on("old-slurm")
+def test_a_job_that_slurm_shelved_for_want_of_a_large_node_gets_one_and_runs(lab):
+    slurm, scheduler = lab, lab.scheduler
     add_pool(slurm, "large", "c5.2xlarge")
-    scheduler.expect_hosts(slots=8, gigabytes=128)
+    scheduler.expect_no_hosts()  # later versions then refuse every job
     large, huge = scheduler.ask(gigabytes=12), scheduler.ask(gigabytes=64)
     slurm.running_nodes(1)
     until(lambda: scheduler.job(large)["Reason"] == "BadConstraints", "Slurm to give up")

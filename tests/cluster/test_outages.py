@@ -205,11 +205,11 @@ SLOW_LOOKUPS = """
 import socket, time
 
 def slowly(look_up):
-    def slow(name, *arguments):
+    def slow(name, *arguments, **options):
         if name.startswith("rack"):
             raise socket.gaierror(socket.EAI_AGAIN, "the name server is down")
         time.sleep(0 if name[0].isdigit() else 5)
-        return look_up(name, *arguments)
+        return look_up(name, *arguments, **options)
     return slow
 
 socket.getaddrinfo = slowly(socket.getaddrinfo)

@@ -30,12 +30,14 @@ spooldefaults usersets {SHARE}/util/resources/usersets
 spooldefaults managers root
 """
 
-# The lab's hosts share one kernel, whose load would put every queue into alarm.
-PREPARE = """
-mkdir /run/execd
-echo 0.00 0.00 0.00 1/1 1 > /run/loadavg
-mount --bind /run/loadavg /proc/loadavg
+# The lab's hosts share one kernel, whose load would put every stock queue into alarm.
+LOAD_SENSOR = """#!/bin/sh
+while read -r word && [ "$word" != quit ]; do
+    printf 'begin\\n%s:load_avg:0\\nend\\n' "$(hostname)"
+done
 """
+
+TUNING = {"load_report_time": "00:00:01", "login_shells": "none"}
 
 PARALLEL_ENVIRONMENT = """\
 pe_name mpi
@@ -118,8 +120,9 @@ class GridEngine(Site):
             self.head.path(f"{SHARE}/default-configuration").read_text(),
             execd_spool_dir="/run/execd",  # a local disk: it dies with the host
             mailer="/bin/true",
-            **{} if self.stock else {"load_report_time": "00:00:01", "login_shells": "none"},
+            **{"load_sensor": f"{ROOT}/no-load"} if self.stock else TUNING,
         )
+        self.head.write(f"{ROOT}/no-load", LOAD_SENSOR, 0o755)
         common = f"{ROOT}/default/common"
         self.head.write(f"{common}/bootstrap", bootstrap)
         self.head.write(f"{common}/act_qmaster", f"{self.head.name}\n")
@@ -147,8 +150,7 @@ class GridEngine(Site):
 
     def prepare(self, machine):
         """What a compute node's image would provide."""
-        if not machine.path("/run/execd").exists():
-            machine.shell(PREPARE)
+        machine.path("/run/execd").mkdir(exist_ok=True)
 
     def host_name(self, full_name):
         return full_name

@@ -34,7 +34,7 @@ class Site:
     def call_hosts(self):
         """Make the master find out now which hosts answer, if it would not do so soon."""
 
-    def expect_hosts(self, slots):
+    def expect_hosts(self, slots, gigabytes=15):
         """Make the master take jobs that only hosts of this size could run, if it would not."""
 
     def miss_hosts_soon(self):
@@ -55,4 +55,9 @@ class Site:
 
     def wait_silent(self, host):
         self.miss_hosts_soon()
-        until(lambda: self.call_hosts() or self.silent(host), f"{host} to be missed", poll=1.5)
+        # A new call can cut the last one short, so each is given longer.
+        for seconds in (2, 4, 8, 16, 32):
+            self.call_hosts()
+            with contextlib.suppress(TimeoutError):
+                return until(lambda: self.silent(host), "", seconds, poll=0.5)
+        raise TimeoutError(f"{host} was not missed")

@@ -164,6 +164,10 @@ class Slurm(Site):
             f"NodeName=large CPUs={slots} RealMemory={gigabytes * 1024} State=FUTURE"
         )
 
+    def expect_no_hosts(self):
+        self.head.run("sed", "-i", "/State=FUTURE/d", CONF)
+        self.append_to_conf("")
+
     def register(self, hosts):
         names = f"NodeName={','.join(hosts)}"
         self.scontrol("create", names, "CPUs=4", "State=FUTURE")

@@ -18,12 +18,15 @@ class Mischief:
         self.head_is_down = False
         # Telling a machine's jobs from its predecessor's needs a true clock, as the manual says.
         clocks_or_boots = [self.clock_step] if clock_steps else [self.reboot, self.stop_and_start]
-        self._kinds = [self.jobs] * 8 + clocks_or_boots
-        self._kinds += [self.death, self.spot, self.scale_in, self.cut_off, self.daemon_crash]
-        self._kinds += [self.partition, self.login, self.admin_fence, self.unreadable_host]
-        self._kinds += [self.drain, self.drain, self.hold, self.reap_dead, self.junk]
-        self._kinds += [self.master_crash, self.queue_outage, self.head_outage]
-        self._kinds += [self.pause, self.standby, self.reservation, self.no_capacity]
+        kinds = [self.death, self.spot, self.scale_in, self.cut_off, self.daemon_crash]
+        kinds += [self.partition, self.login, self.admin_fence, self.unreadable_host]
+        kinds += [self.drain, self.drain, self.hold, self.reap_dead, self.junk]
+        kinds += [self.master_crash, self.queue_outage, self.head_outage, *clocks_or_boots]
+        kinds += [self.pause, self.standby, self.reservation, self.no_capacity]
+        # Some seeds have them all. Others have a few, which then meet each other more often.
+        share = self._random.choice([0.2, 0.5, 1])
+        kinds = [kind for kind in kinds if self._random.random() < share]
+        self._kinds = kinds + [self.jobs] * (1 + len(kinds) // self._random.choice([2, 5]))
 
     def step(self):
         self.mend(self._universe.clock.now)

@@ -223,3 +223,13 @@ def test_a_host_is_not_purged_until_its_evicted_jobs_have_settled():
     scene.books["unsettled"] = frozenset({1})
 
     assert scene.outcome() == "settling"
+
+
+def test_a_new_instance_that_is_both_unlisted_and_cut_off_keeps_its_jobs():
+    scene = answering(dead(NEW), Answer.SILENT).report(2, jobs=1, job_numbers=("2",))
+    scene.members[2] = Member("compute")
+    assert scene.outcome() == "answers"
+
+    scene.nodes.clear()
+    scene.books["terminated"] = {"i-1": NAME}  # purged, and then registered by the new instance
+    assert [node.state for node in scene.plan().books.nodes.values()] == [State.UNMANAGED]

@@ -1,6 +1,6 @@
 """Jobs that linger on a host, in the scheduler's view or in the watcher's."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from nodecore.durations import format_duration
 from schedulers.values import Host
@@ -11,8 +11,8 @@ from sqswatcher.rules.overdue.timers import Timers
 from sqswatcher.rules.verdict import Case, describe_work
 
 
-def concerns(case: Case, timers: Timers) -> Iterator[Concern]:
-    for node in case.books.nodes.values():
+def concerns(case: Case, nodes: Iterable[Node], timers: Timers) -> Iterator[Concern]:
+    for node in nodes:
         host = case.host(node)
         if host and node.state in LIVE:
             yield from _completing(host, case, timers)

@@ -1,12 +1,12 @@
 """Instances that are paid for and run no job, whatever the cause."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 from nodecore.durations import format_duration
 from schedulers.values import Host
 from sqswatcher.rules.alerts import Concern
-from sqswatcher.rules.node import Node
+from sqswatcher.rules.node import LIVE, Node
 from sqswatcher.rules.overdue.timers import Timers
 from sqswatcher.rules.verdict import Case
 from sqswatcher.rules.world import Instance
@@ -22,12 +22,12 @@ _REMEDIES = {
 }
 
 
-def concerns(case: Case, nodes: Mapping[str | None, Node], timers: Timers) -> Iterator[Concern]:
-    """`nodes` are the live ones by instance id, with their latest reasons."""
+def concerns(case: Case, nodes: Iterable[Node], timers: Timers) -> Iterator[Concern]:
+    live = {node.instance_id: node for node in nodes if node.state in LIVE}
     cloud, alert_after = case.world.cloud, case.settings.cluster.alert_after
     serving, unused = Counter[str](), []
     for instance_id, member in cloud.members.items():
-        instance, node = cloud.instances.get(instance_id), nodes.get(instance_id)
+        instance, node = cloud.instances.get(instance_id), live.get(instance_id)
         if not instance or instance.dead or instance.dying or member.warm:
             continue
         host = case.host(node) if node else None
@@ -37,7 +37,7 @@ def concerns(case: Case, nodes: Mapping[str | None, Node], timers: Timers) -> It
             unused.append((not (host and host.reachable and host.open_gates), instance_id, host))
     # Those that could take a job are the first to count towards MinSize.
     for _, instance_id, host in sorted(unused):
-        member, node = cloud.members[instance_id], nodes.get(instance_id)
+        member, node = cloud.members[instance_id], live.get(instance_id)
         pool = case.settings.pools[member.pool]
         if member.counted and serving[member.pool] < cloud.groups[member.pool].minimum:
             serving[member.pool] += member.weight
