@@ -9,6 +9,7 @@ import time
 from nodecore.aws import AwsError
 from nodecore.daemon import Daemon
 from nodecore.durations import format_duration
+from nodecore.errors import NodectlError
 from nodecore.logs import printable
 from nodecore.settings import Settings
 from sqswatcher.adapters.queue import Queue
@@ -118,9 +119,11 @@ class Service:
         try:
             with self._in_pass:
                 result = self._reconciler.run(Mandate())
-        except Exception:
+        except Exception as error:
             self._metrics.note_pass(None, time.monotonic() - began)
             self._alarm.set(min(self._settings.cluster.reconcile_interval, 5))
+            if not isinstance(error, NodectlError):
+                self._ledger.database.check()  # what looks like a bug may be a damaged row
             raise
         self._metrics.note_pass(result, time.monotonic() - began)
         if result.errands.terminations:
@@ -151,6 +154,7 @@ class Service:
         report("timing the pass", [Concern("slow_pass", text)] if slow else [])
         bugs = {describe_bug(bug): bug for bug in plan.bugs}
         for new in bugs.keys() - self._bugs:
+            self._ledger.database.check()
             log.error("%s", printable(new), exc_info=bugs[new])
         self._bugs = set(bugs)
 

@@ -22,7 +22,13 @@ from nodectl.environment import adopt_environment
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         with reporting_errors():
-            return super().invoke(ctx)
+            try:
+                return super().invoke(ctx)
+            except (TypeError, ValueError, AttributeError):
+                # A damaged row can hold a value of the wrong type, which fails only when used.
+                if session := ctx.meta.get("session"):
+                    session.ledger.database.check()
+                raise
 
 
 @click.group(

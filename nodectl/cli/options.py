@@ -26,7 +26,9 @@ def duration(_context: click.Context, _option: click.Parameter, text: str | None
 def session(*, as_json: bool, dry_run: bool = True) -> "Session":
     from nodectl.session import Session
 
-    return Session(click.get_current_context().obj, as_json=as_json, dry_run=dry_run)
+    context = click.get_current_context()
+    context.meta["session"] = opened = Session(context.obj, as_json=as_json, dry_run=dry_run)
+    return opened
 
 
 def complete_host(context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:

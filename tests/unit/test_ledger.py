@@ -176,6 +176,20 @@ def test_one_damaged_value_gets_the_message_for_a_damaged_ledger(ledger, nodectl
     assert "is damaged" in nodectl("health", expect=1).stderr
 
 
+def test_a_value_of_the_wrong_type_gets_that_message_too(ledger, nodectl):
+    save(ledger, FULL)
+    with closing(sqlite3.connect(ledger.database.path, isolation_level=None)) as connection:
+        connection.execute("PRAGMA writable_schema = ON")
+        script = (
+            "UPDATE sqlite_master SET sql = replace(sql, '{}', '{}'); PRAGMA schema_version = {}"
+        )
+        connection.executescript(script.format("at FLOAT NOT NULL", "at FLOAT /**/", 99))
+        connection.execute("UPDATE events SET at = NULL")
+        connection.executescript(script.format("at FLOAT /**/", "at FLOAT NOT NULL", 100))
+
+    assert "is damaged (NULL value in events.at" in nodectl("history", expect=1).stderr
+
+
 def test_an_empty_file_is_damaged_and_not_a_new_ledger(settings, nodectl):
     settings.cluster.ledger.touch()
 
