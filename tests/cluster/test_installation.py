@@ -1,6 +1,7 @@
 """The project as users get it: installed outside the checkout, with only its declared needs."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -50,7 +51,10 @@ def reap_by_cron(lab, line):
 def test_the_generated_user_data_installs_from_wheels_and_brings_up_a_cluster(
     sge, source, tmp_path
 ):
-    run(sys.executable, "-m", "pip", "wheel", "--wheel-dir=wheels", source, cwd=tmp_path)
+    # The oldest boto3 that we allow, since an older one refuses some of our calls' arguments.
+    oldest = re.search(r"boto3>=([\d.]+)", (source / "setup.cfg").read_text())[1]
+    wanted = [source, f"boto3=={oldest}", f"botocore=={oldest}"]
+    run(sys.executable, "-m", "pip", "wheel", "--wheel-dir=wheels", *wanted, cwd=tmp_path)
     shutil.rmtree(source)
     files = init(sge, tmp_path / "wheels")
 

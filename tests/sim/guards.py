@@ -79,9 +79,13 @@ def acknowledging_first(real, receiver, deliveries, **options):
     real(receiver, deliveries, **options)
 
 
-def blind_to_reservations(real, case, node):
-    host = real(case, node)
-    return host and replace(host, reservations=())
+def blind_to_reservations(real, world, *rest):
+    hosts = {name: replace(host, reservations=()) for name, host in world.scheduler.hosts.items()}
+    return real(replace(world, scheduler=replace(world.scheduler, hosts=hosts)), *rest)
+
+
+def deaf_to_watchers(real, world, books, *rest):
+    return real(world, replace(books, reports={}), *rest)
 
 
 def unpaused(real, world, books, *rest):
@@ -102,12 +106,12 @@ GUARDS = {
     "waiting for dead_after": Guard("P1", f"{RULES}.silence._condemned", always(True)),
     "the mass-failure guard": Guard("P3", f"{RULES}.mass_failure.too_many", always(False)),
     "sparing the heir's own jobs": Guard("P1", f"{RULES}.reaper._predates", always(True)),
-    "respect for reservations": Guard("P1", f"{RULES}.verdict.Case.host", blind_to_reservations),
+    "respect for reservations": Guard("P1", f"{PASS}.decide", blind_to_reservations),
     "keeping hooks alive": Guard(
         "P1", "sqswatcher.passes.hooks.HookKeeper.keep_alive", always(None)
     ),
     "purging the dead": Guard("P2", f"{RULES}.decide._guarded", never_purging),
-    "asking the watcher": Guard("P3", f"{RULES}.idleness._seen_by_watcher", always(None)),
+    "asking the watcher": Guard("P3", f"{PASS}.decide", deaf_to_watchers),
     "the ownership test": Guard("P4", f"{RULES}.census.Census.off_limits", always(None)),
     "hold": Guard("P4", f"{RULES}.idleness.obstacle", forgetting(hold=None)),
     "pause": Guard("P4", f"{PASS}.decide", unpaused),
