@@ -1,7 +1,7 @@
 """Keeps a requeued job from starting while its old run may live.
 
 `qmod -rj` makes a job eligible at once, but its execd is told to kill it only in reply to a later
-load report: over a minute later at the stock settings, and for a parallel job perhaps never.
+load report: over a minute later at the stock settings, and for a parallel job often never.
 """
 
 from collections.abc import Collection

@@ -95,11 +95,14 @@ def _concerns(held: HeldJob, doubtful: Mapping[str, Report | None], case: Case) 
     seconds = case.now - held.since
     if not unwatched and seconds < case.settings.cluster.dead_after:
         return []
-    why = "no watcher reports from there" if unwatched else "no watcher has seen it end"
+    advice = (
+        "No watcher reports from there. Once you have seen that it has ended, run:"
+        if unwatched
+        else "End its processes there, and it is released. If there are none, run:"
+    )
     text = (
         f"requeued, but held for {format_duration(seconds)}: its old run may still be alive on"
-        f" {_names(doubtful)}, and {why}. Once you have seen that it is not, run:"
-        f" {_command(held, case)}"
+        f" {_names(doubtful)}. {advice} {_command(held, case)}"
     )
     return [Concern("requeue_held", text, f"job {held.run.id}")]
 

@@ -7,12 +7,15 @@ from tests.lab.waiting import until
 from tests.marks import on_stock_too
 
 # The kernel holds the lock for as long as any copy of the job lives, on whichever host.
+# The first copy ends when the file `abort` appears.
 ALONE = (
-    "flock --nonblock --conflict-exit-code 99 lock sh -c 'hostname -s >> runs; sleep 900';"
+    "flock --nonblock --conflict-exit-code 99 lock sh -c 'hostname -s >> runs;"
+    " until [ -e abort ] && [ $(wc -l < runs) = 1 ]; do sleep 1; done';"
     " [ $? != 99 ] || echo twice >> runs"
 )
 # Several of Grid Engine's stock load reports, and a heartbeat.
 PATIENCE_SECONDS = 420
+PASSES_IN_TWO_SCHEDULING_RUNS = 3
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -80,6 +83,9 @@ def test_a_parallel_job_that_loses_a_secondary_host_never_runs_twice(lab):
     lab.kill(dead)
 
     lab.wait_forgotten(dead)
+    # Stock Grid Engine may leave the old run alive for ever. An MPI program would abort.
+    lab.wait_passes(PASSES_IN_TWO_SCHEDULING_RUNS)
+    lab.head.write(f"{HOME}/abort", "")
     assert "twice" not in runs(lab, 2)
     assert lab.scheduler.wait_running(job) == {first.name, spare.name}
 

@@ -1,6 +1,7 @@
 import time
 
 from tests.lab.events import group_event
+from tests.lab.site import HOME, UNTIL_TOLD
 from tests.lab.waiting import until
 
 
@@ -54,7 +55,8 @@ def test_array_tasks_on_healthy_hosts_run_on_untouched(lab):
 def test_a_parallel_job_that_loses_a_secondary_host_is_requeued_or_ended_whole(lab):
     scheduler = lab.scheduler
     first, dead = lab.running_nodes(2)
-    rerunnable = scheduler.submit_wide([first.name, dead.name], rerun=True)
+    aborts_once = f"mkdir first-run || exec sleep 600; {UNTIL_TOLD}"
+    rerunnable = scheduler.submit_wide([first.name, dead.name], aborts_once, rerun=True)
     once_only = scheduler.submit_wide([first.name, dead.name], rerun=False)
     (spare,) = lab.running_nodes(1)
     lab.start_watcher(first.address)
@@ -64,6 +66,7 @@ def test_a_parallel_job_that_loses_a_secondary_host_is_requeued_or_ended_whole(l
     lab.kill(dead)
 
     lab.wait_forgotten(dead)
+    lab.head.write(f"{HOME}/told", "")
     assert scheduler.wait_running(rerunnable) == {first.name, spare.name}
     assert once_only not in scheduler.jobs()
 

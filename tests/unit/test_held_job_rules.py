@@ -66,6 +66,7 @@ def test_the_alert_comes_at_once_without_a_watcher_and_after_dead_after_with_one
 
     assert alerts(held()) == alerts(held(601).report(jobs=1)) == ["job 7.2"]
     assert alerts(held().report(jobs=1)) == []
+    assert "End its processes" in held(601).report(jobs=1).plan().held.concerns[0].text
 
 
 def test_the_record_outlasts_a_repeated_try_and_goes_with_a_deleted_job():
