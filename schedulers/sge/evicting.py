@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from schedulers.commands import Commands, Reply, batches, complaint
@@ -43,8 +43,8 @@ class Evictor:
         fenced = [eviction for eviction in evictions if eviction.host not in unfenced]
         runs = [(e.host, job) for e in fenced for job in e.jobs if (e.host, job) in present]
         if requeue and runs:
-            dead = {e.host for e in fenced if e.host_is_dead or e.jobs_are_dead}
-            listing, doomed = self._requeue(self._hold_while_alive(runs, dead, listing))
+            live_hosts = _live_hosts(listing, fenced)
+            listing, doomed = self._requeue(self._hold_while_alive(runs, live_hosts, listing))
         else:
             doomed = [Departure(*run, Fate.DELETED, "requeueing was declined") for run in runs]
         deleted = self._announce_deletion(doomed, listing)
@@ -54,37 +54,29 @@ class Evictor:
         return self._verify(evictions)
 
     def _hold_while_alive(
-        self, runs: list[tuple[str, Job]], dead: Collection[str], listing: Listing
+        self, runs: list[tuple[str, Job]], live_hosts: Mapping[str, set[str]], listing: Listing
     ) -> list[Departure]:
-        """Announce the requeues, and return those that cannot lead to two runs at once.
-
-        `dead` are the hosts on which these runs are known to have ended.
-        """
-        live_hosts = defaultdict(set)
-        for host, job in listing.runs():
-            if host not in dead:
-                live_hosts[job.id].add(host)
-        # No listing says whose hold a running job has, so one that is held is left to its holder.
-        held = listing.held_runs()
+        """Announce the requeues, and return those that cannot lead to two runs at once."""
+        any_hold = listing.held_runs()
+        # A system hold has no owner, so one that is already there is left to whoever placed it.
+        system_hold = holds.read_held(self._commands) if any_hold else set()
         planned = []
         for host, job in runs:
             run, live = Departure(host, job, Fate.REQUEUED), tuple(sorted(live_hosts[job.id]))
-            if job.id in held:
-                run = replace(run, note="it stays held")
-            elif live:
+            if live and job.id not in system_hold:
                 run = replace(run, note="held until its old run has ended", live_hosts=live)
+            elif job.id in any_hold:
+                run = replace(run, note="it stays held")
             planned.append(run)
         self._announce(planned)
         if to_hold := _ids([run for run in planned if run.live_hosts]):
-            self._replies += holds.hold(self._commands, to_hold)
-            listing = read_listing(self._commands)
-            held, present = listing.held_runs(), listing.runs()
-            for run in [run for run in planned if run.live_hosts and run.job.id not in held]:
+            replies = holds.hold(self._commands, to_hold)
+            system_hold = holds.read_held(self._commands)
+            for run in [run for run in planned if run.live_hosts and run.job.id not in system_hold]:
                 planned.remove(run)
                 self._announce([replace(run, fate=Fate.UNTOUCHED)])
-                if (run.host, run.job) in present:
-                    cause = complaint(self._replies, run.job.id)
-                    self._obstacles[run.host] = f"cannot hold job {run.job.id} ({cause})"
+                cause = complaint(replies, run.job.id)
+                self._obstacles[run.host] = f"cannot hold job {run.job.id} ({cause})"
         return planned
 
     def _requeue(self, tried: list[Departure]) -> tuple[Listing, list[Departure]]:
@@ -187,6 +179,17 @@ class Evictor:
         if departures:
             self._journal(departures)
             self._announced += departures
+
+
+def _live_hosts(listing: Listing, evictions: Sequence[Eviction]) -> Mapping[str, set[str]]:
+    """For each job's id, the hosts on which its processes are not known to have ended."""
+    dead_hosts = {eviction.host for eviction in evictions if eviction.host_is_dead}
+    dead_runs = {(e.host, job) for e in evictions if e.jobs_are_dead for job in e.jobs}
+    hosts = defaultdict(set)
+    for host, job in listing.runs() - dead_runs:
+        if host not in dead_hosts:
+            hosts[job.id].add(host)
+    return hosts
 
 
 def _ids(departures: Collection[Departure]) -> list[str]:

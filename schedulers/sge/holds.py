@@ -19,7 +19,13 @@ def hold(commands: Commands, jobs: Collection[str]) -> list[Reply]:
 
 
 def release(commands: Commands, jobs: Collection[str]) -> set[str]:
-    """Returns the jobs that still wait with a system hold."""
+    """Returns those of the jobs that still have a system hold."""
     commands.run_batched("qrls", _OPTION, sorted(jobs))
-    waiting = read_listing(commands, "-g", "d", states="hs").waiting
-    return {f"{job.number}.{job.tasks}" if job.tasks else job.number for job in waiting} & set(jobs)
+    return read_held(commands) & set(jobs)
+
+
+def read_held(commands: Commands) -> set[str]:
+    """The jobs and tasks that have a system hold, whether they run or wait."""
+    listing = read_listing(commands, "-g", "d", states="hs")
+    waiting = {f"{job.number}.{job.tasks}" if job.tasks else job.number for job in listing.waiting}
+    return waiting | listing.held_runs()

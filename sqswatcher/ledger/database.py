@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sqlalchemy import Connection, create_engine, event, inspect, select, text
-from sqlalchemy.exc import DBAPIError, NoResultFound
+from sqlalchemy.exc import DBAPIError, MultipleResultsFound, NoResultFound
 from sqlalchemy.pool import StaticPool
 
 from nodecore.boot import boot_id
@@ -24,6 +24,12 @@ BUSY_SECONDS = 15
 RESTORED = "because the ledger was restored from a backup"
 
 # What SQLite says of damage that it does not report as such.
+_ERRORS_OF_DAMAGE = (
+    schema.DamagedValueError,
+    NoResultFound,
+    MultipleResultsFound,
+    UnicodeDecodeError,
+)
 _SIGNS_OF_DAMAGE = ("Could not decode", "no such ", "unsupported file format", "has no column")
 
 
@@ -86,7 +92,7 @@ class Database:
     def _errors(self) -> Iterator[None]:
         try:
             yield
-        except (schema.DamagedValueError, NoResultFound, UnicodeDecodeError) as error:
+        except _ERRORS_OF_DAMAGE as error:
             raise damaged(self.path, error) from error
         except (DBAPIError, sqlite3.Error) as error:
             cause = getattr(error, "orig", error)

@@ -59,6 +59,7 @@ class Census:
             next_id=self._next_id,
             observed_at=self._world.now,
             blind_seconds=self.blind_seconds,
+            timers={key: since + self.blind_seconds for key, since in self._books.timers.items()},
         )
 
     @cached_property
@@ -265,7 +266,7 @@ class Census:
 
     @cached_property
     def blind_seconds(self) -> float:
-        """How long nobody watched. Such time counts as neither idle, silent nor booting."""
+        """How long nobody watched. Such time is not counted as idle, silent, booting or overdue."""
         began = max(self._world.cloud_read_at, self._world.now - LONGEST_READ_SECONDS)
         gap = began - (self._books.observed_at or began)
         return gap if gap > longest_gap(self._cluster) else 0

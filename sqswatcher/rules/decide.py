@@ -1,6 +1,6 @@
 """The one deciding function, shared by the daemon, `--dry-run`, `status` and `why`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
 
@@ -85,7 +85,8 @@ def decide(world: World, books: Books, settings: Settings, mandate: Mandate) -> 
         plan = Plan(case.books, (), outlook=outlook)
     else:
         plan = _next_moves(case, surveyed, outlook)
-    plan = replace(plan, bugs=(*census.faults.values(), *filter(None, [outlook.bug])))
+    bugs = (*census.faults.values(), *filter(None, [outlook.bug]), *plan.held.bugs)
+    plan = replace(plan, bugs=bugs)
     return _with_overdue(plan, case) if mandate.whole else plan
 
 
@@ -130,16 +131,29 @@ def _steer(
 
 
 def _with_overdue(plan: Plan, case: Case) -> Plan:
-    timers = Timers(case.books.timers, case.now)
+    timers, bugs = Timers(case.books.timers, case.now), list(plan.bugs)
+
+    def checked(subject: str, found: Iterator[Concern]) -> tuple[Concern, ...]:
+        try:
+            return tuple(found)
+        except Exception as error:
+            bugs.append(error)
+            return (
+                Concern("rule_failed", f"not checked, because of {describe_bug(error)}", subject),
+            )
+
     nodes = plan.books.with_nodes(verdict.node for verdict in plan.verdicts).nodes.values()
-    overdue = (*unused.concerns(case, nodes, timers), *hosts.concerns(case, nodes, timers))
+    overdue = list(checked("unused nodes", unused.concerns(case, nodes, timers)))
+    for node in nodes:
+        if node.id not in case.census.faults:
+            overdue += checked(node.label, hosts.concerns(node, case, timers))
     jobs = None
     if case.world.backlog is None:
         timers.keep(waiting.KIND)
     else:
-        jobs = tuple(waiting.concerns(case, plan.outlook, timers))
+        jobs = checked("waiting jobs", waiting.concerns(case, plan.outlook, timers))
     books = replace(plan.books, timers=timers.running)
-    return replace(plan, books=books, overdue=overdue, overdue_jobs=jobs)
+    return replace(plan, books=books, overdue=tuple(overdue), overdue_jobs=jobs, bugs=tuple(bugs))
 
 
 def _judge(node: Node, case: Case) -> Verdict | None:

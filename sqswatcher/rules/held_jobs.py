@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from nodecore.durations import format_duration
 from schedulers.values import Departure, Fate, Job
-from sqswatcher.rules.alerts import Concern
+from sqswatcher.rules.alerts import Concern, describe_bug
 from sqswatcher.rules.node import LIVE, State
 from sqswatcher.rules.verdict import Case
 from sqswatcher.rules.world import Books, HeldJob, Report
@@ -23,6 +23,7 @@ class Review:
     waiting: dict[str, str] = field(default_factory=dict)
     """The rest, each with what it waits for."""
     concerns: list[Concern] = field(default_factory=list)
+    bugs: list[Exception] = field(default_factory=list)
 
 
 def announced(books: Books, departures: Sequence[Departure], now: float) -> Books:
@@ -41,26 +42,34 @@ def announced(books: Books, departures: Sequence[Departure], now: float) -> Book
 
 
 def review(case: Case) -> Review:
-    found, snapshot = Review(), case.world.scheduler
+    found = Review()
     for job_id, held in case.books.held_jobs.items():
-        hosts = [snapshot.hosts[name] for name in held.hosts if name in snapshot.hosts]
-        if any(held.run in host.jobs for host in hosts):
-            # The requeue did not happen, though one that timed out may yet.
-            if case.now > held.since + 2 * case.settings.cluster.scheduler_timeout:
-                found.release[job_id] = "it was not requeued after all"
-        elif held.run.number not in snapshot.held and not any(host.problem for host in hosts):
-            found.forget.add(job_id)
-        elif doubtful := dict(_doubtful_hosts(held, case)):
-            found.waiting[job_id] = f"its old run may still be alive on {_names(doubtful)}"
-            found.concerns += _concerns(held, doubtful, case)
-        elif not any(host.problem for host in hosts):
-            found.release[job_id] = "its old run has ended"
-            # A pass reports what is left after its try at releasing.
-            text = (
-                f"its old run has ended, but we cannot lift its hold. Run: {_command(held, case)}"
-            )
-            found.concerns.append(Concern("requeue_held", text, f"job {job_id}"))
+        try:
+            _review_one(job_id, held, case, found)
+        except Exception as error:
+            found.bugs.append(error)
+            text = f"it stays held, because of {describe_bug(error)}"
+            found.concerns.append(Concern("rule_failed", text, f"job {job_id}"))
     return found
+
+
+def _review_one(job_id: str, held: HeldJob, case: Case, found: Review) -> None:
+    snapshot = case.world.scheduler
+    hosts = [snapshot.hosts[name] for name in held.hosts if name in snapshot.hosts]
+    if any(held.run in host.jobs for host in hosts):
+        # The requeue did not happen, though one that timed out may yet.
+        if case.now > held.since + 2 * case.settings.cluster.scheduler_timeout:
+            found.release[job_id] = "it was not requeued after all"
+    elif held.run.number not in snapshot.held and not any(host.problem for host in hosts):
+        found.forget.add(job_id)
+    elif doubtful := dict(_doubtful_hosts(held, case)):
+        found.waiting[job_id] = f"its old run may still be alive on {_names(doubtful)}"
+        found.concerns += _concerns(held, doubtful, case)
+    elif not any(host.problem for host in hosts):
+        found.release[job_id] = "its old run has ended"
+        # A pass reports what is left after its try at releasing.
+        text = f"its old run has ended, but we cannot lift its hold. Run: {_command(held, case)}"
+        found.concerns.append(Concern("requeue_held", text, f"job {job_id}"))
 
 
 def _doubtful_hosts(held: HeldJob, case: Case) -> Iterator[tuple[str, Report | None]]:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from nodecore.durations import format_duration
 from schedulers.values import Eviction, Host, Job
+from sqswatcher.rules.held_jobs import MARGIN_SECONDS
 from sqswatcher.rules.matching import matches
 from sqswatcher.rules.node import Cause, Ending, Node, Order, Reason, State, Step, Tone
 from sqswatcher.rules.verdict import SETTLING, Case, Verdict, describe_work, fence, poll, undo, wait
@@ -222,8 +223,21 @@ def _clear_phantoms(node: Node, host: Host, heir: Instance, case: Case) -> Verdi
 def _predates(job: Job, heir: Instance, host: Host, case: Case) -> bool:
     if not job.delivered and not host.reachable and heir.id not in case.world.cloud.members:
         return True  # it never arrived, and this heir will never fetch it
-    # One that was still being handed over may have reached the heir, under its old start time.
-    report = case.books.reports.get(heir.id)
-    fresh = report and (report.booted_at or 0) + 1 >= heir.launched_at - case.world.cloud.clock_lag
-    seen = fresh and report and job.number in (report.job_numbers or ())
-    return case.world.cloud.predates(job, heir) and not seen
+    return case.world.cloud.predates(job, heir) and not _seen_on_heir(job, heir, host, case)
+
+
+def _seen_on_heir(job: Job, heir: Instance, host: Host, case: Case) -> bool:
+    """A job that was being handed over may have reached the heir, under its old start time."""
+    cloud, report = case.world.cloud, case.books.reports.get(heir.id)
+    if not report or (report.booted_at or 0) + 1 < heir.launched_at - cloud.clock_lag:
+        return False
+    # A watcher reports job numbers, so what it sees may be other tasks of the same array.
+    own = [
+        other.number
+        for other in host.jobs
+        if other.delivered
+        and not cloud.predates(other, heir)
+        and (other.started_at or report.sent_at) + MARGIN_SECONDS < report.sent_at
+    ]
+    explained = job.number in own and report.jobs <= len(own)
+    return job.number in (report.job_numbers or ()) and not explained

@@ -114,6 +114,44 @@ def test_with_no_watcher_to_see_the_old_run_end_a_job_stays_held_and_an_alert_sa
     until(lambda: len(sge.alerts("all_clear")) == 2, "the all-clears")
 
 
+def test_an_owner_who_lifts_their_own_hold_does_not_start_a_second_run(sge):
+    (node,) = sge.running_nodes(1)
+    job = sge.scheduler.submit(on=node.name, rerun=True)
+    sge.scheduler.as_user("qhold", job)
+
+    sge.nodectl("drain", node.id, "--force")
+    sge.scheduler.as_user("qrls", job)
+
+    assert sge.scheduler.jobs() == {job: ("hRq", set())}
+
+
+def test_our_hold_is_not_forgotten_when_both_the_requeue_and_the_release_fail(sge):
+    sge.configure("cluster", scheduler_bin=sge.shims.folder)
+    node, spare = watched_nodes(sge, 2)
+    sge.scheduler.submit(ALONE, on=node.name, rerun=True)
+    runs(sge, 1)
+    fail = "echo 'error: failed receiving gdi request' >&2; exit 1"
+    sge.shims.once(sge.scheduler.steps["requeue"], fail)
+    refused = sge.nodectl("drain", node.id, "--force", expect=1)
+    sge.pass_time(120)
+    sge.shims.once("qrls*", fail)
+
+    sge.start_daemon()
+
+    assert "qmod: error: failed receiving" in refused.stdout + refused.stderr
+    assert runs(sge, 2) == [node.short, spare.short]
+
+
+def test_an_interactive_job_is_ended_by_a_forced_drain(sge):
+    (node,) = sge.running_nodes(1)
+    sge.head.spawn(*sge.scheduler.user_command("qrsh", "sleep", "600"), log="/opt/lab/logs/qrsh")
+    sge.scheduler.wait_running("1")
+
+    sge.nodectl("drain", node.id, "--force", "--wait")
+
+    assert sge.scheduler.jobs() == {}
+
+
 def test_a_forced_drain_applies_once_and_not_to_a_job_that_is_let_on_later(lab):
     scheduler = lab.scheduler
     (node,) = lab.running_nodes(1)

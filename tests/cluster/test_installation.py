@@ -77,6 +77,9 @@ def test_the_generated_settings_start_a_node_and_the_cron_line_clears_its_zombie
     node = lab.launch("bare")
     cloudinit.boot(lab.machine(node), files["compute-user-data.yaml"])
     lab.wait_serving(node)
+    main_process = lab.machine(node).shell("cat /proc/$(cat /run/nodectl-scheduler.pid)/comm")
+    assert main_process.stdout.strip() == lab.scheduler.daemon
+    assert "\nType=simple\n" in files["nodectl-scheduler.service"]
     job = lab.scheduler.submit(on=node.name, rerun=False)
     line = lab.head.path("/etc/cron.d/nodectl").read_text()
     assert reap_by_cron(lab, line) == ""

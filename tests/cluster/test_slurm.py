@@ -27,15 +27,7 @@ def test_every_kind_of_job_on_a_dead_node_runs_elsewhere_or_visibly_fails(slurm)
     odd_name = "--job-name=a|b=c\n9|root|RUNNING|\xe9"
     suspended, held, both, completing = (scheduler.submit("sleep 600", odd_name) for _ in range(4))
     pinned = scheduler.submit("sleep 600", f"--nodelist={dead.name}")
-    srun = [
-        "setpriv",
-        "--reuid=labuser",
-        "--regid=labuser",
-        "--clear-groups",
-        "srun",
-        "sleep",
-        "600",
-    ]
+    srun = scheduler.user_command("srun", "sleep", "600")
     slurm.head.spawn(*srun, log="/opt/lab/logs/srun")
     until(lambda: len(scheduler.running()) == 6, "every job to run")
     interactive = max(scheduler.running())

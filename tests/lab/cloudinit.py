@@ -24,7 +24,8 @@ for unit; do :; done
 [ "$1" != daemon-reload ] || exit 0
 set -a; . /etc/nodectl/environment; set +a
 command=$(sed -n 's/^ExecStart=//p' "/etc/systemd/system/$unit.service")
-eval "setsid --fork $command" >> "/opt/lab/logs/$unit" 2>&1
+eval "exec setsid $command" >> "/opt/lab/logs/$unit" 2>&1 &
+echo $! > "/run/$unit.pid"
 """
 
 

@@ -40,9 +40,12 @@ class Site:
     def miss_hosts_soon(self):
         """Shorten the time after which the master calls a host unreachable, if that is harmless."""
 
-    def as_user(self, *argv, **options):
+    def user_command(self, *argv):
         user = [f"--reuid={USER}", f"--regid={USER}", "--clear-groups"]
-        return self.head.run("setpriv", *user, "env", f"--chdir={HOME}", *argv, **options)
+        return ["setpriv", *user, "env", f"--chdir={HOME}", *argv]
+
+    def as_user(self, *argv, **options):
+        return self.head.run(*self.user_command(*argv), **options)
 
     def jobs_on(self, host):
         return {job for job, (_, hosts) in self.jobs().items() if host in hosts}

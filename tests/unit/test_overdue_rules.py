@@ -9,7 +9,7 @@ from schedulers.backlog import DEPENDENT, HELD, Need, Resources, not_understood
 from schedulers.values import Job
 from sqswatcher.rules.node import Cause, Hold, Order, State, Step
 from sqswatcher.rules.overdue.waiting import MOST_JOBS
-from sqswatcher.rules.world import Member
+from sqswatcher.rules.world import HeldJob, Member
 from tests.unit.scene import CLOSED, LAUNCHED, NOW, Scene
 
 ONE = Need(Resources(slots=1))
@@ -145,3 +145,42 @@ def test_a_bug_in_scaling_up_launches_nothing_and_the_rest_goes_on():
     assert (plan.verdicts[0].step, plan.pools[0].desired) == (Step.FENCE, None)
     assert [concern.code for concern in plan.concerns] == ["scaling_failed"]
     assert [alert.subject for alert in alerts] == ["waiting jobs (scaling_failed)"]
+
+
+def test_a_bug_in_an_alert_or_in_one_held_job_is_reported_and_stops_nothing():
+    scene = Scene().add().wait(Need(Resources(64)))
+    scene.books["held_jobs"] = {JOB.id: HeldJob(JOB, None, NOW)}
+    scene.expects_bug = True
+
+    with mock.patch("sqswatcher.rules.overdue.timers.Timers.seconds", side_effect=KeyError):
+        plan = scene.plan()
+
+    failed = [c.subject for c in (*plan.concerns, *plan.overdue, *plan.overdue_jobs)]
+    assert failed == ["job 7", "unused nodes", "waiting jobs"]
+    assert (plan.verdicts[0].step, len(plan.bugs)) == (Step.FENCE, 3)
+
+
+def test_time_in_which_nobody_watched_does_not_count_as_unused():
+    scene = Scene().add(hold=Hold("by al"))
+    scene.run(UNUSED_SECONDS - 100)
+    scene.now += 7200
+
+    assert [len(after(scene, seconds)) for seconds in (50, 100)] == [0, 1]
+
+
+def test_an_array_whose_tasks_keep_starting_is_not_overdue():
+    scene = Scene()
+    scene.group["maximum"] = 0
+
+    waits = [(9, 3000), (8, 3000), (8, 601)]
+    assert [len(after(scene.wait(ONE, tasks=n), seconds)) for n, seconds in waits] == [0, 0, 1]
+
+
+def test_a_node_in_standby_that_is_unreachable_with_a_job_is_reported():
+    scene = Scene().add().host(jobs=(JOB,), reachable=False)
+    scene.members[1] = Member("compute", "Standby")
+
+    (alert,) = after(scene, 601)
+
+    assert alert.code == "unreachable_with_jobs"
+    assert "in Standby" in alert.text

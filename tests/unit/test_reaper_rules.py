@@ -1,6 +1,8 @@
+from dataclasses import replace
+
 import pytest
 
-from schedulers.values import Gate, Job
+from schedulers.values import Eviction, Gate, Job
 from sqswatcher.rules.node import Ending, State, Step
 from sqswatcher.rules.world import Answer, Instance, Member
 from tests.unit.scene import CLOSED, LAUNCHED, NOW, Scene
@@ -197,6 +199,17 @@ def test_an_old_job_that_the_heirs_watcher_sees_is_no_phantom():
     scene = with_heir(dead(OLD)).report(2, jobs=1, job_numbers=("1",), booted_at=HEIR_LAUNCHED + 9)
 
     assert scene.verdict().eviction is None
+
+
+@pytest.mark.parametrize(("seen", "cleared"), [(1, True), (2, False)])
+def test_an_old_task_is_cleared_if_newer_ones_explain_all_that_the_watcher_sees(seen, cleared):
+    tasks = replace(OLD, id="1.1"), replace(OLD, id="1.2", started_at=HEIR_LAUNCHED + 10)
+    scene = with_heir(dead(*tasks))
+    scene.report(2, ago=0, jobs=seen, job_numbers=("1",), booted_at=HEIR_LAUNCHED + 9)
+
+    assert scene.verdict().eviction == (
+        Eviction(NAME, tasks[:1], jobs_are_dead=True) if cleared else None
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """Jobs that linger on a host, in the scheduler's view or in the watcher's."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from nodecore.durations import format_duration
 from schedulers.values import Host
@@ -11,14 +11,17 @@ from sqswatcher.rules.overdue.timers import Timers
 from sqswatcher.rules.verdict import Case, describe_work
 
 
-def concerns(case: Case, nodes: Iterable[Node], timers: Timers) -> Iterator[Concern]:
-    for node in nodes:
-        host = case.host(node)
-        if host and node.state in LIVE:
-            yield from _completing(host, case, timers)
-            yield from _disagreement(node, host, case, timers)
-        elif host and node.state in STRANGERS and node.reason.code != "static":
-            yield from _unreachable_with_jobs(node, host, case, timers)
+def concerns(node: Node, case: Case, timers: Timers) -> Iterator[Concern]:
+    host, member = case.host(node), case.world.cloud.members.get(node.instance_id or "")
+    if host and node.state in LIVE:
+        yield from _completing(host, case, timers)
+        yield from _disagreement(node, host, case, timers)
+        if member and member.standby:
+            advice = "it is in Standby, so it is left alone. Start the scheduler's daemon there"
+            yield from _unreachable_with_jobs(host, advice, case, timers)
+    elif host and node.state in STRANGERS and node.reason.code != "static":
+        advice = f"it is not our node: {node.reason.text}"
+        yield from _unreachable_with_jobs(host, advice, case, timers)
 
 
 def _completing(host: Host, case: Case, timers: Timers) -> Iterator[Concern]:
@@ -47,13 +50,15 @@ def _disagreement(node: Node, host: Host, case: Case, timers: Timers) -> Iterato
             yield Concern("watcher_disagrees", text, host.name)
 
 
-def _unreachable_with_jobs(node: Node, host: Host, case: Case, timers: Timers) -> Iterator[Concern]:
+def _unreachable_with_jobs(
+    host: Host, advice: str, case: Case, timers: Timers
+) -> Iterator[Concern]:
     """Such as an instance that was detached from its group, and has since ended."""
     if host.jobs and not host.reachable:
         seconds = timers.seconds("unreachable", host.name)
         if seconds > case.settings.cluster.dead_after:
             text = (
-                f"it is not our node, and has been unreachable with {describe_work(host)} for"
-                f" {format_duration(seconds)}: {node.reason.text}"
+                f"it has been unreachable with {describe_work(host)} for"
+                f" {format_duration(seconds)}, and {advice}"
             )
             yield Concern("unreachable_with_jobs", text, host.name)

@@ -1,6 +1,6 @@
 """Jobs that lack only a node, and get none, whatever the cause."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from nodecore.durations import format_duration
@@ -30,14 +30,17 @@ def concerns(case: Case, outlook: Outlook, timers: Timers) -> Iterator[Concern]:
         return
     boot_timeout = max(pool.boot_timeout for pool in case.settings.pools.values())
     overdue: dict[str, dict[str, tuple[float, Request, Reason]]] = defaultdict(dict)
-    timed = set[str]()
+    timed, tasks = set[str](), Counter[str]()
+    for request in case.world.backlog.requests if case.world.backlog else ():
+        tasks[request.id] += request.tasks
     for request, explained in outlook.explain():
         if not _lacks_only_a_node(request, explained):
             continue
         timed.add(request.id)
         if len(timed) > MOST_JOBS:
             break
-        seconds, reason = timers.seconds(KIND, request.id), explained
+        # An array that has fewer tasks waiting than before is being served.
+        seconds, reason = timers.seconds(KIND, f"{request.id} {tasks[request.id]}"), explained
         if case.books.paused and reason.code == "launching":
             reason = Reason("paused", f"nodectl is paused {case.books.paused}")
         # A node that is coming gets its time to boot, but only once.
