@@ -223,7 +223,8 @@ class Census:
         if not host or not report.booted_at or (report.jobs and not report.former_boots):
             return False
         starts = (job.started_at for job in host.jobs if job.started_at)
-        return any((node.launched_at or 0) < at < report.booted_at for at in starts)
+        # Start times are rounded down to whole seconds.
+        return any((node.launched_at or 0) < at < report.booted_at - 1 for at in starts)
 
     def _read_activity(self, node: Node) -> Node:
         host = self._world.scheduler.hosts.get(node.host or "")

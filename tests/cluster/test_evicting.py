@@ -73,11 +73,12 @@ def test_a_job_that_is_forced_off_a_node_starts_again_only_after_its_old_run_has
 @pytest.mark.waits_long
 @on_stock_too
 def test_a_parallel_job_that_loses_a_secondary_host_never_runs_twice(lab):
-    first, dead = watched_nodes(lab, 2)
+    first, dead = lab.running_nodes(2)
     job = lab.scheduler.submit_wide([first.name, dead.name], ALONE, rerun=True)
     (spare,) = lab.running_nodes(1)
     lab.start_daemon()
     lab.wait_logged("[adopted]", times=3)
+    lab.start_watcher(first.address)
     runs(lab, 1)
 
     lab.kill(dead)
