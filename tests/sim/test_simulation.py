@@ -10,11 +10,16 @@ from tests.sim.run import simulate
 SEEDS = range(300)
 # Only to save time: `scripts/simulate --guards` prints them afresh.
 LIKELY_SEEDS = {
-    "the read after the fence": [93],
-    "the second witness": [22],
-    "sparing the heir's own jobs": [44],
-    "asking the watcher before calling a node idle": [92],
-    "the single decrement": [121],
+    "the read after the fence": [48],
+    "the second witness": [209],
+    "waiting for dead_after": [4],
+    "the mass-failure guard": [55],
+    "sparing the heir's own jobs": [53],
+    "respect for reservations": [46],
+    "asking the watcher": [14],
+    "hold": [169],
+    "respect for Standby": [150],
+    "respect for an administrator's fence": [21],
 }
 
 
