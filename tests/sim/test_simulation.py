@@ -20,6 +20,8 @@ LIKELY_SEEDS = {
     "hold": [169],
     "respect for Standby": [150],
     "respect for an administrator's fence": [21],
+    "waiting for EC2 before requeueing": [78],
+    "the single decrement": [128],
 }
 
 
