@@ -12,6 +12,7 @@ from schedulers.backlog import PLENTY, Backlog, Need, Obstacle, Offer, Request, 
 from schedulers.commands import Commands, quote
 from schedulers.slurm.parsing import NodeRecord, expand, lines_of
 from schedulers.slurm.state import State
+from schedulers.values import SchedulerError
 
 
 class Ask(NamedTuple):
@@ -27,7 +28,8 @@ class Ask(NamedTuple):
     tres_per_task: str
     tres_per_socket: str
     tres_alloc: str
-    OverSubscribe: str
+    Exclusive: str
+    """NODE or TOPO if the job takes whole nodes."""
     ReqNodes: str
     Reservation: str
     Licenses: str
@@ -36,7 +38,10 @@ class Ask(NamedTuple):
 
 _LEADING = ("JobArrayID", "JobID", "UserName", "PriorityLong", "Reason")
 # Feature comes last, since it is full of "|".
-FORMAT = ",".join(f"{name.replace('_', '-')}:|" for name in (*_LEADING, *Ask._fields))
+_FORMAT = ",".join(f"{name.replace('_', '-')}:|" for name in (*_LEADING, *Ask._fields))
+# Older versions have no column Exclusive, and mark such a job with OverSubscribe=NO. Newer ones
+# show that for every job.
+_EXCLUSIVE_COLUMN_SINCE = (26, 5)
 _ID = re.compile(r"(\d+)(?:_\[([\d,:-]+)(?:%(\d+))?\]|_\d+|(\+\d+))?", re.ASCII)
 # Slurm holds a job with this reason if the nodes that it has at that moment are all too small.
 SHELVED = "BadConstraints"
@@ -65,7 +70,7 @@ class BacklogReader:
 
     def read(self, state: State, offers: Mapping[str, Offer]) -> Backlog:
         """`state` was read first, so a job that starts meanwhile cannot be counted twice."""
-        options = ["--all", "--states=PENDING", "--sort=-p,i", f"--Format={FORMAT}"]
+        options = ["--all", "--states=PENDING", "--sort=-p,i", f"--Format={self._format()}"]
         text = self._commands.read("squeue", *options)
         rows, unreadable = parse_rows(text)
         facts = self._read_facts()
@@ -101,6 +106,14 @@ class BacklogReader:
             tuple(unreadable),
         )
 
+    def _format(self) -> str:
+        text = self._commands.read("squeue", "--version")
+        if not (version := re.search(r"(\d+)\.(\d+)", text)):
+            raise SchedulerError(f"squeue --version printed no version: {quote([text])}")
+        if (int(version[1]), int(version[2])) >= _EXCLUSIVE_COLUMN_SINCE:
+            return _FORMAT
+        return _FORMAT.replace("Exclusive", "OverSubscribe")
+
     def _read_facts(self) -> Facts:
         config = self._commands.read("scontrol", "show", "config")
         partitions = self._commands.read("scontrol", "-a", "-o", "show", "partition")
@@ -131,11 +144,15 @@ class Row(NamedTuple):
 def parse_rows(text: str) -> tuple[list[Row], list[str]]:
     """Also returns a sentence for each line that is no job's row."""
     rows, unreadable, width = [], [], len(_LEADING) + len(Ask._fields)
-    for line in lines_of(text, "squeue", "JOBID|")[1:]:
+    heading, *lines = lines_of(text, "squeue", "JOBID|")
+    for line in lines:
         values = line.removesuffix("|").split("|", width - 1)
-        job_id, number, owner, priority, reason, *ask = values + [""] * (width - len(values))
+        job_id, number, owner, priority, reason, *rest = values + [""] * (width - len(values))
+        ask = Ask(*rest)
+        if ask.Exclusive == "NO" and "|OVER_SUBSCRIBE|" in heading:
+            ask = ask._replace(Exclusive="NODE")
         if _ID.fullmatch(job_id):
-            rows.append(Row(job_id, number, owner, priority, reason, Ask(*ask)))
+            rows.append(Row(job_id, number, owner, priority, reason, ask))
         else:
             unreadable.append(f"squeue has a waiting job that cannot be read: {quote([line])}")
     return rows, unreadable
@@ -207,7 +224,7 @@ def interpret(ask: Ask, max_nodes: int | None, counts_memory: bool) -> Need | Ob
         max_nodes=nodes if on_job else max_nodes,
         least_memory=0 if counts_memory else each + per_node,
         # A job that names no amount of memory is given all that a node has.
-        exclusive=ask.OverSubscribe == "NO" or (counts_memory and not memory),
+        exclusive=ask.Exclusive in ("NODE", "TOPO") or (counts_memory and not memory),
         wants=_wants(ask, pinned),
         licences=tuple(map(_licence, _split(ask.Licenses))),
     )

@@ -317,6 +317,16 @@ def test_a_job_with_cpus_per_task_gets_a_node(slurm):
     assert slurm.aws.desired() == 2
 
 
+def test_an_exclusive_job_gets_a_node_to_itself_and_plain_ones_share(slurm):
+    slurm.configure("pool:compute", scale_up="yes")
+    jobs = [slurm.scheduler.submit("sleep 600", *asks) for asks in (["--exclusive"], [], [])]
+
+    slurm.start_daemon()
+
+    until(lambda: set(slurm.scheduler.running()) == set(jobs), "every job to run")
+    assert slurm.aws.desired() == 2
+
+
 def test_a_job_that_names_a_retired_node_survives_a_reconfigure_and_the_record_goes_later(slurm):
     scheduler = slurm.scheduler
     slurm.configure("pool:compute", idle_time="1s")

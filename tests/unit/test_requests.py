@@ -22,7 +22,7 @@ SITE = Site(
     {"smp": "$pe_slots", "mpi": "$fill_up", "mpi4": "4"},
 )
 PLAIN = waiting.Ask(
-    "all", "1", "1", "1", "0", *["N/A"] * 4, "cpu=1,node=1", "OK", "", *["(null)"] * 3
+    "all", "1", "1", "1", "0", *["N/A"] * 4, "cpu=1,node=1", "NO", "", *["(null)"] * 3
 )
 ONE = Resources(slots=1)
 
