@@ -115,7 +115,7 @@ class Head:
         with self._surviving():
             for _ in range(MOST_BATCHES):
                 self._receiver.receive()
-                if not self._universe.queue.due:
+                if not (self._universe.queue.due or self._universe.queue.batch_was_full):
                     break
         with self._surviving():
             self._hooks.keep_alive()

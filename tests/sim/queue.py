@@ -26,6 +26,7 @@ class Queue:
         self._sent = 0
         self.up = True
         self.acknowledged = 0
+        self.batch_was_full = False
         self.before_deleting = lambda: None
 
     def send(self, body, sender="AIDAAWS", *, may_lose=True):
@@ -44,6 +45,7 @@ class Queue:
         now = self._clock.now
         with self._call("receive"):
             due = [(k, m) for k, m in self._messages.items() if m.visible_at <= now][:BATCH_SIZE]
+            self.batch_was_full = len(due) == BATCH_SIZE
             for _, message in due:
                 message.visible_at = now + VISIBILITY_SECONDS
             return [Delivery(k, m.body, now - m.sent_at, k, m.sent_at, m.sender) for k, m in due]
