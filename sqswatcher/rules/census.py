@@ -211,7 +211,9 @@ class Census:
             node = replace(node, reboot=replace(node.reboot, settled_at=now))
         if report is None or report.boot_id == node.boot_id:
             return node
-        if node.state is State.BOOTING or not (node.boot_id or self._lost_jobs(node, report)):
+        # Many images reboot as they set up. But a node can get jobs before a pass sees it join.
+        setting_up = node.state is State.BOOTING and not (host and (host.jobs or host.problem))
+        if setting_up or not (node.boot_id or self._lost_jobs(node, report)):
             return replace(node, boot_id=report.boot_id)
         reason = Reason("rebooted", "its watcher says that it has rebooted")
         reboot = None if report.booted_at is None else Reboot(report.booted_at, now)

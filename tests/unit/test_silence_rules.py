@@ -173,6 +173,15 @@ def test_a_reboot_before_the_watchers_first_report_is_seen_from_the_jobs():
     assert scene.verdict().node.reboot == Reboot(LAUNCHED + 50, NOW)
 
 
+@pytest.mark.parametrize(("jobs", "noted"), [(JOB, True), ((), False)])
+def test_the_reboot_of_a_booting_node_matters_only_if_it_had_jobs(jobs, noted):
+    scene = Scene().add(state=State.BOOTING, boot_id="earlier").host(jobs=jobs)
+
+    node = scene.report(booted_at=LAUNCHED + 50).verdict().node
+
+    assert bool(node.reboot) == noted
+
+
 def test_a_silent_node_that_aws_will_not_terminate_is_not_tried_again_at_once():
     scene = fleet(1, 1)
     scene.nodes[1] = refused(draining(scene).nodes[1], "denied", NOW)
