@@ -97,6 +97,13 @@ def test_capacity_is_not_raised_while_a_terminate_call_is_unresolved():
     assert desired(scene) is None
 
 
+def test_capacity_is_not_raised_from_a_read_of_the_group_that_predates_a_nodes_end():
+    leaving = {"state": State.TERMINATING, "order": Order(Cause.OPERATOR, True)}
+    scene = Scene().add(**leaving, termination=Termination(NOW - 1, True, accepted=True))
+
+    assert desired(scene.instance(state="terminated").wait(ONE)) is None
+
+
 def test_a_surplus_and_weights_are_allowed_for():
     scene = Scene().add().host(jobs=JOB)
     scene.world["shapes"] = {"compute": Shape(4, 2, 8192, weight=2)}

@@ -149,12 +149,14 @@ def survey(world: World, books: Books, settings: Settings) -> dict[str, Pool]:
             counted[member.pool] += member.weight
             unenrolled[member.pool] += key not in world.cloud.instances
     for node in books.nodes.values():
-        if node.state in LIVE and (listed := world.cloud.members.get(node.instance_id or "")):
+        listed = world.cloud.members.get(node.instance_id or "")
+        if node.state in LIVE and listed:
             if listed.counted and node.instance_id not in world.cloud.instances:
                 unenrolled[listed.pool] -= 1
             if node.state in _ARRIVING and not node.tallied and not listed.standby:
                 booting[node.pool].append(node)
-        if (call := node.termination) and node.state is State.TERMINATING:
+        # Even if it is dead by now: EC2 is read after the group, so the call may lie between.
+        if call := node.termination:
             seen = call.accepted and not (listed and listed.counted)
             if not seen and world.cloud_read_at < call.asked_at + SETTLE_SECONDS:
                 unsettled.add(node.pool)
