@@ -76,6 +76,7 @@ class Service:
     def run(self) -> None:
         cluster = self._settings.cluster
         with self._ledger.locks.for_daemon():
+            self._ledger.database.check()
             self._receiver.fall_behind()
             self._refuse_another_clusters_queue()
             with contextlib.suppress(LedgerError):  # the passes will report it

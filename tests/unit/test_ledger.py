@@ -17,6 +17,7 @@ from sqswatcher.ledger.ledger import Ledger
 from sqswatcher.rules import node as values
 from sqswatcher.rules.node import Node, Reason, State, Step, Tone
 from sqswatcher.rules.world import HeldJob
+from sqswatcher.service import Service
 
 TROUBLE = values.Trouble(Step.FENCE, "denied", 2, 9.5)
 FULL = Node(
@@ -188,6 +189,19 @@ def test_a_value_of_the_wrong_type_gets_that_message_too(ledger, nodectl):
         connection.executescript(script.format("at FLOAT /**/", "at FLOAT NOT NULL", 100))
 
     assert "is damaged (NULL value in events.at" in nodectl("history", expect=1).stderr
+
+
+def test_the_daemon_does_not_start_on_damage_that_no_pass_would_read(ledger, settings):
+    ledger.database.close()
+    with closing(sqlite3.connect(ledger.database.path)) as connection:
+        query = "SELECT rootpage, page_size FROM sqlite_master, pragma_page_size WHERE name = ?"
+        page, size = connection.execute(query, ["events"]).fetchone()
+    with ledger.database.path.open("r+b") as file:
+        file.seek((page - 1) * size)
+        file.write(bytes(size))
+
+    with pytest.raises(LedgerError, match="is damaged"):
+        Service(settings).run()
 
 
 def test_an_empty_file_is_damaged_and_not_a_new_ledger(settings, nodectl):
