@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 from nodecore.durations import format_duration
 from nodecore.errors import NodectlError, SettingsError
@@ -11,7 +11,7 @@ from nodectl.selection import Word
 from nodectl.session import Session
 from sqswatcher.ledger.upkeep import tidy
 from sqswatcher.rules.node import Node, State
-from sqswatcher.rules.verdict import Mandate
+from sqswatcher.rules.verdict import Mandate, describe_eviction
 
 # How long to keep at hosts that the scheduler has yet to let go of.
 PATIENCE_SECONDS = 45
@@ -123,7 +123,14 @@ def _reap(session: Session, mandate: Mandate) -> Findings:
         if job.at >= began:
             age = _age(job.started_at, job.at)
             jobs[job.node_id].append(JobLine(job.job, job.owner, age, job.fate, job.note))
-    findings.reaped = [_line(n, jobs[n.id], f"{n.eviction_cause}; {n.reason.text}") for n in done]
+    cancelled = {
+        event.node_id: event.reason.text
+        for event in session.ledger.history.events([node.id for node in done], None)
+        if event.state is State.REAPING and event.reason.code == "evicting"
+    }
+    for node in done:
+        story = filter(None, [node.eviction_cause, cancelled.get(node.id), node.reason.text])
+        findings.reaped.append(_line(node, jobs[node.id], "; ".join(story)))
     for node in waiting:
         group = findings.left if node.reason.code in _SETTLED else findings.unfinished
         group.append(_line(node, jobs[node.id]))
@@ -140,7 +147,12 @@ def _foresee(session: Session, mandate: Mandate) -> Findings:
         if verdict.node.state is State.REAPING:
             jobs = verdict.eviction.jobs if verdict.eviction else ()
             lines = [JobLine(j.id, j.owner, _age(j.started_at, time.time()), fate) for j in jobs]
-            (findings.reaped if verdict.step else findings.left).append(_line(verdict.node, lines))
+            reason = verdict.node.reason.text
+            if verdict.eviction and verdict.eviction.reservations:
+                cancelled = describe_eviction(replace(verdict.eviction, jobs=()))
+                reason = f"{verdict.node.eviction_cause}; {cancelled}"
+            group = findings.reaped if verdict.step else findings.left
+            group.append(_line(verdict.node, lines, reason))
     return findings
 
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from nodecore.durations import format_duration
 from nodecore.errors import NodectlError, SettingsError
 from nodecore.logs import printable
 from nodectl import progress, selection
@@ -22,8 +23,12 @@ def drain(
     session: Session, hosts: Sequence[str], *, terminate: bool, within: float | None, wait: bool
 ) -> None:
     verb = "drain and terminate" if terminate else "drain"
+    began = time.time()
     nodes = _order(session, hosts, verb, partial(orders.drain, terminate=terminate, within=within))
     if session.dry_run:
+        if within is not None:
+            when = f"still running in {format_duration(within)} " if within else ""
+            session.out.line(f"Jobs {when}would be requeued if rerunnable, else deleted.")
         return
 
     def stuck(node: Node) -> bool:
@@ -37,6 +42,9 @@ def drain(
                 tell(len(nodes) - len(left), f"{brief(left[0].label)}: {left[0].reason.text}")
                 time.sleep(pause)
                 nodes, pause = _carry_out(session, nodes)
+    for event in session.ledger.history.events([node.id for node in nodes], None):
+        if event.at >= began and event.reason.code.startswith(("evicting", "job_")):
+            session.out.line(f"{event.host}: {event.reason.text}")
     _conclude(session, nodes, [node for node in nodes if stuck(node)])
     if any(node.state not in goal for node in nodes):
         paused = session.ledger.books.paused()
@@ -78,8 +86,9 @@ def _order(session: Session, hosts: Sequence[str], verb: str, change: Change) ->
         session.out.headline(f"would {verb}")
         for node in nodes:
             host = world.scheduler.hosts.get(node.host or "")
-            jobs = ", ".join(job.id for job in host.jobs) if host else ""
-            session.out.line(f"{node.label}, with jobs: {jobs or 'none'}")
+            work = [f"job {job.id}" for job in host.jobs] if host else []
+            work += [f"reservation {name}" for name in host.reservations] if host else []
+            session.out.line(f"{node.label}, which has {', '.join(work) or 'no job'}")
         session.out.data({"dry_run": True, "nodes": list(map(_as_data, chosen))})
         return nodes
     try:

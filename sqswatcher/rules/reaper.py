@@ -7,7 +7,17 @@ from schedulers.values import Eviction, Host, Job
 from sqswatcher.rules.held_jobs import MARGIN_SECONDS
 from sqswatcher.rules.matching import matches
 from sqswatcher.rules.node import Cause, Ending, Node, Order, Reason, State, Step, Tone
-from sqswatcher.rules.verdict import SETTLING, Case, Verdict, describe_work, fence, poll, undo, wait
+from sqswatcher.rules.verdict import (
+    SETTLING,
+    Case,
+    Verdict,
+    describe_eviction,
+    describe_work,
+    fence,
+    poll,
+    undo,
+    wait,
+)
 from sqswatcher.rules.world import Answer, Instance
 
 
@@ -98,6 +108,9 @@ def reaping(node: Node, case: Case) -> Verdict:
         doubt = host.reachable and not _address_reused(node, case)
         if doubt and (verdict := _unless_silent(node, case) or _unless_seen(node, host, case)):
             return replace(verdict, eviction=eviction)
+        if eviction.reservations and not node.trouble:  # each job gets an event of its own
+            text = describe_eviction(replace(eviction, jobs=()))
+            node = replace(node, reason=Reason("evicting", text))
         return Verdict(node, Step.EVICT, eviction)
     if node.id in case.books.unsettled:
         return wait(node, SETTLING, 1)

@@ -22,7 +22,16 @@ from sqswatcher.rules.node import (
     Tone,
 )
 from sqswatcher.rules.results import refused
-from sqswatcher.rules.verdict import SETTLING, Case, Verdict, describe_work, fence, poll, wait
+from sqswatcher.rules.verdict import (
+    SETTLING,
+    Case,
+    Verdict,
+    describe_eviction,
+    describe_work,
+    fence,
+    poll,
+    wait,
+)
 from sqswatcher.rules.world import Answer
 
 _UNMATCHED = Reason(
@@ -207,8 +216,8 @@ def _await_jobs(node: Node, host: Host, aim: Intent, case: Case) -> Verdict:
     if answer is None:
         return Verdict(node, Step.PROBE, eviction)
     if host.reachable and answer is Answer.ANSWERS:
-        reason = Reason("evicting", f"evicting {work}, because {node.eviction_cause}")
-        return Verdict(replace(node, reason=reason), Step.EVICT, eviction)
+        text = f"{describe_eviction(eviction)}, because {node.eviction_cause}"
+        return Verdict(replace(node, reason=Reason("evicting", text)), Step.EVICT, eviction)
     if aim.terminate:
         return _terminate_first(node, host, case)
     text = f"it does not answer, so {work} may still run; only --terminate can move them safely"

@@ -173,3 +173,9 @@ def describe_work(host: Host | Eviction) -> str:
     ids = [job.id for job in host.jobs] or host.reservations
     more = f" and {len(ids) - 3} more" if len(ids) > 3 else ""
     return f"{kind}{'s' if len(ids) > 1 else ''} {', '.join(ids[:3])}{more}"
+
+
+def describe_eviction(eviction: Eviction) -> str:
+    jobs = [f"evicting {describe_work(eviction)}"] if eviction.jobs else []
+    reservations = [f"deleting reservation {n} and its jobs" for n in eviction.reservations]
+    return ", ".join(jobs + reservations)

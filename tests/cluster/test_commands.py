@@ -104,7 +104,12 @@ def test_a_forced_drain_terminates_with_the_daemon_down(lab):
     node, spare = lab.running_nodes(2)
     job = lab.scheduler.submit(on=node.name, rerun=True)
 
-    lab.nodectl("drain", node.id, "--terminate", "--force", "--wait")
+    command = ("drain", node.id, "--terminate", "--force", "--wait")
+    foreseen = lab.nodectl(*command, "--dry-run").stdout
+    assert f"which has job {job}" in foreseen
+    assert "would be requeued if rerunnable, else deleted" in foreseen
+
+    assert f"job {job} of labuser was requeued" in lab.nodectl(*command).stdout
 
     assert lab.scheduler.forgot(node.name)
     assert (lab.aws.state(node.id), lab.aws.desired()) == ("terminated", 1)

@@ -174,6 +174,7 @@ def test_a_dead_hosts_reservation_goes_only_once_its_jobs_elsewhere_have_ended(s
     until(lambda: len(scheduler.running()) == 2, "both jobs to run")
     die(sge, dead)
 
+    assert "deleting reservation 1" in sge.nodectl("reap-dead", "--dry-run").stdout
     assert f"still runs job {elsewhere}" in sge.nodectl("reap-dead", expect=1).stderr
     assert scheduler.running() == {elsewhere: {healthy.name}}
 
@@ -181,6 +182,7 @@ def test_a_dead_hosts_reservation_goes_only_once_its_jobs_elsewhere_have_ended(s
     until(lambda: elsewhere not in scheduler.jobs(), "the job to end")
     output = sge.nodectl("reap-dead").stdout
     assert f"job {stranded} of labuser: deleted (its reservation 1 was cancelled)" in output
+    assert "deleting reservation 1 and its jobs" in output
     assert scheduler.forgot(dead.name)
 
 
