@@ -58,6 +58,12 @@ def test_a_job_restarts_the_wait_unless_it_is_completing_or_from_an_earlier_inst
         assert len(after(scene, 1)) == alerts
 
 
+def test_a_reserved_node_is_not_advised_to_drain_since_the_drain_would_wait_for_the_reservation():
+    (alert,) = after(Scene().add().host(reservations=("course",)), 9999)
+
+    assert "kept for reservation course. If it is not wanted, take it out" in alert.text
+
+
 def test_what_is_meant_to_stay_is_not_reported():
     held, static = Scene().add(hold=Hold("by al", NOW + 99999)), Scene(static_hosts="ip-*").add()
     warm, never = Scene().add(), Scene({"idle_time": "never"}).add()

@@ -8,7 +8,7 @@ from schedulers.values import Host
 from sqswatcher.rules.alerts import Concern
 from sqswatcher.rules.node import LIVE, Node
 from sqswatcher.rules.overdue.timers import Timers
-from sqswatcher.rules.verdict import Case
+from sqswatcher.rules.verdict import Case, describe_work
 from sqswatcher.rules.world import Instance
 
 _END_IT = "nodectl drain --terminate {host}"
@@ -70,5 +70,11 @@ def _cause(instance_id: str, node: Node | None, case: Case) -> str:
     if node is None:
         command = f"aws ec2 terminate-instances --instance-ids {instance_id}"
         return f"nodectl has no record of it. If it is not wanted, run: {command}"
+    host = case.host(node)
+    if host and host.reservations and not host.jobs:
+        return (
+            f"it is kept for {describe_work(host)}. If it is not wanted, take it out of that,"
+            f" or delete the reservation; then see: nodectl why {node.label}"
+        )
     remedy = _REMEDIES.get(node.reason.code, _END_IT).format(host=node.label)
     return f"{node.reason.text}. If it is not wanted, run: {remedy}"
