@@ -49,6 +49,8 @@ class Traits:
     """Whether `evict` can clear a reservation. If not, it must be waited out."""
     release_command: str = ""
     """Followed by a job's id, how a person lifts the hold that `evict` has put on it."""
+    resume_command: str = ""
+    """With {host} in it, how a person brings back a host that the scheduler has given up on."""
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,7 @@ class Slurm:
         self.traits = Traits(
             found.slurmd_port,
             registers_itself=True,
+            resume_command="scontrol update NodeName={host} State=RESUME",
             fence_durable_seconds=FENCE_DURABLE_SECONDS,
             cancels_reservations=False,
         )

@@ -45,6 +45,7 @@ _EXCLUSIVE_COLUMN_SINCE = (26, 5)
 _ID = re.compile(r"(\d+)(?:_\[([\d,:-]+)(?:%(\d+))?\]|_\d+|(\+\d+))?", re.ASCII)
 # Slurm holds a job with this reason if the nodes that it has at that moment are all too small.
 SHELVED = "BadConstraints"
+_MAINTENANCE = "Reserved for maintenance"
 _NONE = ("", "(null)", "N/A")
 _OBSTACLES = {
     "BeginTime": backlog.FUTURE,
@@ -78,6 +79,8 @@ class BacklogReader:
         running = Counter(
             job.id.partition("_")[0] for job in state.listing.jobs.values() if job.hosts
         )
+        if any(each.all_nodes and each.future_maintenance for each in state.reservations.values()):
+            rows = [row._replace(meets_maintenance=_MAINTENANCE in row.reason) for row in rows]
         requests = [
             request
             for row in rows
@@ -139,6 +142,8 @@ class Row(NamedTuple):
     priority: str
     reason: str
     ask: Ask
+    meets_maintenance: bool = False
+    """Its time limit reaches into a maintenance that will take any new node too."""
 
 
 def parse_rows(text: str) -> tuple[list[Row], list[str]]:
@@ -186,6 +191,8 @@ def _obstacle(row: Row, throttle: str) -> Obstacle | None:
         return Obstacle(backlog.ERRORED.code, f"Slurm holds it: {row.reason}")
     if row.reason == "JobArrayTaskLimit" and not throttle:
         return backlog.THROTTLED
+    if row.meets_maintenance:
+        return Obstacle("limited", f"Slurm keeps it back: {_MAINTENANCE}. Try a shorter --time")
     if _LIMITS.fullmatch(row.reason):
         return Obstacle("limited", f"Slurm keeps it back: {row.reason}")
     return _OBSTACLES.get(row.reason) or (

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 from nodecore.durations import format_duration
+from sqswatcher.rules import silence
 from sqswatcher.rules.growth.demand import Outlook
-from sqswatcher.rules.growth.pools import Pool, breaker_text
-from sqswatcher.rules.node import State, Tone
+from sqswatcher.rules.growth.pools import Pool, breaker_text, plural
+from sqswatcher.rules.node import Node, State, Tone
 from sqswatcher.rules.verdict import Case, Verdict
 from sqswatcher.rules.world import World
 
@@ -36,6 +37,7 @@ def concerns(verdicts: Sequence[Verdict], case: Case) -> Iterator[Concern]:
             " for one that is really lost, run: nodectl drain --terminate --force HOST"
         )
         yield Concern("mass_failure", text)
+    yield from _given_up_on(nodes, case)
     for node in nodes:
         seconds = case.now - node.since
         expected = node.state not in _PASSING or node.reason.code in ("warm", "mass_failure")
@@ -44,6 +46,25 @@ def concerns(verdicts: Sequence[Verdict], case: Case) -> Iterator[Concern]:
         elif not expected and seconds > cluster.stuck_after:
             text = f"{node.state} for {format_duration(seconds)}: {node.reason.text}"
             yield Concern("stuck", text, node.label)
+
+
+def _given_up_on(nodes: Sequence[Node], case: Case) -> Iterator[Concern]:
+    """After SlurmdTimeout, a node may stay down when the network is back, and run its old jobs."""
+    command = case.world.traits.resume_command
+    names = [
+        host.name
+        for node in nodes
+        if command and node.silence and not node.termination and not node.detached
+        if (host := case.host(node)) and not host.attached and not host.reachable
+        if silence.watcher_answers(node, case)
+    ]
+    if names:
+        text = (
+            f"the scheduler has set {plural(len(names), 'node')} down for not responding, though"
+            " their watchers report. Jobs that it has requeued may still run there. Once the"
+            f" network is mended, run: {command.format(host=','.join(names))}"
+        )
+        yield Concern("down_but_running", text)
 
 
 def pool_concerns(pools: Iterable[Pool], outlook: Outlook) -> Iterator[Concern]:

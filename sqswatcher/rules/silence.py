@@ -60,7 +60,7 @@ def _unless_overdue(node: Node, case: Case) -> Verdict | None:
 
 def _unless_witnessed(node: Node, host: Host, case: Case) -> Verdict | None:
     """A second witness must be silent too, or EC2's checks must fail; and none may answer."""
-    if _watcher_answers(node, case):
+    if watcher_answers(node, case):
         return spare(node, host, "its watcher still reports")
     if idleness.current_report(node, case) and not _condemned(node, case):
         return _await_witnesses(node)
@@ -93,7 +93,7 @@ def _unless_ssh_is_silent(node: Node, host: Host, case: Case) -> Verdict | None:
     return spare(node, host, f"SSH: {probe.detail}" if probe.detail else "it answers SSH")
 
 
-def _watcher_answers(node: Node, case: Case) -> bool:
+def watcher_answers(node: Node, case: Case) -> bool:
     report = idleness.current_report(node, case)
     return bool(report and node.silence and report.sent_at > node.silence.since)
 

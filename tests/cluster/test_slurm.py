@@ -360,6 +360,23 @@ def test_maintenance_that_is_far_off_keeps_no_instance_and_no_dead_node(slurm):
     assert "ReservationName=m" in scheduler.scontrol("show", "reservation")
 
 
+def test_a_job_that_would_run_into_maintenance_gets_no_node_and_a_shorter_one_does(slurm):
+    scheduler = slurm.scheduler
+    slurm.configure("pool:compute", scale_up="yes")
+    slurm.running_nodes(1)
+    when = ["StartTime=now+30days", "Duration=60", "Users=root"]
+    scheduler.scontrol("create", "ReservationName=m", *when, "Flags=MAINT", "Nodes=ALL")
+    endless = scheduler.submit("sleep 600")
+    short = {scheduler.submit("sleep 600", "--time=60", "--exclusive") for _ in range(2)}
+    until(lambda: "Reserved for maintenance" in slurm.nodectl("why", endless).stdout, "the cause")
+
+    slurm.start_daemon()
+
+    until(lambda: set(scheduler.running()) == short, "the short jobs to run")
+    slurm.wait_passes()
+    assert slurm.aws.desired() == 2
+
+
 def test_an_administrators_drain_that_comes_after_our_detach_keeps_the_node(slurm):
     scheduler = slurm.scheduler
     slurm.configure("pool:compute", idle_time="1s")
@@ -374,3 +391,21 @@ def test_an_administrators_drain_that_comes_after_our_detach_keeps_the_node(slur
     slurm.wait_passes()
     assert "Reason=bad DIMM" in scheduler.scontrol("show", "node", node.name)
     assert not slurm.aws.made(TERMINATE)
+
+
+def test_a_node_that_slurm_keeps_down_after_an_outage_is_reported_with_a_command_that_works(slurm):
+    scheduler = slurm.scheduler
+    scheduler.append_to_conf("SlurmdTimeout=15")
+    slurm.configure("node", heartbeat="1s")
+    slurm.start_daemon()
+    node = slurm.launch()
+    slurm.wait_serving(node)
+    slurm.machine(node).set_link("down")
+    until(lambda: "State=DOWN" in scheduler.scontrol("show", "node", node.name), "the timeout")
+
+    slurm.machine(node).set_link("up")
+
+    slurm.wait_logged(f"run: scontrol update NodeName={node.name} State=RESUME")
+    scheduler.scontrol("update", f"NodeName={node.name}", "State=RESUME")
+    slurm.wait_logged("ALL CLEAR down_but_running")
+    assert scheduler.wait_running(scheduler.submit()) == {node.name}

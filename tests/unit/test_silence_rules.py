@@ -189,6 +189,18 @@ def test_a_silent_node_that_aws_will_not_terminate_is_not_tried_again_at_once():
     assert scene.settle() == "terminate_refused"
 
 
+def test_nodes_that_slurm_keeps_down_after_an_outage_are_named_with_the_cure():
+    scene = fleet(5, 4)
+    scene.world["traits"] = replace(scene.world["traits"], resume_command="resume {host}")
+    for n in (1, 2, 3):
+        scene.host(n, attached=False)
+    scene.report(1).report(2).report(4)
+
+    texts = {concern.code: concern.text for concern in scene.plan().concerns}
+
+    assert texts["down_but_running"].endswith("run: resume ip-10-0-0-1,ip-10-0-0-2")
+
+
 def test_a_gap_in_our_watching_is_no_all_clear():
     for scene, code in [(fleet(4, 3), "mass_failure"), (draining(silent()), "silent_spared")]:
         scene.nodes = {verdict.node.id: verdict.node for verdict in scene.plan().verdicts}
