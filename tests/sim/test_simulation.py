@@ -10,8 +10,8 @@ from tests.sim.run import simulate
 SEEDS = range(300)
 # Only to save time: `scripts/simulate --guards` prints them afresh.
 LIKELY_SEEDS = {
-    "the read after the fence": [48],
-    "the second witness": [209],
+    "the read after the fence": [46],
+    "the second witness": [120],
     "waiting for dead_after": [4],
     "the mass-failure guard": [55],
     "sparing the heir's own jobs": [53],
@@ -19,9 +19,9 @@ LIKELY_SEEDS = {
     "asking the watcher": [14],
     "hold": [169],
     "respect for Standby": [150],
-    "respect for an administrator's fence": [21],
+    "respect for an administrator's fence": [100],
     "waiting for EC2 before requeueing": [78],
-    "the single decrement": [128],
+    "the single decrement": [183],
 }
 
 
