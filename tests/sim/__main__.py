@@ -9,7 +9,7 @@ import click
 
 from tests.sim.guards import GUARDS
 from tests.sim.head import Premises
-from tests.sim.run import simulate
+from tests.sim.run import digest_effects, simulate
 
 SEEDS_PER_TASK = 50
 
@@ -27,6 +27,13 @@ def failures(seeds):
     return found
 
 
+def digests(seeds):
+    logging.disable()
+    with tempfile.TemporaryDirectory() as folder:
+        premises = Premises(folder)
+        return "\n".join(f"{seed} {digest_effects(premises, seed)}" for seed in seeds)
+
+
 def without_guard(name, seeds):
     logging.disable()
     with tempfile.TemporaryDirectory() as folder:
@@ -39,7 +46,8 @@ def without_guard(name, seeds):
 @click.option("--seeds", type=click.IntRange(1), default=10_000, show_default=True)
 @click.option("--seed", type=int, help="Run only this one, and print its trace.")
 @click.option("--guards", is_flag=True, help="Remove each guard, and find a seed that notices.")
-def main(seeds, seed, guards):
+@click.option("--effects", is_flag=True, help="Print a digest of what nodectl does in each seed.")
+def main(seeds, seed, guards, effects):
     """Check nodectl's promises in a simulated cluster. Exits 1 if a seed breaks one."""
     if guards:
         with multiprocessing.get_context("fork").Pool() as pool:
@@ -53,6 +61,9 @@ def main(seeds, seed, guards):
     began, failed = time.monotonic(), 0
     tasks = [range(seeds)[n : n + SEEDS_PER_TASK] for n in range(0, seeds, SEEDS_PER_TASK)]
     with multiprocessing.get_context("fork").Pool() as pool:
+        if effects:
+            click.echo("\n".join(pool.map(digests, tasks)))
+            return
         for found in pool.imap(failures, tasks):
             failed += len(found)
             for line in found:

@@ -144,6 +144,8 @@ class Head:
             for bug in result.plan.bugs:
                 raise bug
             self.concerns = result.plan.concerns
+            alerts = [*self.concerns, *result.plan.overdue, *(result.plan.overdue_jobs or ())]
+            self._universe.record(*(f"{alert.code} {alert.subject}" for alert in alerts))
             self._hooks.follow(result.world, result.books)
             send_terminations(self._reconciler, result.errands.terminations, attended=False)
             for thread in start_visits(self._reconciler, result.errands.visits, lambda: None):
@@ -177,6 +179,7 @@ class Head:
     def _note(self, event):
         subject = " ".join(filter(None, [event.host, event.instance_id, event.state]))
         self._universe.note(f"  {subject}: {event.reason.text}")
+        self._universe.record(subject, str(event.reason.code))
 
     def _check_committed(self):
         with self.ledger.inbox() as inbox:

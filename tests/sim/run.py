@@ -3,6 +3,7 @@
 import random
 
 from tests.sim.aws import POOLS, Group
+from tests.sim.effects import Effects
 from tests.sim.head import Head
 from tests.sim.mischief import Mischief
 from tests.sim.promises import BrokenPromiseError
@@ -26,7 +27,16 @@ FAULTS = {
 
 
 def simulate(premises, seed):
-    """Returns its trace. Whatever it raises carries the seed and the trace as notes."""
+    """Returns its trace."""
+    return _run(premises, seed, record=False).trace
+
+
+def digest_effects(premises, seed):
+    return _run(premises, seed, record=True).effects.digest
+
+
+def _run(premises, seed, *, record):
+    """Whatever it raises carries the seed and the trace as notes."""
     choose = random.Random(seed)
     group = Group(minimum=choose.choice([0, 0, 1, 2]), maximum=6, hook=choose.random() < 0.4)
     second = Group(POOLS[1], maximum=choose.choice([0, 0, 3]), hook=choose.random() < 0.4)
@@ -38,6 +48,7 @@ def simulate(premises, seed):
     if clock_steps:
         universe.odds.pop("reuse", None)
     universe.note(f"{temper}, {vars(group)}, {vars(second)}, {universe.odds}")
+    universe.effects = Effects(universe) if record else None
     premises.empty()
     try:
         with universe.clock.installed():
@@ -46,7 +57,7 @@ def simulate(premises, seed):
         error.add_note("\n".join(universe.trace))
         error.add_note(f"Seed {seed}. Repeat it with: scripts/simulate --seed {seed}")
         raise
-    return universe.trace
+    return universe
 
 
 def _live(universe, head, clock_steps):

@@ -40,6 +40,8 @@ class Universe:
         self.queue = Queue(self)
         self.watchers = watchers
         self.trace = []
+        self.effects = None
+        """An Effects, if they are being recorded."""
         self.failed_calls = 0
         self.between_calls = lambda name: None
         self.other_threads = lambda: None
@@ -52,10 +54,15 @@ class Universe:
     def note(self, text):
         self.trace.append(f"{self.clock.monotonic():7.1f} {text}")
 
+    def record(self, *what):
+        if self.effects:
+            self.effects.add(*what)
+
     @contextmanager
     def call(self, name, failure):
         """Around each call that nodectl makes. `failure` is told whether it took effect."""
         self.promises.calling(name)
+        self.record(name)
         self.between_calls(name)
         slow_after = self.random.random() < 0.5 if self.chance("slow") else None
         for took_effect in (False, True):
