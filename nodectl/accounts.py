@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from nodecore.settings import Settings
 from schedulers.values import Fate
-from sqswatcher.ledger.history import DepartedJob
 from sqswatcher.ledger.usage import Life, Period
+from sqswatcher.model.events import DepartedJob
 from sqswatcher.rules.node import Activity
 
 

@@ -15,8 +15,8 @@ from nodecore.errors import NodectlError
 from nodecore.logs import printable
 from nodecore.settings import ClusterSettings
 from sqswatcher.adapters.topic import Topic
-from sqswatcher.ledger.alerts import Alert, AlertBoard
-from sqswatcher.ledger.history import Event
+from sqswatcher.ledger.alerts import AlertBoard
+from sqswatcher.model.events import Alert, Event
 from sqswatcher.passes.observing import SchedulerDownError
 from sqswatcher.rules.alerts import Concern
 from sqswatcher.rules.node import Reason, Tone

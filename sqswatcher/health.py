@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from nodecore.durations import format_duration
 from nodecore.settings import ClusterSettings
-from sqswatcher.ledger.alerts import Alert
+from sqswatcher.model.events import Alert
 from sqswatcher.rules.node import Reason
 from sqswatcher.rules.world import Books
 

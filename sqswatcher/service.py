@@ -20,10 +20,10 @@ from sqswatcher.alerting import Alerter
 from sqswatcher.intake.filing import Urgency
 from sqswatcher.intake.receiver import ASSISTANTS, Receiver
 from sqswatcher.ledger.database import LedgerError
-from sqswatcher.ledger.history import Event
 from sqswatcher.ledger.ledger import Ledger
 from sqswatcher.ledger.upkeep import tidy
 from sqswatcher.metrics import Metrics
+from sqswatcher.model.events import Event
 from sqswatcher.passes.courier import send_terminations
 from sqswatcher.passes.hooks import HookKeeper
 from sqswatcher.passes.reconciler import Reconciler, Result

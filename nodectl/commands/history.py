@@ -6,7 +6,7 @@ from typing import Any
 from nodectl import selection
 from nodectl.output import Output, brief, brief_time, timestamp
 from nodectl.session import Session
-from sqswatcher.ledger.history import DepartedJob, Event
+from sqswatcher.model.events import DepartedJob, Event
 
 
 def events(session: Session, host: str | None, limit: int | None) -> None:

@@ -7,7 +7,8 @@ from nodecore.errors import NodectlError
 from nodectl.output import timestamp
 from nodectl.session import Session
 from sqswatcher.intake.filing import TALLIES, Letter, file_letters
-from sqswatcher.ledger.inbox import Inbox, SetAside
+from sqswatcher.ledger.inbox import Inbox
+from sqswatcher.model.events import SetAside
 
 PREVIEW_CHARACTERS = 60
 

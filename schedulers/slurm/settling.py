@@ -4,7 +4,7 @@ import json
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 from schedulers.commands import checked
 from schedulers.slurm.controller import Controller
@@ -15,10 +15,18 @@ from schedulers.values import Departure, Fate
 # second ("Job credential revoked"), and the job then fails for good.
 RESTART_DELAY_SECONDS = 3
 
+# The ledger stores the keys on the right.
+_STORED_KEYS = {
+    "restarts": "restarts",
+    "release": "release",
+    "unpin": "unpin",
+    "on_live_nodes": "on_live_nodes",
+}
+
 
 @dataclass(frozen=True)
 class Memo:
-    """What was true of a job before its eviction. It is stored, so fields may only be added."""
+    """What was true of a job before its eviction. It is kept in the ledger."""
 
     restarts: int
     release: bool
@@ -27,11 +35,12 @@ class Memo:
     on_live_nodes: bool
 
     def encode(self) -> str:
-        return json.dumps(asdict(self))
+        return json.dumps({key: getattr(self, field) for field, key in _STORED_KEYS.items()})
 
     @staticmethod
     def of(departure: Departure) -> "Memo":
-        return Memo(**json.loads(departure.memo))
+        stored = json.loads(departure.memo)
+        return Memo(**{field: stored[key] for field, key in _STORED_KEYS.items()})
 
 
 @dataclass(frozen=True)

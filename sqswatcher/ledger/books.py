@@ -2,15 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
 from sqlalchemy import Connection, Table, bindparam, select
 
-from sqswatcher.ledger import history, usage
+from sqswatcher.ledger import codec, history, usage
 from sqswatcher.ledger.database import Database
-from sqswatcher.ledger.history import Event
 from sqswatcher.ledger.schema import (
     cluster,
     held_jobs,
@@ -23,6 +22,7 @@ from sqswatcher.ledger.schema import (
     timers,
     visits,
 )
+from sqswatcher.model.events import Event
 from sqswatcher.rules.growth.records import PoolRecord
 from sqswatcher.rules.node import Ending, Node, Reason, State, Tone
 from sqswatcher.rules.world import Books, Notice, Report, Visit
@@ -30,14 +30,17 @@ from sqswatcher.rules.world import Books, Notice, Report, Visit
 # EC2 lists a terminated instance for about an hour, and its reads lag by far less.
 REMEMBER_TERMINATED_SECONDS = 3 * 3600
 
-# Each holds the mapping of the same name in Books.
-_MAPPINGS = (pools, stalls, held_jobs, timers)
+# The tables of keys and values, by the field of Books that holds them.
+_MAPPINGS = {"pools": pools, "stalls": stalls, "held_jobs": held_jobs, "timers": timers}
 
 # Built once, which takes longer than running them does.
-_ALL = {table: table.select() for table in (cluster, notices, reports, static_hosts, *_MAPPINGS)}
+_ALL = {
+    table: table.select()
+    for table in (cluster, notices, reports, static_hosts, *_MAPPINGS.values())
+}
 # Unlike !=, this uses the index.
 _IS_CURRENT = (nodes.c.state < State.GONE) | (nodes.c.state > State.GONE)
-_CURRENT_NODES = select(*(nodes.c[field.name] for field in fields(Node))).where(_IS_CURRENT)
+_CURRENT_NODES = select(*codec.columns(nodes, Node)).where(_IS_CURRENT)
 _TERMINATED = select(nodes.c.instance_id, nodes.c.host).where(
     nodes.c.since > bindparam("lately"), nodes.c.ending == Ending.TERMINATED
 )
@@ -57,15 +60,18 @@ class Bookkeeper:
             read = connection.execute
             row = read(_ALL[cluster]).one()
             mappings: dict[str, Any] = {
-                table.name: {each.key: each.value for each in read(_ALL[table])}
-                for table in _MAPPINGS
+                field: {each.key: each.value for each in read(_ALL[table])}
+                for field, table in _MAPPINGS.items()
             }
             return Books(
                 nodes={values[0]: Node(*values) for values in read(_CURRENT_NODES)},
                 next_id=row.next_node_id,
                 created_at=row.created_at,
                 terminated={row.instance_id: row.host for row in read(_TERMINATED, lately)},
-                visits={(v["node_id"], v["purpose"]): Visit(**v) for v in read(_VISITS).mappings()},
+                visits={
+                    (v["node_id"], v["purpose"]): codec.from_row(Visit, v)
+                    for v in read(_VISITS).mappings()
+                },
                 static_hosts=frozenset(row.host for row in read(_ALL[static_hosts])),
                 observed_at=row.observed_at,
                 passed_at=row.passed_at,
@@ -83,7 +89,7 @@ class Bookkeeper:
     def gone(self) -> list[Node]:
         query = nodes.select().where(nodes.c.state == State.GONE).order_by(nodes.c.since)
         with self._database.transaction() as connection:
-            return [Node(**values) for values in connection.execute(query).mappings()]
+            return [codec.from_row(Node, values) for values in connection.execute(query).mappings()]
 
     def save(self, before: Books, after: Books, also: Sequence[Event] = ()) -> list[Event]:
         """Write the difference, with an event for each change worth one, in one transaction."""
@@ -91,18 +97,18 @@ class Bookkeeper:
         dropped = [{"dropped": node_id} for node_id in before.nodes.keys() - after.nodes.keys()]
         events = [Event.about(node) for node in changed if _eventful(node, before.nodes)]
         events += [*_pool_events(before, after), *also]
-        rest = attrgetter("observed_at", *(table.name for table in _MAPPINGS))
+        rest = attrgetter("observed_at", *_MAPPINGS)
         if not changed and not dropped and rest(before) == rest(after):
             return []
         with self._database.transaction() as connection:
             if changed:
-                connection.execute(_SAVE_NODE, [vars(node) for node in changed])
+                connection.execute(_SAVE_NODE, [codec.to_row(node) for node in changed])
             if dropped:
                 connection.execute(
                     nodes.delete().where(nodes.c.id == bindparam("dropped")), dropped
                 )
-            for table in _MAPPINGS:
-                _write_changes(connection, table, *map(attrgetter(table.name), (before, after)))
+            for field, table in _MAPPINGS.items():
+                _write_changes(connection, table, getattr(before, field), getattr(after, field))
             progress = {"observed_at": after.observed_at, "next_node_id": after.next_id}
             connection.execute(cluster.update(), progress)
             history.append(connection, events)
@@ -128,10 +134,12 @@ class Bookkeeper:
 def _messages(connection: Connection) -> dict[str, Any]:
     read, warned = connection.execute, defaultdict(list)
     for values in read(_ALL[notices]).mappings():
-        warned[values["instance_id"]].append(Notice(**values))
+        warned[values["instance_id"]].append(codec.from_row(Notice, values))
     row = read(_ALL[cluster]).one()
     return {
-        "reports": {v["instance_id"]: Report(**v) for v in read(_ALL[reports]).mappings()},
+        "reports": {
+            v["instance_id"]: codec.from_row(Report, v) for v in read(_ALL[reports]).mappings()
+        },
         "notices": dict(warned),
         "intake_since": row.intake_since,
         "intake_until": row.intake_until,

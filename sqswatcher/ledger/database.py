@@ -17,7 +17,7 @@ from sqlalchemy.pool import StaticPool
 from nodecore.boot import boot_id
 from nodecore.errors import NodectlError, SettingsError
 from nodecore.settings import ClusterSettings
-from sqswatcher.ledger import schema
+from sqswatcher.ledger import codec, schema
 from sqswatcher.rules.node import LIVE, Cause
 
 BUSY_SECONDS = 15
@@ -25,7 +25,7 @@ RESTORED = "because the ledger was restored from a backup"
 
 # What SQLite says of damage that it does not report as such.
 _ERRORS_OF_DAMAGE = (
-    schema.DamagedValueError,
+    codec.DamagedValueError,
     NoResultFound,
     MultipleResultsFound,
     UnicodeDecodeError,
@@ -174,7 +174,7 @@ def migrate(connection: Connection) -> None:
 def _revision(connection: Connection) -> str:
     revision = str(connection.scalar(text("SELECT version_num FROM alembic_version")))
     if not re.fullmatch("(?!0000)[0-9]{4}", revision):
-        raise schema.DamagedValueError(f"its format is given as {revision!r:.20}")
+        raise codec.DamagedValueError(f"its format is given as {revision!r:.20}")
     return revision
 
 

@@ -2,63 +2,22 @@
 
 import time
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from sqlalchemy import Connection, func, select
 
 from nodecore.logs import printable
-from schedulers.values import Departure, Fate, Job
+from schedulers.values import Departure, Fate
+from sqswatcher.ledger import codec
 from sqswatcher.ledger.database import Database
 from sqswatcher.ledger.schema import departures, events
-from sqswatcher.rules.node import Node, Reason, State
-
-
-@dataclass(frozen=True)
-class Event:
-    reason: Reason
-    node_id: int | None = None
-    host: str | None = None
-    instance_id: str | None = None
-    state: State | None = None
-    at: float = field(default_factory=time.time)
-
-    @staticmethod
-    def about(node: Node) -> "Event":
-        return Event(node.reason, node.id, node.host, node.instance_id, node.state)
-
-
-@dataclass(frozen=True)
-class DepartedJob:
-    node_id: int
-    job: str
-    started_at: float
-    """Epoch seconds; 0 for a job that had not started."""
-    at: float
-    host: str
-    instance_id: str | None
-    owner: str
-    fate: str
-    cause: str
-    note: str
-    memo: str
-    confirmed: bool
-
-    @property
-    def departure(self) -> Departure:
-        job = Job(self.job, self.owner, self.started_at or None)
-        return Departure(self.host, job, Fate(self.fate), self.note, self.memo)
-
-    @property
-    def event(self) -> Event:
-        note = f" ({self.note})" if self.note else ""
-        what = "runs on without it" if self.fate == Fate.CONTINUED else f"was {self.fate}"
-        text = f"job {self.job} of {self.owner} {what}{note}, because {self.cause}"
-        return Event(Reason(f"job_{self.fate}", text), self.node_id, self.host, self.instance_id)
+from sqswatcher.model.events import DepartedJob, Event
+from sqswatcher.rules.node import Node
 
 
 def append(connection: Connection, happened: Sequence[Event]) -> None:
     if happened:
-        connection.execute(events.insert(), [vars(event) for event in happened])
+        connection.execute(events.insert(), [codec.to_row(event) for event in happened])
 
 
 class History:
@@ -72,7 +31,7 @@ class History:
             query = query.where(events.c.node_id.in_(node_ids))
         with self._database.transaction() as connection:
             rows = connection.execute(query.limit(limit)).mappings().all()
-        return [Event(**row) for row in reversed(rows)]
+        return [codec.from_row(Event, row) for row in reversed(rows)]
 
     def subjects(self) -> list[tuple[int, str | None, str | None]]:
         """Every node id on record, with its host and instance id."""
@@ -105,7 +64,9 @@ class History:
     def unconfirmed(self) -> list[DepartedJob]:
         query = departures.select().where(departures.c.confirmed.is_(False))
         with self._database.transaction() as connection:
-            return [DepartedJob(**row) for row in connection.execute(query).mappings()]
+            return [
+                codec.from_row(DepartedJob, row) for row in connection.execute(query).mappings()
+            ]
 
     def confirm(self, pending: Sequence[DepartedJob], settled: Sequence[Departure]) -> list[Event]:
         """Replace what was announced with what the scheduler shows to have happened."""
@@ -129,11 +90,12 @@ class History:
             query = query.where(departures.c.node_id.in_(node_ids))
         with self._database.transaction() as connection:
             rows = connection.execute(query.order_by(departures.c.at.desc()).limit(limit))
-            return [DepartedJob(**row) for row in reversed(rows.mappings().all())]
+            return [codec.from_row(DepartedJob, row) for row in reversed(rows.mappings().all())]
 
 
 def _write(connection: Connection, row: DepartedJob) -> None:
-    same_run = [column == getattr(row, column.name) for column in departures.primary_key]
+    values = codec.to_row(row)
+    same_run = [column == values[column.name] for column in departures.primary_key]
     connection.execute(departures.delete().where(*same_run))
     if row.fate != Fate.UNTOUCHED:
-        connection.execute(departures.insert(), vars(row))
+        connection.execute(departures.insert(), values)

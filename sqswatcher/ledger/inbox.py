@@ -4,13 +4,14 @@ import time
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from sqlalchemy import Connection, bindparam, func, select
 from sqlalchemy.dialects.sqlite import insert
 
+from sqswatcher.ledger import codec
 from sqswatcher.ledger.database import Database
 from sqswatcher.ledger.schema import cluster, counters, nodes, notices, reports, set_aside
+from sqswatcher.model.events import SetAside
 from sqswatcher.rules.node import LIVE, State
 from sqswatcher.rules.world import Notice, Report
 
@@ -27,16 +28,6 @@ _COUNT = insert(counters).on_conflict_do_update(
 )
 
 
-@dataclass(frozen=True)
-class SetAside:
-    id: int
-    message_id: str
-    at: float
-    sent_at: float
-    cause: str
-    body: str
-
-
 class Inbox:
     """Valid within one transaction."""
 
@@ -50,18 +41,19 @@ class Inbox:
 
     def report(self, instance_id: str) -> Report | None:
         row = self._connection.execute(_REPORT, {"id": instance_id}).mappings().first()
-        return Report(**row) if row else None
+        return codec.from_row(Report, row) if row else None
 
     def store(self, report: Report) -> None:
-        self._connection.execute(_STORE, vars(report))
+        self._connection.execute(_STORE, codec.to_row(report))
 
     def warn(self, notice: Notice) -> bool:
         """Store a notice, unless a later word on its event is on record. Says if it was stored."""
-        same = [column == getattr(notice, column.name) for column in notices.primary_key]
+        row = codec.to_row(notice)
+        same = [column == row[column.name] for column in notices.primary_key]
         old = self._connection.execute(notices.select().where(*same)).first()
         if old and (old.issued_at, old.cancelled) >= (notice.issued_at, notice.cancelled):
             return False
-        self._connection.execute(notices.insert().prefix_with("OR REPLACE"), vars(notice))
+        self._connection.execute(notices.insert().prefix_with("OR REPLACE"), row)
         return True
 
     def forget_the_dead(self) -> None:
@@ -85,7 +77,7 @@ class Inbox:
 
     def aside(self) -> list[SetAside]:
         rows = self._connection.execute(set_aside.select().order_by(set_aside.c.id))
-        return [SetAside(**row) for row in rows.mappings()]
+        return [codec.from_row(SetAside, row) for row in rows.mappings()]
 
     def aside_count(self) -> int:
         return self._connection.scalar(select(func.count()).select_from(set_aside)) or 0

@@ -1,23 +1,18 @@
 """The ledger's tables. Any change here needs a migration, and a new REVISION."""
 
-from functools import cache, lru_cache
-from typing import Any
-
-from pydantic import TypeAdapter
 from sqlalchemy import (
     Boolean,
     Column,
-    Dialect,
     Float,
     Integer,
     MetaData,
     PrimaryKeyConstraint,
     Table,
     Text,
-    TypeDecorator,
 )
 
-from schedulers.values import Placement
+from schedulers.values import Fate, Placement
+from sqswatcher.ledger.codec import EnumColumn, JsonColumn
 from sqswatcher.rules.growth.records import PoolRecord, Stall
 from sqswatcher.rules.node import (
     Activity,
@@ -35,51 +30,6 @@ from sqswatcher.rules.node import (
 from sqswatcher.rules.world import HeldJob, Notice, Purpose, Reception
 
 REVISION = "0002"
-
-_adapter = cache(TypeAdapter[Any])
-
-
-class DamagedValueError(Exception):
-    """A stored value is not of its column's type."""
-
-
-@lru_cache(maxsize=4096)
-def _parse(kind: Any, text: str) -> Any:
-    """Most nodes hold the same few values, and none is ever changed in place."""
-    try:
-        return _adapter(kind).validate_json(text)
-    except ValueError:
-        raise DamagedValueError(f"it holds the value {text!r:.80}") from None
-
-
-class Json(TypeDecorator[Any]):
-    """A small value of the given type, stored as JSON text."""
-
-    impl = Text
-    cache_ok = True
-
-    def __init__(self, kind: Any) -> None:
-        super().__init__()
-        self.kind = kind
-
-    def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
-        return None if value is None else _adapter(self.kind).dump_json(value).decode()
-
-    def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
-        return None if value is None else _parse(self.kind, value)
-
-
-class Word(Json):
-    """A member of a StrEnum, stored as its bare value."""
-
-    cache_ok = True
-
-    def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
-        return None if value is None else str(value)
-
-    def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
-        return None if value is None else _parse(self.kind, f'"{value}"')
-
 
 metadata = MetaData()
 
@@ -101,14 +51,13 @@ cluster = Table(
     Column("restored", Boolean, nullable=False, server_default="0"),
 )
 
-# The columns are the fields of rules.node.Node.
 nodes = Table(
     "nodes",
     metadata,
     Column("id", Integer, primary_key=True, autoincrement=False),
-    Column("state", Word(State), nullable=False, index=True),
+    Column("state", EnumColumn(State), nullable=False, index=True),
     Column("since", Float, nullable=False, index=True),
-    Column("reason", Json(Reason), nullable=False),
+    Column("reason", JsonColumn(Reason), nullable=False),
     Column("instance_id", Text, index=True),
     Column("pool", Text),
     Column("host", Text),
@@ -117,28 +66,27 @@ nodes = Table(
     Column("joined", Boolean, nullable=False),
     Column("idle_since", Float),
     Column("last_seen", Float),
-    Column("fence", Json(tuple[str, ...]), nullable=False),
+    Column("fence", JsonColumn(tuple[str, ...]), nullable=False),
     Column("fenced_at", Float),
-    Column("admin_fence", Json(tuple[str, ...]), nullable=False),
-    Column("placement", Json(Placement)),
+    Column("admin_fence", JsonColumn(tuple[str, ...]), nullable=False),
+    Column("placement", JsonColumn(Placement)),
     Column("detached", Boolean, nullable=False),
-    Column("order", Json(Order)),
-    Column("notice", Json(Order)),
-    Column("dismissed", Json(tuple[Cause, ...]), nullable=False),
+    Column("order", JsonColumn(Order)),
+    Column("notice", JsonColumn(Order)),
+    Column("dismissed", JsonColumn(tuple[Cause, ...]), nullable=False),
     Column("hooked_at", Float),
-    Column("silence", Json(Silence)),
+    Column("silence", JsonColumn(Silence)),
     Column("boot_id", Text),
-    Column("reboot", Json(Reboot)),
-    Column("hold", Json(Hold)),
-    Column("trouble", Json(Trouble)),
-    Column("refusal", Json(Trouble)),
-    Column("termination", Json(Termination)),
-    Column("ending", Word(Ending)),
+    Column("reboot", JsonColumn(Reboot)),
+    Column("hold", JsonColumn(Hold)),
+    Column("trouble", JsonColumn(Trouble)),
+    Column("refusal", JsonColumn(Trouble)),
+    Column("termination", JsonColumn(Termination)),
+    Column("ending", EnumColumn(Ending)),
     Column("tallied", Boolean, nullable=False),
-    Column("activity", Word(Activity)),
+    Column("activity", EnumColumn(Activity)),
 )
 
-# The columns are the fields of rules.world.Report.
 reports = Table(
     "reports",
     metadata,
@@ -151,21 +99,20 @@ reports = Table(
     Column("jobs", Integer, nullable=False),
     Column("logins", Integer, nullable=False),
     Column("hold", Boolean, nullable=False),
-    Column("notices", Json(tuple[Notice, ...]), nullable=False),
+    Column("notices", JsonColumn(tuple[Notice, ...]), nullable=False),
     Column("booted_at", Float),
     Column("uptime_seconds", Float),
-    Column("former_boots", Json(tuple[str, ...]), nullable=False),
+    Column("former_boots", JsonColumn(tuple[str, ...]), nullable=False),
     Column("doubted", Boolean, nullable=False),
     Column("start_problem", Text, nullable=False),
-    Column("job_numbers", Json(tuple[str, ...])),
+    Column("job_numbers", JsonColumn(tuple[str, ...])),
 )
 
-# The columns are the fields of rules.world.Notice.
 notices = Table(
     "notices",
     metadata,
     Column("instance_id", Text, primary_key=True),
-    Column("cause", Word(Cause), primary_key=True),
+    Column("cause", EnumColumn(Cause), primary_key=True),
     Column("event", Text, primary_key=True),
     Column("issued_at", Float, nullable=False),
     Column("deadline", Float),
@@ -174,17 +121,16 @@ notices = Table(
     Column("doubt", Text),
 )
 
-# The columns are the fields of rules.world.Visit.
 visits = Table(
     "visits",
     metadata,
     Column("node_id", Integer, primary_key=True, autoincrement=False),
-    Column("purpose", Word(Purpose), primary_key=True),
+    Column("purpose", EnumColumn(Purpose), primary_key=True),
     Column("began_at", Float, nullable=False),
     Column("limit_seconds", Float, nullable=False),
     Column("answered_before", Boolean, nullable=False),
     Column("ended_at", Float),
-    Column("reception", Word(Reception)),
+    Column("reception", EnumColumn(Reception)),
     Column("detail", Text, nullable=False),
     Column("output", Text, nullable=False),
     Column("command", Text),
@@ -194,21 +140,21 @@ pools = Table(
     "pools",
     metadata,
     Column("key", Text, primary_key=True),
-    Column("value", Json(PoolRecord), nullable=False),
+    Column("value", JsonColumn(PoolRecord), nullable=False),
 )
 
 stalls = Table(
     "stalls",
     metadata,
     Column("key", Text, primary_key=True),
-    Column("value", Json(Stall), nullable=False),
+    Column("value", JsonColumn(Stall), nullable=False),
 )
 
 held_jobs = Table(
     "held_jobs",
     metadata,
     Column("key", Text, primary_key=True),
-    Column("value", Json(HeldJob), nullable=False),
+    Column("value", JsonColumn(HeldJob), nullable=False),
 )
 
 timers = Table(
@@ -223,7 +169,7 @@ static_hosts = Table(
     "static_hosts",
     metadata,
     Column("host", Text, primary_key=True),
-    Column("fence", Json(tuple[str, ...]), nullable=False),
+    Column("fence", JsonColumn(tuple[str, ...]), nullable=False),
 )
 
 # By instance id, since a reused address comes with a new key; or by a static host's short name.
@@ -234,7 +180,6 @@ host_keys = Table(
     Column("key", Text, nullable=False),
 )
 
-# The columns are the fields of ledger.alerts.Alert.
 alerts = Table(
     "alerts",
     metadata,
@@ -258,8 +203,8 @@ events = Table(
     Column("node_id", Integer, index=True),
     Column("host", Text),
     Column("instance_id", Text),
-    Column("state", Word(State)),
-    Column("reason", Json(Reason), nullable=False),
+    Column("state", EnumColumn(State)),
+    Column("reason", JsonColumn(Reason), nullable=False),
 )
 
 # Jobs that we took off a host. A row is written before the deed, and confirmed by a later read.
@@ -273,7 +218,7 @@ departures = Table(
     Column("host", Text, nullable=False),
     Column("instance_id", Text),
     Column("owner", Text, nullable=False),
-    Column("fate", Text, nullable=False),
+    Column("fate", EnumColumn(Fate), nullable=False),
     Column("cause", Text, nullable=False),
     Column("note", Text, nullable=False),
     Column("memo", Text, nullable=False),
@@ -288,7 +233,7 @@ activities = Table(
     Column("id", Integer, primary_key=True),
     Column("node_id", Integer, nullable=False, index=True),
     Column("at", Float, nullable=False),
-    Column("activity", Word(Activity)),
+    Column("activity", EnumColumn(Activity)),
 )
 
 # The times, in epoch seconds, in which no pass read the cluster.

@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping
 
 from sqswatcher.ledger import history
 from sqswatcher.ledger.database import Database
-from sqswatcher.ledger.history import Event
 from sqswatcher.ledger.schema import host_keys, static_hosts
+from sqswatcher.model.events import Event
 from sqswatcher.rules.matching import short_name
 from sqswatcher.rules.node import Reason
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from sqlalchemy import select
 
-from sqswatcher.ledger import history
+from sqswatcher.ledger import codec, history
 from sqswatcher.ledger.database import Database
-from sqswatcher.ledger.history import Event
 from sqswatcher.ledger.schema import host_keys, visits
+from sqswatcher.model.events import Event
 from sqswatcher.rules.world import Visit
 
 
@@ -17,13 +17,16 @@ class VisitLog:
 
     def begin(self, planned: Sequence[Visit]) -> None:
         with self._database.transaction() as connection:
-            connection.execute(visits.insert().prefix_with("OR REPLACE"), list(map(vars, planned)))
+            connection.execute(
+                visits.insert().prefix_with("OR REPLACE"), list(map(codec.to_row, planned))
+            )
 
     def end(self, visit: Visit, events: Sequence[Event]) -> None:
         """A result that comes after the visit was given up and begun again is dropped."""
-        same = [visits.c[key] == getattr(visit, key) for key in ("node_id", "purpose", "began_at")]
+        row = codec.to_row(visit)
+        same = [visits.c[key] == row[key] for key in ("node_id", "purpose", "began_at")]
         with self._database.transaction() as connection:
-            connection.execute(visits.update().where(*same), vars(visit))
+            connection.execute(visits.update().where(*same), row)
             history.append(connection, events)
 
     def abandon(self) -> None:
@@ -35,7 +38,7 @@ class VisitLog:
     def of(self, node_id: int) -> list[Visit]:
         query = visits.select().where(visits.c.node_id == node_id).order_by(visits.c.began_at)
         with self._database.transaction() as connection:
-            return [Visit(**row) for row in connection.execute(query).mappings()]
+            return [codec.from_row(Visit, row) for row in connection.execute(query).mappings()]
 
     def pin(self, machine: str, key: str) -> bool:
         """Trust the first key that a machine shows. Says whether this is that key."""

@@ -12,8 +12,8 @@ from nodecore.aws import AwsError
 from nodecore.logs import Witness, printable
 from schedulers.values import Departure, Outcome, SchedulerError
 from sqswatcher.adapters.surroundings import Surroundings
-from sqswatcher.ledger.history import Event
 from sqswatcher.ledger.ledger import Ledger
+from sqswatcher.model.events import Event
 from sqswatcher.passes.observing import MAX_ROUNDS, Observer, scheduler_errors
 from sqswatcher.rules import held_jobs, results
 from sqswatcher.rules.decide import Plan, decide

@@ -13,7 +13,7 @@ from nodecore.aws import AwsError
 from nodecore.logs import printable
 from sqswatcher.adapters.console import read_console
 from sqswatcher.ledger.database import LedgerError
-from sqswatcher.ledger.history import Event
+from sqswatcher.model.events import Event
 from sqswatcher.passes.reconciler import Reconciler
 from sqswatcher.rules.node import Node, Reason
 from sqswatcher.rules.world import Purpose, Reception, Visit, VisitResult

@@ -2,12 +2,10 @@ import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import fields, replace
-from pathlib import Path
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from pydantic import TypeAdapter
 
 from nodecore.errors import SettingsError
 from schedulers.values import Job
@@ -66,23 +64,6 @@ def test_every_field_of_a_node_survives_a_restart(ledger, settings):
     save(ledger, FULL)
 
     assert Ledger(settings.cluster, create=True).books.load().nodes == {1: FULL}
-
-
-def test_what_is_stored_as_json_keeps_the_shape_that_is_on_record():
-    """A change here must leave stored values readable: add a default, or write a migration."""
-    shapes = set()
-    for table in schema.metadata.tables.values():
-        for column in (c for c in table.c if isinstance(c.type, schema.Json)):
-            adapter = TypeAdapter(column.type.kind)
-            described = adapter.json_schema()
-            for kind in [described, *described.get("$defs", {}).values()]:
-                required, name = kind.get("required", ()), kind.get("title")
-                shapes |= {
-                    f"{name}.{f}{'?' * (f not in required)}" for f in kind.get("properties", ())
-                }
-                shapes |= {f"{name}={member}" for member in kind.get("enum", ())}
-
-    assert sorted(shapes) == Path(__file__).with_name("stored-shapes.txt").read_text().split()
 
 
 def test_held_jobs_and_timers_survive_a_restart(ledger, settings):

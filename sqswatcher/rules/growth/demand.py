@@ -1,6 +1,5 @@
 """Fits the waiting jobs onto free, booting and then new nodes, and says why each one waits."""
 
-import hashlib
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -13,7 +12,7 @@ from sqswatcher.rules.growth import stock, wording
 from sqswatcher.rules.growth.fitting import Bin, Fit, Kind, Packer, Supply, suits
 from sqswatcher.rules.growth.pools import Pool
 from sqswatcher.rules.growth.records import Stall
-from sqswatcher.rules.growth.stalls import Batch, Stalls
+from sqswatcher.rules.growth.stalls import Batch, Stalls, stall_key
 from sqswatcher.rules.node import Reason
 from sqswatcher.rules.verdict import Case
 
@@ -116,7 +115,7 @@ class _Demand:
 
     def _provide(self, batch: Batch) -> list[tuple[int, Reason]]:
         owner, need, count, first = batch
-        key = hashlib.sha256(repr((owner, tuple(need))).encode()).hexdigest()[:16]
+        key = stall_key(owner, need)
         stall = self._stalls.current(key, batch)
         barred = self._stalls.barred(stall)
         fitting = self._fitting(need)

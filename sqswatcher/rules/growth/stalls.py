@@ -4,6 +4,7 @@ No listing shows every quota and rule that a scheduler applies. So a job that sh
 and has not, is believed over our own arithmetic.
 """
 
+import hashlib
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
@@ -11,7 +12,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from nodecore.durations import format_duration
-from schedulers.backlog import Need
+from schedulers.backlog import Need, Resources
 from sqswatcher.rules import idleness
 from sqswatcher.rules.growth.fitting import Bin, Fit, Kind
 from sqswatcher.rules.growth.records import Bar, Stall, back_off
@@ -123,3 +124,15 @@ class Stalls:
             for job in host.jobs:
                 jobs.setdefault(job.owner, Counter())[node.pool if node else None] += 1
         return jobs
+
+
+def stall_key(owner: str, need: Need) -> str:
+    """It is stored, so what goes into it is spelt out and must not change."""
+
+    def amounts(each: Resources) -> str:
+        return f"Resources(slots={each.slots}, memory={each.memory}, gpus={each.gpus})"
+
+    sizes = [amounts(need.each), need.parts, amounts(need.per_node), need.min_nodes, need.max_nodes]
+    rest = [need.least_memory, need.exclusive, need.wants, need.licences]
+    text = f"({owner!r}, ({', '.join(map(str, sizes + rest))}))"
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -1,0 +1,107 @@
+"""Turns values into rows and JSON, and back, using only the names in `stored_names`."""
+
+import json
+from collections.abc import Mapping
+from enum import Enum
+from functools import cache, lru_cache
+from typing import Any, TypeVar, get_args, get_type_hints
+
+from pydantic import TypeAdapter
+from sqlalchemy import Column, Dialect, Table, Text, TypeDecorator
+
+from sqswatcher.ledger.stored_names import FIELDS, MEMBERS
+
+T = TypeVar("T")
+
+_adapter = cache(TypeAdapter[Any])
+_field_types = cache(get_type_hints)
+_MEMBER_NAMED = {kind: {v: k for k, v in names.items()} for kind, names in MEMBERS.items()}
+
+
+class DamagedValueError(Exception):
+    """A stored value is not of its column's type."""
+
+
+def to_row(value: object) -> dict[str, Any]:
+    names = FIELDS[type(value)]
+    return {names[field]: each for field, each in vars(value).items()}
+
+
+def from_row(kind: type[T], row: Mapping[Any, Any]) -> T:
+    """A column that was not selected leaves its field at the default."""
+    return kind(**{field: row[name] for field, name in FIELDS[kind].items() if name in row})
+
+
+def columns(table: Table, kind: type) -> list[Column[Any]]:
+    """In the order of the constructor's arguments, for where `from_row` would be too slow."""
+    return [table.c[FIELDS[kind][field]] for field in _field_types(kind)]
+
+
+class JsonColumn(TypeDecorator[Any]):
+    """A small value of the given type, stored as JSON text."""
+
+    impl = Text
+    cache_ok = True
+
+    def __init__(self, kind: Any) -> None:
+        super().__init__()
+        self.kind = kind
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
+        return None if value is None else json.dumps(_encode(value), separators=(",", ":"))
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
+        return None if value is None else _parse(self.kind, value)
+
+
+class EnumColumn(TypeDecorator[Any]):
+    """A member of the given enum, stored as a bare word."""
+
+    impl = Text
+    cache_ok = True
+
+    def __init__(self, kind: type[Enum]) -> None:
+        super().__init__()
+        self.kind = kind
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
+        return None if value is None else MEMBERS[self.kind][value]
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> Enum | None:
+        try:
+            return None if value is None else _MEMBER_NAMED[self.kind][value]
+        except KeyError:
+            raise DamagedValueError(f"it holds the value {value!r:.80}") from None
+
+
+def _encode(value: Any) -> Any:
+    if isinstance(value, Enum):
+        return MEMBERS[type(value)][value]
+    if type(value) in FIELDS:
+        return {name: _encode(each) for name, each in to_row(value).items()}
+    return [_encode(each) for each in value] if isinstance(value, tuple) else value
+
+
+@lru_cache(maxsize=4096)
+def _parse(kind: Any, text: str) -> Any:
+    """Most nodes hold the same few values, and none is ever changed in place."""
+    try:
+        return _adapter(kind).validate_python(_decode(kind, json.loads(text)))
+    except (ValueError, LookupError, TypeError):
+        raise DamagedValueError(f"it holds the value {text!r:.80}") from None
+
+
+def _decode(kind: Any, data: Any) -> Any:
+    """Put Python's names in place of the stored ones. pydantic then checks the types."""
+    if data is None:
+        return None
+    if kind in MEMBERS:
+        return _MEMBER_NAMED[kind][data]
+    if kind in FIELDS and isinstance(data, dict):
+        types, names = _field_types(kind), FIELDS[kind].items()
+        return {field: _decode(types[field], data[name]) for field, name in names if name in data}
+    for inner in get_args(kind):  # of an optional value, or of a tuple
+        if inner in MEMBERS or inner in FIELDS:
+            is_list = isinstance(data, list)
+            return [_decode(inner, each) for each in data] if is_list else _decode(inner, data)
+    return data
