@@ -13,8 +13,8 @@ from apscheduler.job import Job
 from apscheduler.schedulers.background import BackgroundScheduler
 
 from nodecore.errors import NodectlError, SettingsError
-from nodecore.logs import Outage, Witness
-from nodecore.systemd import Supervisor
+from nodecore.logs import ErrorListener, FailureLogger
+from nodecore.systemd import SystemdNotifier
 
 log = logging.getLogger(__name__)
 
@@ -27,9 +27,9 @@ SHUTDOWN_GRACE_SECONDS = 3.0
 
 
 class Daemon:
-    def __init__(self, witness: Witness | None = None) -> None:
+    def __init__(self, error_listener: ErrorListener | None = None) -> None:
         """`witness` is told how each try at each activity ended."""
-        self._witness = witness
+        self._error_listener = error_listener
         self._stopping = threading.Event()
         self._timer = BackgroundScheduler(
             timezone=UTC,
@@ -38,21 +38,21 @@ class Daemon:
         )
         self._loops: list[threading.Thread] = []
         self._fatal: SettingsError | None = None
-        self._supervisor = Supervisor()
-        self._vital: dict[str, float] = {}
+        self._systemd = SystemdNotifier()
+        self._watched: dict[str, float] = {}
         self._ended_at: dict[str, float] = {}
 
-    def expect(self, activity: str, every_seconds: float) -> None:
+    def watchdog(self, activity: str, every_seconds: float) -> None:
         """Stop feeding systemd's watchdog if no try at `activity` ends for this long.
 
         A try that fails counts: a restart cures a hang, but not an outage.
         """
-        self._vital[activity] = every_seconds
+        self._watched[activity] = every_seconds
         self._ended_at[activity] = time.monotonic()
 
     def every(self, seconds: float, activity: str, job: Callable[[], object]) -> None:
         """Run `job` now and then periodically, never twice at once."""
-        arguments = [job, Outage(log, activity, self._witness)]
+        arguments = [job, FailureLogger(log, activity, self._error_listener)]
         now = datetime.now(UTC)
         self._timer.add_job(self._try, "interval", arguments, seconds=seconds, next_run_time=now)
 
@@ -60,9 +60,9 @@ class Daemon:
         """Repeat `step`, which does its own waiting, in a thread."""
 
         def loop() -> None:
-            outage = Outage(log, activity, self._witness)
+            failures = FailureLogger(log, activity, self._error_listener)
             while not self._stopping.is_set():
-                if not self._try(step, outage):
+                if not self._try(step, failures):
                     self._stopping.wait(random.uniform(*RETRY_SECONDS))
 
         self._loops.append(threading.Thread(target=loop, name=activity, daemon=True))
@@ -76,16 +76,16 @@ class Daemon:
         self._timer.start()
         for thread in self._loops:
             thread.start()
-        self._supervisor.tell("READY=1")
+        self._systemd.notify("READY=1")
         offset = time.time() - time.monotonic()
         while not signalled and not self._stopping.wait(CLOCK_CHECK_SECONDS):
             now = time.monotonic()
-            if all(now < self._ended_at[name] + limit for name, limit in self._vital.items()):
-                self._supervisor.tell("WATCHDOG=1")
+            if all(now < self._ended_at[name] + limit for name, limit in self._watched.items()):
+                self._systemd.notify("WATCHDOG=1")
             previous, offset = offset, time.time() - time.monotonic()
             if abs(offset - previous) > CLOCK_CHECK_SECONDS:
                 self._follow_clock_step(offset - previous)
-        self._supervisor.tell("STOPPING=1")
+        self._systemd.notify("STOPPING=1")
         self._stopping.set()
         self._timer.shutdown(wait=False)
         if finish:
@@ -100,7 +100,7 @@ class Daemon:
         for job in self._timer.get_jobs():
             job.modify(next_run_time=datetime.now(UTC))
 
-    def _try(self, work: Callable[[], object], outage: Outage) -> bool:
+    def _try(self, work: Callable[[], object], failures: FailureLogger) -> bool:
         try:
             work()
         except SettingsError as error:
@@ -108,12 +108,12 @@ class Daemon:
             self._stopping.set()
         except Exception as error:
             if not self._stopping.is_set():
-                outage.failed(error, expected=isinstance(error, NodectlError))
+                failures.failed(error, expected=isinstance(error, NodectlError))
         else:
-            outage.ended()
+            failures.ended()
             return True
         finally:
-            self._ended_at[outage.activity] = time.monotonic()
+            self._ended_at[failures.activity] = time.monotonic()
         return False
 
 

@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+from nodecore.text import printable
 
-Witness = Callable[[str, Exception | None], None]
+ErrorListener = Callable[[str, Exception | None], None]
 """Takes an activity, and its error if it failed."""
 
 
@@ -36,26 +36,19 @@ def log_to_stderr(log_format: str) -> None:
     logging.getLogger("apscheduler").setLevel(logging.ERROR)
 
 
-def printable(text: str) -> str:
-    """Outside text as one line that cannot control a terminal or forge a log entry."""
-    return _UNPRINTABLE.sub("?", " ".join(text.split()))
-
-
-def printable_lines(text: str) -> str:
-    return "\n".join(filter(None, map(printable, text.splitlines())))
-
-
-class Outage:
+class FailureLogger:
     """Logs a repeating failure once for each cause, and once more when it ends."""
 
-    def __init__(self, log: logging.Logger, activity: str, witness: Witness | None = None) -> None:
+    def __init__(
+        self, log: logging.Logger, activity: str, error_listener: ErrorListener | None = None
+    ) -> None:
         self._log = log
-        self._witness = witness or (lambda *_: None)
+        self._error_listener = error_listener or (lambda *_: None)
         self.activity = activity
         self._causes: set[str] = set()
 
     def failed(self, error: Exception, *, expected: bool = True) -> None:
-        self._witness(self.activity, error)
+        self._error_listener(self.activity, error)
         message = printable(str(error))
         # Request ids, ports and byte counts differ from one try to the next.
         cause = re.sub(r"[0-9a-f-]*\d[0-9a-f-]*", "", message)
@@ -65,7 +58,7 @@ class Outage:
             self._log.error("%s", line, exc_info=None if expected else error)
 
     def ended(self) -> None:
-        self._witness(self.activity, None)
+        self._error_listener(self.activity, None)
         if self._causes:
             self._causes.clear()
             self._log.info("%s works again", self.activity)

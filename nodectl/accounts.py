@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from nodecore.settings import Settings
-from schedulers.values import Fate
-from sqswatcher.ledger.usage import Life, Period
-from sqswatcher.model.events import DepartedJob
-from sqswatcher.rules.node import Activity
+from schedulers.model import JobOutcome
+from sqswatcher.ledger.usage import InstanceUsage, Period
+from sqswatcher.model.events import EvictedJob
+from sqswatcher.model.node import UsageCategory
 
 
 @dataclass(frozen=True)
-class PoolAccount:
+class PoolUsage:
     pool: str
     instances: int
     hours: Mapping[str, float]
@@ -22,19 +22,19 @@ class PoolAccount:
 
 
 @dataclass(frozen=True)
-class CauseAccount:
+class EvictionCounts:
     cause: str
     requeued: int
     lost: int
 
 
 @dataclass(frozen=True)
-class Accounts:
+class UsageReport:
     period: Period
-    pools: Sequence[PoolAccount]
-    causes: Sequence[CauseAccount]
-    lives: Sequence[Life]
-    jobs: Sequence[DepartedJob]
+    pools: Sequence[PoolUsage]
+    causes: Sequence[EvictionCounts]
+    instances: Sequence[InstanceUsage]
+    jobs: Sequence[EvictedJob]
 
     @property
     def estimated_cost(self) -> float | None:
@@ -43,36 +43,37 @@ class Accounts:
         return None if None in costs or not costs else round(sum(filter(None, costs)), 2)
 
 
-def add_up(
-    period: Period, lives: Sequence[Life], departed: Sequence[DepartedJob], settings: Settings
-) -> Accounts:
+def build_usage_report(
+    period: Period,
+    instances: Sequence[InstanceUsage],
+    evicted: Sequence[EvictedJob],
+    settings: Settings,
+) -> UsageReport:
     by_pool = defaultdict(list)
-    for life in lives:
-        by_pool[life.pool].append(life)
+    for instance in instances:
+        by_pool[instance.pool].append(instance)
     # A parallel job is on record once for each dead host that it had.
     runs = {
         (job.job, job.started_at): job
-        for job in departed
-        if period[0] <= job.at < period[1] and job.fate != Fate.CONTINUED
+        for job in evicted
+        if period[0] <= job.at < period[1] and job.fate != JobOutcome.CONTINUED
     }
     fates = Counter((job.cause, job.fate) for job in runs.values())
     causes = [
-        CauseAccount(cause, fates[cause, Fate.REQUEUED], fates[cause, Fate.DELETED])
+        EvictionCounts(cause, fates[cause, JobOutcome.REQUEUED], fates[cause, JobOutcome.DELETED])
         for cause in sorted({cause for cause, _ in fates})
     ]
     pools = [_pool(name, by_pool[name], settings) for name in sorted(by_pool)]
-    return Accounts(period, pools, causes, lives, list(runs.values()))
+    return UsageReport(period, pools, causes, instances, list(runs.values()))
 
 
-def _pool(name: str, lives: Sequence[Life], settings: Settings) -> PoolAccount:
-    seconds = dict.fromkeys(Activity, 0.0)
-    for life in lives:
-        for span in life.spans:
+def _pool(name: str, instances: Sequence[InstanceUsage], settings: Settings) -> PoolUsage:
+    seconds = dict.fromkeys(UsageCategory, 0.0)
+    for instance in instances:
+        for span in instance.spans:
             seconds[span.activity] += span.ended_at - span.began_at
     hours = {activity.value: round(spent / 3600, 6) for activity, spent in seconds.items()}
     total = round(sum(hours.values()), 6)
     price = settings.pools[name].price if name in settings.pools else None
-    instances = len({life.instance_id for life in lives})
-    return PoolAccount(
-        name, instances, hours, total, None if price is None else round(price * total, 2)
-    )
+    count = len({instance.instance_id for instance in instances})
+    return PoolUsage(name, count, hours, total, None if price is None else round(price * total, 2))

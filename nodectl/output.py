@@ -10,7 +10,7 @@ from datetime import datetime
 
 import click
 
-from nodecore.logs import printable
+from nodecore.text import printable
 
 STYLES = {
     "active": "green",
@@ -38,7 +38,7 @@ def brief_time(epoch_seconds: float) -> str:
     return timestamp(epoch_seconds)[:19].replace("T", " ")
 
 
-def brief(host: str | None) -> str | None:
+def host_label(host: str | None) -> str | None:
     return host and host.partition(".")[0]
 
 

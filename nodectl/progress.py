@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import click
 
-from nodecore.logs import printable
+from nodecore.text import printable
 
 Tell = Callable[[int, str], None]
 """Takes how many are done, and what one of the others waits for."""

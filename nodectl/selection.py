@@ -6,16 +6,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from nodecore.errors import NodectlError, SettingsError
-from schedulers.values import is_host_name
-from sqswatcher.rules.matching import matches, short_name
-from sqswatcher.rules.node import LIVE, Node
+from schedulers.model import is_host_name
+from sqswatcher.model.hostnames import matches, short_name
+from sqswatcher.model.node import LIVE_STATES, Node
 
 MAX_RANGE = 100_000
 _RANGE = re.compile(r"\[[\d,/-]+\]")
 
 
 @dataclass(frozen=True)
-class Word:
+class HostSelector:
     text: str
     names: frozenset[str] | None
     """In lower case. None for a pattern."""
@@ -41,13 +41,13 @@ class Word:
         return NodectlError(f"no host or instance matches {self.text}{hint}")
 
 
-def parse(text: str) -> Word:
+def parse(text: str) -> HostSelector:
     if not re.fullmatch(r"[\w.*?!,/\[\]-]+", text, re.ASCII):
         raise SettingsError(f"{text!r} is not a host name, instance id, range or pattern")
     if set("*?!") & set(text) or "[" in _RANGE.sub("", text):
-        return Word(text, None)
+        return HostSelector(text, None)
     if not set("[],") & set(text):
-        return Word(text, frozenset({text.lower()}))
+        return HostSelector(text, frozenset({text.lower()}))
     from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 
     try:
@@ -58,31 +58,31 @@ def parse(text: str) -> Word:
         raise SettingsError(f"cannot read the range {text}: {error}") from None
     if len(names) > MAX_RANGE:
         raise SettingsError(f"the range {text} is too large")
-    return Word(text, frozenset(names))
+    return HostSelector(text, frozenset(names))
 
 
-def spell_out(texts: Sequence[str]) -> list[str]:
+def expand(texts: Sequence[str]) -> list[str]:
     """Every name meant, for hosts that are not yet there for a pattern to match."""
     names: list[str] = []
-    for word in map(parse, texts):
-        if word.names is None or not all(map(is_host_name, word.names)):
-            raise SettingsError(f"{word.text} is not a host name or a range of them")
-        names += sorted(word.names)
+    for selector in map(parse, texts):
+        if selector.names is None or not all(map(is_host_name, selector.names)):
+            raise SettingsError(f"{selector.text} is not a host name or a range of them")
+        names += sorted(selector.names)
     return list(dict.fromkeys(names))
 
 
-def choose(words: Sequence[Word], nodes: Iterable[Node]) -> list[Node]:
+def choose(selectors: Sequence[HostSelector], nodes: Iterable[Node]) -> list[Node]:
     """The nodes to act on. One word that means nothing, or two things, stops the command."""
     nodes = list(nodes)
     chosen: dict[int, Node] = {}
-    for word in words:
-        found = word.among(nodes)
+    for selector in selectors:
+        found = selector.among(nodes)
         if not found:
-            raise word.unknown(nodes)
+            raise selector.unknown(nodes)
         # A name may be shared with a dead predecessor, and a pattern may take in the head.
-        found = [node for node in found if node.state in LIVE] or found
-        if word.exact and len(found) > 1:
+        found = [node for node in found if node.state in LIVE_STATES] or found
+        if selector.exact and len(found) > 1:
             options = " or ".join(node.instance_id or node.label for node in found)
-            raise SettingsError(f"{word.text} could be {options}; name one of those")
+            raise SettingsError(f"{selector.text} could be {options}; name one of those")
         chosen |= {node.id: node for node in found}
     return list(chosen.values())

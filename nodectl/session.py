@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nodecore.errors import NodectlError
-from nodecore.logs import printable
 from nodecore.settings import load_settings
+from nodecore.text import printable
 from nodectl.output import Output
 from sqswatcher.ledger.ledger import Ledger
+from sqswatcher.model.observation import Observation
+from sqswatcher.rules.context import PassOptions
 from sqswatcher.rules.decide import Plan
-from sqswatcher.rules.verdict import Mandate
-from sqswatcher.rules.world import World
 
 if TYPE_CHECKING:
-    from sqswatcher.passes.reconciler import Errands, Reconciler
+    from sqswatcher.reconcile.reconciler import DeferredWork, Reconciler
 
 
 class Session:
@@ -31,10 +31,10 @@ class Session:
     @cached_property
     def reconciler(self) -> "Reconciler":
         # Imported here, so that commands that need only the ledger do not load boto3.
-        from sqswatcher.adapters.surroundings import Surroundings
-        from sqswatcher.passes.reconciler import Reconciler
+        from sqswatcher.reconcile.adapters import Adapters
+        from sqswatcher.reconcile.reconciler import Reconciler
 
-        return Reconciler(Surroundings(self.settings), self.ledger, listener=lambda _: None)
+        return Reconciler(Adapters(self.settings), self.ledger, listener=lambda _: None)
 
     def reopen_ledger(self) -> None:
         """For a long look: the daemon may since have created the ledger, or someone replaced it."""
@@ -42,16 +42,18 @@ class Session:
         self.ledger = Ledger(self.settings.cluster, create=not self.dry_run)
         self.reconciler.ledger = self.ledger
 
-    def run_errands(self, errands: "Errands") -> None:
+    def run_deferred(self, deferred: "DeferredWork") -> None:
         """Do what the daemon would leave to its threads, and wait for it."""
-        from sqswatcher.passes.courier import send_terminations
-        from sqswatcher.passes.hooks import HookKeeper
-        from sqswatcher.passes.visitor import start_visits
+        from sqswatcher.reconcile.lifecycle_hooks import LifecycleHookManager
+        from sqswatcher.reconcile.remote_tasks import start_remote_tasks
+        from sqswatcher.reconcile.terminations import send_terminations
 
-        visits = start_visits(self.reconciler, errands.visits, self.ledger.locks.nudge_daemon)
-        send_terminations(self.reconciler, errands.terminations, attended=True)
+        visits = start_remote_tasks(
+            self.reconciler, deferred.remote_tasks, self.ledger.locks.request_pass
+        )
+        send_terminations(self.reconciler, deferred.terminations, interactive=True)
         try:
-            HookKeeper(self.reconciler.outside).complete(errands.releases)
+            LifecycleHookManager(self.reconciler.adapters).complete(deferred.hooks_to_complete)
         except NodectlError as error:
             self.out.warn(str(error))  # the hook times out by itself
         for thread in visits:
@@ -64,10 +66,10 @@ class Session:
         except (KeyError, OSError):
             return f"uid {os.getuid()}"
 
-    def foresee(self, mandate: Mandate) -> tuple[World, Plan]:
+    def preview(self, pass_options: PassOptions) -> tuple[Observation, Plan]:
         """What a pass would do now, were it not paused."""
         observer = self.reconciler.observer
-        books = self.ledger.books.load()
-        world = observer.observe(books, mandate)
-        plan = observer.foresee(world, replace(books, paused=None), mandate)
-        return world, replace(plan, books=replace(plan.books, paused=books.paused))
+        stored = self.ledger.state.load()
+        observed = observer.observe(stored, pass_options)
+        plan = observer.dry_run(observed, replace(stored, paused=None), pass_options)
+        return observed, replace(plan, stored=replace(plan.stored, paused=stored.paused))

@@ -6,62 +6,70 @@ from typing import Any
 
 from nodecore.errors import NodectlError, SettingsError
 from nodectl.session import Session
-from sqswatcher.rules.growth.demand import Outlook
-from sqswatcher.rules.node import Node, Reason, State, Tone
-from sqswatcher.rules.verdict import Mandate, Verdict
-from sqswatcher.rules.world import Books, World
+from sqswatcher.model.ledger_state import LedgerState
+from sqswatcher.model.node import Node, NodeState
+from sqswatcher.model.observation import Observation
+from sqswatcher.model.reasons import Reason, Severity
+from sqswatcher.rules.context import PassOptions
+from sqswatcher.rules.decision import Decision
+from sqswatcher.rules.scaling.demand import ScalingPlan
 
 
 @dataclass(frozen=True)
-class Survey:
-    books: Books
+class StatusView:
+    stored: LedgerState
     now: float
-    world: World | None
-    verdicts: dict[int, Verdict]
+    observed: Observation | None
+    decisions: dict[int, Decision]
     failure: NodectlError | None
     """Why only the ledger's last knowledge can be shown."""
     daemon_running: bool
     last_pass_seconds: float | None
-    outlook: Outlook
+    scaling_plan: ScalingPlan
     held_jobs: Mapping[str, str]
     """Those that we hold, each with what it waits for."""
 
     @staticmethod
-    def take(session: Session) -> "Survey":
+    def take(session: Session) -> "StatusView":
         ledger = session.ledger
-        books, world, verdicts, failure = ledger.books.load(), None, {}, None
-        last_pass = books.observed_at and ledger.now() - books.observed_at
-        outlook, held = Outlook(), {}
+        stored, observed, decisions, failure = ledger.state.load(), None, {}, None
+        last_pass = stored.observed_at and ledger.now() - stored.observed_at
+        scaling_plan, held = ScalingPlan(), {}
         try:
-            world, plan = session.foresee(Mandate())
-            books, verdicts = plan.books, {verdict.node.id: verdict for verdict in plan.verdicts}
-            outlook, held = plan.outlook, plan.held.waiting
+            observed, plan = session.preview(PassOptions())
+            stored, decisions = (
+                plan.stored,
+                {decision.node.id: decision for decision in plan.decisions},
+            )
+            scaling_plan, held = plan.scaling_plan, plan.held.waiting
         except SettingsError:
             raise
         except NodectlError as error:
             failure = error
         now, running = ledger.now(), ledger.locks.daemon_running()
-        return Survey(books, now, world, verdicts, failure, running, last_pass, outlook, held)
+        return StatusView(
+            stored, now, observed, decisions, failure, running, last_pass, scaling_plan, held
+        )
 
     @property
-    def standstill(self) -> str | None:
+    def why_nothing_happens(self) -> str | None:
         """Why nothing will happen unless an operator makes it."""
-        if self.books.paused:
-            return f"paused {self.books.paused}"
+        if self.stored.paused:
+            return f"paused {self.stored.paused}"
         return None if self.daemon_running else "sqswatcher is not running"
 
     def reason(self, node: Node) -> Reason:
-        return self.verdicts[node.id].node.reason if node.id in self.verdicts else node.reason
+        return self.decisions[node.id].node.reason if node.id in self.decisions else node.reason
 
     def describe(self, node: Node) -> dict[str, Any]:
         """One row of `status --json`."""
         host = instance = jobs = None
-        if self.world and node.state is not State.GONE:
-            host = self.world.scheduler.hosts.get(node.host or "")
-            instance = self.world.cloud.instances.get(node.instance_id or "")
-        if node.state is State.GONE or (self.world and not (host and host.problem)):
+        if self.observed and node.state is not NodeState.GONE:
+            host = self.observed.scheduler.hosts.get(node.host or "")
+            instance = self.observed.cloud.instances.get(node.instance_id or "")
+        if node.state is NodeState.GONE or (self.observed and not (host and host.read_error)):
             jobs = [job.id for job in host.jobs] if host else []
-        verdict, reason = self.verdicts.get(node.id), self.reason(node)
+        decision, reason = self.decisions.get(node.id), self.reason(node)
         return {
             "host": node.host,
             "instance_id": node.instance_id,
@@ -69,8 +77,8 @@ class Survey:
             "jobs": jobs,
             "reason": reason.text,
             "reason_code": reason.code,
-            "alert": reason.tone is Tone.ALERT,
-            "next": verdict.course if verdict else None,
+            "alert": reason.severity is Severity.ALERT,
+            "next": decision.next_action_text if decision else None,
             "pool": node.pool,
             "address": node.address,
             "instance_state": instance.state if instance else None,

@@ -6,7 +6,7 @@ from functools import cache
 
 import jinja2
 
-from nodecore.logs import printable
+from nodecore.text import printable
 
 
 @cache

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
+from nodecore.cli import config_option, exit_on_sigterm, reporting_errors, version_option
 from nodecore.logs import log_to_stderr
-from nodecore.program import config_option, exit_on_sigterm, reporting_errors, version_option
 
 
 @click.command()

@@ -10,8 +10,8 @@ from nodecore.aws import aws_errors, limits, open_session, queue_url
 from nodecore.boot import boot_id
 from nodecore.messages import NodeMessage, NodeNotice
 from nodecore.settings import Settings
-from nodewatcher.lookout import Deadlines
-from nodewatcher.metadata import Metadata
+from nodewatcher.imds import ImdsClient
+from nodewatcher.interruptions import Deadlines
 from nodewatcher.sampling import Sample
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 class Reporter:
     """`report` runs in a thread of its own, so a slow queue never stops the sampling."""
 
-    def __init__(self, settings: Settings, metadata: Metadata) -> None:
+    def __init__(self, settings: Settings, metadata: ImdsClient) -> None:
         self._settings = settings
         self._metadata = metadata
         self._instance_id = self._url = ""

@@ -6,38 +6,38 @@ from pathlib import Path
 
 from nodecore.daemon import Daemon
 from nodecore.settings import NodeSettings, Settings
-from nodewatcher.lookout import Lookout
-from nodewatcher.metadata import Metadata
+from nodewatcher.daemon_starter import DaemonStarter
+from nodewatcher.imds import ImdsClient
+from nodewatcher.interruptions import InterruptionPoller
 from nodewatcher.reporter import Reporter
 from nodewatcher.sampling import processes_by_name, take_sample
-from nodewatcher.starter import Starter
 from schedulers.processes import PROCESS_NAMES
 
 SAMPLE_SECONDS = 1
-LOOKOUT_SECONDS = 2
+POLL_SECONDS = 2
 HUNG_SECONDS = 120
 
 
 def watch(settings: Settings) -> None:
     names = PROCESS_NAMES[settings.cluster.scheduler]
-    metadata = Metadata()
+    metadata = ImdsClient()
     if settings.node.hold_file == NodeSettings().hold_file:
         _open_to_all(settings.node.hold_file.parent)
-    starter = Starter(settings.node.start_command, names.daemon)
+    starter = DaemonStarter(settings.node.start_command, names.daemon)
     reporter = Reporter(settings, metadata)
-    lookout = Lookout(metadata, reporter.warn)
+    lookout = InterruptionPoller(metadata, reporter.warn)
 
     def sample() -> None:
         processes = processes_by_name()
         if lookout.may_join:
-            starter.tend(running=names.daemon in processes, now=time.monotonic())
+            starter.ensure_running(running=names.daemon in processes, now=time.monotonic())
         reporter.note(take_sample(processes, names, settings.node.hold_file), starter.problem)
 
     daemon = Daemon()
-    daemon.every(LOOKOUT_SECONDS, "reading AWS's notices", lookout.look)
+    daemon.every(POLL_SECONDS, "reading AWS's notices", lookout.poll)
     daemon.every(SAMPLE_SECONDS, "sampling", sample)
     daemon.forever("reporting to the head", reporter.report)
-    daemon.expect("sampling", HUNG_SECONDS)
+    daemon.watchdog("sampling", HUNG_SECONDS)
     daemon.run()
 
 

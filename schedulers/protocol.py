@@ -3,18 +3,18 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Protocol
 
-from schedulers.backlog import Backlog, Offer
-from schedulers.diagnosis import Finding, Setup, Timers
-from schedulers.values import (
-    Departure,
-    Eviction,
-    Journal,
+from schedulers.checks import DiscoveredConfig, Finding, Timers
+from schedulers.model import (
+    Capabilities,
+    ChangeResult,
+    DetachUndo,
+    EvictionRecorder,
+    EvictionRequest,
+    JobEviction,
     NewHost,
-    Outcome,
-    Placement,
     Snapshot,
-    Traits,
 )
+from schedulers.pending import Offer, PendingJobs
 
 
 class Scheduler(Protocol):
@@ -25,9 +25,9 @@ class Scheduler(Protocol):
     """
 
     @property
-    def traits(self) -> Traits: ...
+    def capabilities(self) -> Capabilities: ...
 
-    def setup(self) -> Setup: ...
+    def discovered_config(self) -> DiscoveredConfig: ...
 
     def diagnose(self, offers: Mapping[str, Offer], timers: Timers) -> Sequence[Finding]:
         """What is amiss in the scheduler's configuration. It changes nothing."""
@@ -35,22 +35,24 @@ class Scheduler(Protocol):
     def snapshot(self) -> Snapshot:
         """Every host, with its jobs. Whole, or an error."""
 
-    def backlog(self, offers: Mapping[str, Offer]) -> Backlog:
+    def pending_jobs(self, offers: Mapping[str, Offer]) -> PendingJobs:
         """The waiting jobs. One that cannot be understood says so, and hides no other."""
 
     def revive(self, jobs: Collection[str]) -> None:
         """Have shelved jobs considered again. The next backlog shows whether that worked."""
 
-    def add(self, hosts: Sequence[NewHost]) -> Outcome:
+    def add(self, hosts: Sequence[NewHost]) -> ChangeResult:
         """Let the hosts take jobs once their daemons run."""
 
-    def fence(self, gates: Mapping[str, Collection[str]]) -> Outcome:
+    def fence(self, queues: Mapping[str, Collection[str]]) -> ChangeResult:
         """Close these gates of each host. It fails for a host that still has one open."""
 
-    def unfence(self, gates: Mapping[str, Collection[str]]) -> Outcome:
+    def unfence(self, queues: Mapping[str, Collection[str]]) -> ChangeResult:
         """Open these gates of each host, and no others."""
 
-    def evict(self, evictions: Sequence[Eviction], journal: Journal, *, requeue: bool) -> Outcome:
+    def evict(
+        self, evictions: Sequence[EvictionRequest], record: EvictionRecorder, *, requeue: bool
+    ) -> ChangeResult:
         """Requeue the jobs that allow it, if `requeue`, and end the rest.
 
         Only the very runs named are touched, and only while their host is fenced. A job cannot
@@ -61,20 +63,22 @@ class Scheduler(Protocol):
     def release(self, jobs: Collection[str]) -> Collection[str]:
         """Lift the holds that `evict` put on these jobs. Returns those that still have one."""
 
-    def settle(self, announced: Sequence[Departure], latest: Snapshot) -> Sequence[Departure]:
+    def confirm_evictions(
+        self, announced: Sequence[JobEviction], latest: Snapshot
+    ) -> Sequence[JobEviction]:
         """Finish what `evict` began. Returns the departures that are over, with their true fates.
 
         Offer each again until it is returned, even after a restart.
         """
 
-    def locate(self, hosts: Collection[str]) -> Mapping[str, Placement]:
+    def read_detach_undo(self, hosts: Collection[str]) -> Mapping[str, DetachUndo]:
         """Read what `detach` would undo, for the caller to store first."""
 
-    def detach(self, hosts: Collection[str]) -> Outcome:
+    def detach(self, hosts: Collection[str]) -> ChangeResult:
         """Take fenced, empty hosts out of service, reversibly."""
 
-    def restore(self, placements: Mapping[str, Placement]) -> Outcome:
+    def restore(self, undos: Mapping[str, DetachUndo]) -> ChangeResult:
         """Put hosts back as `locate` found them, fences included."""
 
-    def purge(self, hosts: Collection[str]) -> Outcome:
+    def purge(self, hosts: Collection[str]) -> ChangeResult:
         """Remove every trace of empty hosts, or leave them vacant."""

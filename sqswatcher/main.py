@@ -4,14 +4,14 @@ from pathlib import Path
 
 import click
 
-from nodecore.logs import log_to_stderr
-from nodecore.program import (
+from nodecore.cli import (
     collect_garbage_less_often,
     config_option,
     exit_on_sigterm,
     reporting_errors,
     version_option,
 )
+from nodecore.logs import log_to_stderr
 
 
 @click.command()
@@ -24,10 +24,10 @@ def main(config: Path, observe: bool) -> None:
     collect_garbage_less_often()
     # These take a second to load, which neither --help nor an early SIGTERM should wait for.
     from nodecore.settings import load_settings
-    from sqswatcher.rehearsal import Rehearsal
-    from sqswatcher.service import Service
+    from sqswatcher.daemon.observe_only import ObserveOnlyService
+    from sqswatcher.daemon.service import Service
 
     with reporting_errors():
         settings = load_settings(config, head=True)
         log_to_stderr(settings.cluster.log_format)
-        (Rehearsal if observe else Service)(settings).run()
+        (ObserveOnlyService if observe else Service)(settings).run()

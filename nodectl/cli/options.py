@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from nodecore.cli import DEFAULT_CONFIG
 from nodecore.durations import parse_duration
 from nodecore.errors import NodectlError
-from nodecore.program import DEFAULT_CONFIG
 
 if TYPE_CHECKING:
     from nodectl.session import Session
@@ -39,7 +39,7 @@ def complete_host(context: click.Context, _parameter: click.Parameter, start: st
         context.find_root().params.get("config") or os.getenv("NODECTL_CONFIG") or DEFAULT_CONFIG
     )
     try:
-        nodes = Session(config, as_json=False, dry_run=True).ledger.books.load().nodes.values()
+        nodes = Session(config, as_json=False, dry_run=True).ledger.state.load().nodes.values()
     except NodectlError:
         return []
     names = {node.label.partition(".")[0] for node in nodes}

@@ -12,14 +12,16 @@ from nodecore.settings import PoolSettings, nearest
 from nodectl import selection
 from nodectl.commands.outcomes import conclude
 from nodectl.session import Session
-from schedulers.values import NewHost
-from sqswatcher.passes.observing import scheduler_errors
-from sqswatcher.rules.joining import join_command
-from sqswatcher.rules.matching import Directory, short_name
-from sqswatcher.rules.node import Reason
-from sqswatcher.rules.verdict import Mandate
-from sqswatcher.rules.visits import MOST_AT_ONCE
-from sqswatcher.rules.world import Answer, Instance, Reception
+from schedulers.model import NewHost
+from sqswatcher.model.cloud import Instance
+from sqswatcher.model.hostnames import InstanceIndex, short_name
+from sqswatcher.model.observation import ProbeResult
+from sqswatcher.model.reasons import Reason
+from sqswatcher.model.remote_task import TaskStatus
+from sqswatcher.reconcile.observer import scheduler_errors
+from sqswatcher.rules.context import PassOptions
+from sqswatcher.rules.lifecycle.booting import join_command
+from sqswatcher.rules.lifecycle.remote_tasks import MOST_AT_ONCE
 
 PATIENCE_SECONDS = 45
 MEASURE_SECONDS = 20
@@ -33,7 +35,7 @@ def add(session: Session, hosts: Sequence[str], pool_name: str | None, slots: in
         pool = pool.model_copy(update={"slots": slots})
     if not isinstance(pool.slots, int) and not session.settings.uses_ssh:
         raise SettingsError("without SSH, a host cannot be asked for its CPUs; give --slots")
-    addresses = _resolve(session, selection.spell_out(hosts))
+    addresses = _resolve(session, selection.expand(hosts))
     if session.dry_run:
         conclude(session, "would add", dict.fromkeys(addresses))
         return
@@ -42,7 +44,7 @@ def add(session: Session, hosts: Sequence[str], pool_name: str | None, slots: in
         with scheduler_errors():
             adder.add(addresses)
     finally:
-        session.ledger.locks.nudge_daemon()
+        session.ledger.locks.request_pass()
     conclude(session, "added", {name: adder.failures.get(name) for name in addresses})
 
 
@@ -57,9 +59,11 @@ def _pool(session: Session, name: str | None) -> PoolSettings:
 
 def _resolve(session: Session, names: Sequence[str]) -> dict[str, str]:
     """Each host's address, by the name that the scheduler will know. All of them, or an error."""
-    network = session.reconciler.outside.network
-    world, _ = session.foresee(Mandate(only=lambda _: False))
-    members = Directory(i for key, i in world.cloud.instances.items() if key in world.cloud.members)
+    network = session.reconciler.adapters.network
+    observed, _ = session.preview(PassOptions(only=lambda _: False))
+    members = InstanceIndex(
+        i for key, i in observed.cloud.instances.items() if key in observed.cloud.members
+    )
     addresses = network.addresses({name: name for name in names})
     full = network.names({n: Instance(n, "", 0, n, addresses.get(n)) for n in names})
     for name in names:
@@ -67,7 +71,7 @@ def _resolve(session: Session, names: Sequence[str]) -> dict[str, str]:
             raise NodectlError(f"{name} does not resolve on the head")
         if addresses[name].startswith("127."):
             raise NodectlError(f"{name} resolves to {addresses[name]}, which is no other machine")
-        if ours := members.resembling(full[name], addresses[name]):
+        if ours := members.possible_matches(full[name], addresses[name]):
             raise NodectlError(f"{name} is {ours[0].id}, in one of our groups; it joins by itself")
     return {full[name]: addresses[name] for name in names}
 
@@ -77,20 +81,22 @@ class _Adder:
 
     def __init__(self, session: Session, pool: PoolSettings) -> None:
         self._session = session
-        self._outside = session.reconciler.outside
+        self._adapters = session.reconciler.adapters
         self._pool = pool
         self.failures: dict[str, str] = {}
 
     def add(self, addresses: dict[str, str]) -> None:
-        pool, scheduler = self._pool, self._outside.scheduler
+        pool, scheduler = self._pool, self._adapters.scheduler
         hosts = [
             NewHost(name, 1, pool.hostgroup, pool.queues, pool.submit_host, address)
             for name, address in addresses.items()
         ]
         with ThreadPoolExecutor(MOST_AT_ONCE) as workers:
             hosts = self._good(list(workers.map(self._measure, hosts)))
-            answers = self._outside.network.probe(dict(addresses), scheduler.traits.daemon_port)
-            running = {name for name, answer in answers.items() if answer is Answer.ANSWERS}
+            answers = self._adapters.network.probe(
+                dict(addresses), scheduler.capabilities.daemon_port
+            )
+            running = {name for name, answer in answers.items() if answer is ProbeResult.OPEN}
             self._enlist(hosts, running)
             if pool.join_command:
                 list(
@@ -114,13 +120,13 @@ class _Adder:
         return replace(host, slots=slots, memory=int(memory[1]) // 1024)
 
     def _enlist(self, hosts: list[NewHost], running: set[str]) -> None:
-        scheduler, ledger = self._outside.scheduler, self._session.ledger
+        scheduler, ledger = self._adapters.scheduler, self._session.ledger
         with ledger.locks.for_pass():
             known = {short_name(name): name for name in scheduler.snapshot().hosts}
-            fences = {host.name: ledger.statics.fence(host.name) for host in hosts}
-            ledger.statics.keep(fences, Reason("added", f"added by {self._session.operator}"))
+            fences = {host.name: ledger.static_hosts.fence(host.name) for host in hosts}
+            ledger.static_hosts.keep(fences, Reason("added", f"added by {self._session.operator}"))
             additions = {host.name: host for host in hosts}
-            if scheduler.traits.registers_itself:
+            if scheduler.capabilities.registers_itself:
                 # Only a daemon that already runs needs asking, and only a listed host resuming.
                 additions = {
                     h.name: replace(h, name=known.get(short_name(h.name), h.name))
@@ -133,22 +139,22 @@ class _Adder:
             self.failures |= {
                 n: failures[h.name] for n, h in additions.items() if h.name in failures
             }
-            ledger.statics.keep({host.name: () for host in self._good(hosts)})
+            ledger.static_hosts.keep({host.name: () for host in self._good(hosts)})
 
     def _join(self, host: NewHost) -> None:
         self._run(host, join_command(self._pool, host), self._pool.join_timeout)
 
     def _run(self, host: NewHost, command: str, seconds: float) -> str:
-        trusts = partial(self._session.ledger.visits.pin, short_name(host.name))
-        result = self._outside.ssh.run(host.name, host.address, trusts, command, seconds)
-        if result.reception is not Reception.DONE:
+        trusts = partial(self._session.ledger.remote_tasks.pin, short_name(host.name))
+        result = self._adapters.ssh.run(host.name, host.address, trusts, command, seconds)
+        if result.status is not TaskStatus.DONE:
             self.failures[host.name] = f"SSH: {result.detail}"
         return result.output
 
     def _await(self, hosts: list[NewHost]) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS
         while hosts and time.monotonic() < deadline:
-            listed = self._outside.scheduler.snapshot().hosts.values()
+            listed = self._adapters.scheduler.snapshot().hosts.values()
             heard = {short_name(host.name) for host in listed if host.reachable and host.attached}
             if hosts := [host for host in hosts if short_name(host.name) not in heard]:
                 time.sleep(0.5)

@@ -8,17 +8,17 @@ from nodecore.settings import load_settings
 from nodectl.doctor.head import head_checks
 from nodectl.doctor.node import looks_like_a_node, node_checks
 from nodectl.output import Output
-from schedulers.diagnosis import Finding
-from schedulers.values import SchedulerError
-from sqswatcher.adapters.surroundings import Surroundings
+from schedulers.checks import Finding
+from schedulers.model import SchedulerError
+from sqswatcher.reconcile.adapters import Adapters
 
 
 def doctor(config: Path, role: str | None, *, as_json: bool) -> None:
     role = role or ("node" if looks_like_a_node(load_settings(config, head=False)) else "head")
-    outside = Surroundings(load_settings(config, head=role == "head"))
-    out = Output(outside.settings.cluster.name, as_json=as_json)
+    adapters = Adapters(load_settings(config, head=role == "head"))
+    out = Output(adapters.settings.cluster.name, as_json=as_json)
     out.headline(f"checking this machine as {'the head' if role == 'head' else 'a node'}")
-    checks, findings = (head_checks if role == "head" else node_checks)(outside), []
+    checks, findings = (head_checks if role == "head" else node_checks)(adapters), []
     for topic, (check, fix) in checks.items():
         found = list(_attempt(topic, check, fix))
         findings += [(topic, finding) for finding in found]

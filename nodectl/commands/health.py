@@ -2,17 +2,17 @@
 
 from nodecore.errors import NodectlError
 from nodectl.session import Session
-from sqswatcher import health
-from sqswatcher.rules.node import Reason
+from sqswatcher.api import health
+from sqswatcher.model.reasons import Reason
 
 MOST_PROBLEMS = 5
 
 
 def show(session: Session, *, strict: bool) -> None:
     ledger, out = session.ledger, session.out
-    books, alerts, now = ledger.books.load(), ledger.alerts.standing(), ledger.now()
+    stored, alerts, now = ledger.state.load(), ledger.alerts.standing(), ledger.now()
     running = ledger.locks.daemon_running()
-    problems = list(health.problems(session.settings.cluster, books, alerts, now, running=running))
+    problems = list(health.problems(session.settings.cluster, stored, alerts, now, running=running))
     if strict:
         listed = {(each.code, each.text) for each in problems}
         problems += [Reason(a.code, a.sentence) for a in alerts if (a.code, a.text) not in listed]

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from nodectl import selection
-from nodectl.output import Output, brief, brief_time, timestamp
+from nodectl.output import Output, brief_time, host_label, timestamp
 from nodectl.session import Session
-from sqswatcher.model.events import DepartedJob, Event
+from sqswatcher.model.events import Event, EvictedJob
 
 
 def events(session: Session, host: str | None, limit: int | None) -> None:
@@ -19,10 +19,11 @@ def events(session: Session, host: str | None, limit: int | None) -> None:
 
 
 def jobs(session: Session, host: str | None, limit: int | None) -> None:
-    found = session.ledger.history.departed(_node_ids(session, host), limit)
+    found = session.ledger.history.evicted_jobs(_node_ids(session, host), limit)
     session.out.data({"jobs": list(map(job_data, found))})
     rows = [
-        [brief_time(j.at), j.job, j.owner, brief(j.host), j.fate, _cause_and_note(j)] for j in found
+        [brief_time(j.at), j.job, j.owner, host_label(j.host), j.fate, _cause_and_note(j)]
+        for j in found
     ]
     if rows:
         session.out.table(["TIME", "JOB", "OWNER", "HOST", "FATE", "CAUSE"], rows, spare="HOST")
@@ -30,7 +31,7 @@ def jobs(session: Session, host: str | None, limit: int | None) -> None:
         session.out.headline("no job has been requeued or deleted")
 
 
-def job_data(job: DepartedJob) -> dict[str, Any]:
+def job_data(job: EvictedJob) -> dict[str, Any]:
     shown = ("job", "owner", "host", "instance_id", "fate", "cause", "note")
     return {"time": timestamp(job.at), **{key: getattr(job, key) for key in shown}}
 
@@ -50,7 +51,7 @@ def print_events(out: Output, events: Sequence[Event]) -> None:
     rows = [
         [
             brief_time(e.at),
-            brief(e.host),
+            host_label(e.host),
             e.instance_id,
             e.state,
             e.reason.text,
@@ -63,13 +64,13 @@ def print_events(out: Output, events: Sequence[Event]) -> None:
 def _node_ids(session: Session, host: str | None) -> list[int] | None:
     if host is None:
         return None
-    word = selection.parse(host)
-    node_ids = [n for n, *names in session.ledger.history.subjects() if word.covers(*names)]
-    known = session.ledger.books.load().nodes.values()
-    if not node_ids and not word.among(known):
-        raise word.unknown(known)
+    selector = selection.parse(host)
+    node_ids = [n for n, *names in session.ledger.history.subjects() if selector.covers(*names)]
+    known = session.ledger.state.load().nodes.values()
+    if not node_ids and not selector.among(known):
+        raise selector.unknown(known)
     return node_ids
 
 
-def _cause_and_note(job: DepartedJob) -> str:
+def _cause_and_note(job: EvictedJob) -> str:
     return f"{job.cause} ({job.note})" if job.note else job.cause

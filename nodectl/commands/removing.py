@@ -7,10 +7,12 @@ from nodecore.errors import NodectlError
 from nodectl import progress, selection
 from nodectl.commands.outcomes import conclude
 from nodectl.session import Session
-from sqswatcher.passes.observing import scheduler_errors
-from sqswatcher.rules.matching import short_name
-from sqswatcher.rules.node import STRANGERS, Reason
-from sqswatcher.rules.verdict import Mandate, describe_work
+from sqswatcher.model.hostnames import short_name
+from sqswatcher.model.node import UNMANAGED_STATES
+from sqswatcher.model.reasons import Reason
+from sqswatcher.reconcile.observer import scheduler_errors
+from sqswatcher.rules.context import PassOptions
+from sqswatcher.rules.decision import describe_work
 
 WAIT_POLL_SECONDS = 2
 
@@ -27,24 +29,28 @@ def remove(session: Session, hosts: Sequence[str], *, wait: bool) -> None:
                 tell(len(names) - len(busy), f"waiting for the jobs on {min(busy)}")
                 time.sleep(WAIT_POLL_SECONDS)
                 failures, busy = _fence_and_purge(session, names)
-    session.ledger.locks.nudge_daemon()
+    session.ledger.locks.request_pass()
     conclude(session, "removed", {name: failures.get(name) or busy.get(name) for name in names})
 
 
 def _choose(session: Session, hosts: Sequence[str]) -> list[str]:
-    world, plan = session.foresee(Mandate(only=lambda _: False))
-    nodes, names = list(plan.books.nodes.values()), []
-    for word in map(selection.parse, hosts):
-        found = word.among(nodes)
+    observed, plan = session.preview(PassOptions(only=lambda _: False))
+    nodes, names = list(plan.stored.nodes.values()), []
+    for selector in map(selection.parse, hosts):
+        found = selector.among(nodes)
         # One that was added, and never came up, may be on record though not in the scheduler.
-        absent = [name for name in plan.books.static_hosts if word.covers(name, None)]
+        absent = [name for name in plan.stored.static_hosts if selector.covers(name, None)]
         if not found and not absent:
-            raise word.unknown(nodes)
+            raise selector.unknown(nodes)
         for node in found:
-            if node.state not in STRANGERS:
+            if node.state not in UNMANAGED_STATES:
                 raise NodectlError(f"{node.label} is a node of ours; use `nodectl drain`")
-            if not word.exact and not world.head.isdisjoint({short_name(node.label), node.address}):
-                raise NodectlError(f"{word.text} takes in the head; name it outright to remove it")
+            if not selector.exact and not observed.head.isdisjoint(
+                {short_name(node.label), node.address}
+            ):
+                raise NodectlError(
+                    f"{selector.text} takes in the head; name it outright to remove it"
+                )
         listed = {short_name(node.label) for node in found}
         names += [node.label for node in found] + sorted(set(absent) - listed)
     return list(dict.fromkeys(names))
@@ -55,23 +61,25 @@ def _fence_and_purge(
 ) -> tuple[dict[str, str], dict[str, str]]:
     """Returns the hosts that cannot be removed, and those that still have work; each with why."""
     with session.ledger.locks.for_pass(), scheduler_errors():
-        scheduler, statics = session.reconciler.outside.scheduler, session.ledger.statics
+        scheduler, static_hosts = session.reconciler.adapters.scheduler, session.ledger.static_hosts
         hosts = scheduler.snapshot().hosts
-        gates = {name: hosts[name].open_gates for name in names if name in hosts}
-        statics.keep({name: {*statics.fence(name), *closing} for name, closing in gates.items()})
-        fenced = scheduler.fence(gates)
+        open_queues = {name: hosts[name].open_queues for name in names if name in hosts}
+        static_hosts.keep(
+            {name: {*static_hosts.fence(name), *closing} for name, closing in open_queues.items()}
+        )
+        fenced = scheduler.fence(open_queues)
         failures, hosts = dict(fenced.failures), fenced.snapshot.hosts
         listed = [hosts[name] for name in names if name in hosts and name not in failures]
-        failures |= {host.name: host.problem for host in listed if host.problem}
+        failures |= {host.name: host.read_error for host in listed if host.read_error}
         busy = {
             host.name: f"it is fenced, and has {describe_work(host)}; repeat this, or give --wait"
             for host in listed
-            if not host.empty and not host.problem
+            if not host.empty and not host.read_error
         }
         if ready := [host.name for host in listed if host.empty]:
             failures |= scheduler.purge(ready).failures
         done = [name for name in names if name not in failures and name not in busy]
-        recorded = session.ledger.books.load().static_hosts
+        recorded = session.ledger.state.load().static_hosts
         removed = [name for name in done if short_name(name) in recorded]
-        statics.forget(removed, Reason("removed", f"removed by {session.operator}"))
+        static_hosts.forget(removed, Reason("removed", f"removed by {session.operator}"))
         return failures, busy

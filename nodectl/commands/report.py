@@ -11,14 +11,14 @@ import click
 
 from nodecore.durations import parse_duration
 from nodecore.errors import SettingsError
-from nodecore.logs import printable
-from nodectl.accounts import Accounts, add_up
+from nodecore.text import printable
+from nodectl.accounts import UsageReport, build_usage_report
 from nodectl.output import Output, brief_time, timestamp
 from nodectl.session import Session
 from nodectl.templating import render
 from sqswatcher.ledger import usage
-from sqswatcher.rules.census import longest_gap
-from sqswatcher.rules.node import Activity
+from sqswatcher.model.node import UsageCategory
+from sqswatcher.rules.sync.state import longest_gap
 
 DEFAULT_SINCE = "30d"
 TIMELINE_MARKS = 5
@@ -38,8 +38,10 @@ def report(
     began, ended = (min(max(at, 0), now) for at in (began, ended))
     if began >= ended:
         raise SettingsError(f"there is no time between {timestamp(began)} and {timestamp(ended)}")
-    lives = usage.lives(ledger.database, (began, ended), longest_gap(settings.cluster))
-    accounts = add_up((began, ended), lives, ledger.history.departed(None), settings)
+    instances = usage.instance_usage(ledger.database, (began, ended), longest_gap(settings.cluster))
+    accounts = build_usage_report(
+        (began, ended), instances, ledger.history.evicted_jobs(None), settings
+    )
     if began < now - settings.cluster.keep_history:
         session.out.warn("The period begins before keep_history, so its start may be missing")
     if form == "csv":
@@ -70,7 +72,7 @@ def _month(text: str) -> usage.Period:
         raise SettingsError(f"{text!r} is not a month such as 2026-01") from None
 
 
-def _print(out: Output, accounts: Accounts) -> None:
+def _print(out: Output, accounts: UsageReport) -> None:
     began, ended = accounts.period
     out.data(
         {
@@ -91,7 +93,9 @@ def _print(out: Output, accounts: Accounts) -> None:
         for pool in accounts.pools
     ]
     if rows:
-        out.table(["POOL", *(activity.upper() for activity in Activity), "TOTAL", "COST"], rows)
+        out.table(
+            ["POOL", *(activity.upper() for activity in UsageCategory), "TOTAL", "COST"], rows
+        )
         out.line("Cost is an estimate: total hours at each pool's `price`")
     else:
         out.line("No instance is on record")
@@ -101,8 +105,8 @@ def _print(out: Output, accounts: Accounts) -> None:
         out.table(["REQUEUED", "LOST", "JOBS, BECAUSE"], jobs)
 
 
-def _as_csv(accounts: Accounts) -> str:
-    hours = [f"{activity}_hours" for activity in (*Activity, "total")]
+def _as_csv(accounts: UsageReport) -> str:
+    hours = [f"{activity}_hours" for activity in (*UsageCategory, "total")]
     columns = ["kind", "name", "instances", *hours, "estimated_cost", "requeued", "lost"]
     text = io.StringIO()
     writer = csv.DictWriter(text, columns, lineterminator="\n")
@@ -124,8 +128,10 @@ def _inert(text: str) -> str:
     return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
 
 
-def _as_html(accounts: Accounts, cluster: str) -> str:
-    spans = [span for life in accounts.lives for span in (life.spans[0], life.spans[-1])]
+def _as_html(accounts: UsageReport, cluster: str) -> str:
+    spans = [
+        span for instance in accounts.instances for span in (instance.spans[0], instance.spans[-1])
+    ]
     first = min((span.began_at for span in spans), default=0)
     length = max((span.ended_at for span in spans), default=1) - first
     marks = [first + length * n / (TIMELINE_MARKS - 1) for n in range(TIMELINE_MARKS)]
@@ -133,7 +139,7 @@ def _as_html(accounts: Accounts, cluster: str) -> str:
         "report.html",
         cluster=cluster,
         accounts=accounts,
-        activities=list(Activity),
+        activities=list(UsageCategory),
         marks=marks,
         when=brief_time,
         zone=datetime.now().astimezone().tzname(),

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from nodecore.errors import SettingsError
 from nodectl.deploy.site import Site
-from schedulers.backends import connect
+from schedulers.model import Location, SchedulerError, Tuning
 from schedulers.processes import PROCESS_NAMES
 from schedulers.protocol import Scheduler
-from schedulers.values import Location, SchedulerError, Tuning
-from sqswatcher.rules.matching import short_name
+from schedulers.registry import connect
+from sqswatcher.model.hostnames import short_name
 
 TIMEOUT_SECONDS = 15
 # EC2's two ways of naming an instance. Any other name may be somebody's own machine.
@@ -34,7 +34,7 @@ def discover(site: Site) -> tuple[Site, str | None]:
             site,
             "the scheduler is not on this machine, so its paths and start_command are unset",
         )
-    setup = scheduler.setup()
+    setup = scheduler.discovered_config()
     site = replace(
         site,
         paths=setup.settings,
@@ -47,7 +47,7 @@ def discover(site: Site) -> tuple[Site, str | None]:
     except SchedulerError as error:
         return site, f"the scheduler's hosts are unknown: {error}"
     head = short_name(socket.gethostname())
-    hosts = [host.name for host in listed if not host.vacant and short_name(host.name) != head]
+    hosts = [host.name for host in listed if not host.placeholder and short_name(host.name) != head]
     return replace(site, hosts=hosts, managed_hosts=_patterns(hosts)), None
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from nodecore.aws import AwsError, aws_errors
 from nodecore.errors import SettingsError
 from nodecore.inifile import read_ini
-from sqswatcher.adapters.clients import Clients
+from sqswatcher.aws.clients import AwsClients
 
 SECTIONS = ("sqswatcher", "nodewatcher", "jobwatcher")
 _NAMES = {
@@ -49,7 +49,7 @@ def find_group(stack: str, region: str) -> str:
     """Their files do not name the group: it has a tag whose value is the stack's name."""
     try:
         with aws_errors("list the Auto Scaling groups"):
-            pages = Clients(region).autoscaling.get_paginator("describe_auto_scaling_groups")
+            pages = AwsClients(region).autoscaling.get_paginator("describe_auto_scaling_groups")
             names = [
                 group["AutoScalingGroupName"]
                 for page in pages.paginate()

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from nodecore.aws import aws_errors
-from schedulers.diagnosis import Finding
-from sqswatcher.adapters.surroundings import Surroundings
+from schedulers.checks import Finding
+from sqswatcher.reconcile.adapters import Adapters
 
 
-def check_groups(outside: Surroundings) -> Iterator[Finding]:
-    listing = outside.groups.read()
-    for why in listing.disowned:
+def check_groups(adapters: Adapters) -> Iterator[Finding]:
+    listing = adapters.groups.read()
+    for why in listing.group_errors:
         yield Finding("group_not_ours", why, "correct the pool's group, or tag it if it is ours")
     for pool, group in listing.ours.items():
         name = group["AutoScalingGroupName"]
@@ -22,14 +22,14 @@ def check_groups(outside: Surroundings) -> Iterator[Finding]:
         if "Launch" in suspended:
             fix = f"run `nodectl resume`, or: aws autoscaling resume-processes {processes} Launch"
             yield Finding("launch_suspended", f"{name} cannot launch", fix, fatal=False)
-        if outside.settings.pools[pool].scale_up:
-            outside.shapes.of_group(group)
-        yield from _rivals(outside, name, fatal=outside.settings.pools[pool].scale_up)
-        yield from _hooks(outside, pool, name)
+        if adapters.settings.pools[pool].scale_up:
+            adapters.instance_types.of_group(group)
+        yield from _rivals(adapters, name, fatal=adapters.settings.pools[pool].scale_up)
+        yield from _hooks(adapters, pool, name)
 
 
-def _rivals(outside: Surroundings, group: str, *, fatal: bool) -> Iterator[Finding]:
-    client = outside.clients.autoscaling
+def _rivals(adapters: Adapters, group: str, *, fatal: bool) -> Iterator[Finding]:
+    client = adapters.clients.autoscaling
     with aws_errors(f"read the scaling policies of {group}"):
         policies = client.describe_policies(AutoScalingGroupName=group)["ScalingPolicies"]
         scheduled = client.describe_scheduled_actions(AutoScalingGroupName=group)
@@ -46,8 +46,8 @@ def _rivals(outside: Surroundings, group: str, *, fatal: bool) -> Iterator[Findi
         )
 
 
-def _hooks(outside: Surroundings, pool: str, group: str) -> Iterator[Finding]:
-    hooks, wanted = outside.groups.hooks(pool), outside.settings.pools[pool].lifecycle_hook
+def _hooks(adapters: Adapters, pool: str, group: str) -> Iterator[Finding]:
+    hooks, wanted = adapters.groups.hooks(pool), adapters.settings.pools[pool].lifecycle_hook
     if hooks.undecided:
         text = f"{group} has the terminating hooks {' and '.join(hooks.undecided)}"
         yield Finding("hook_unclear", text, f"name ours as lifecycle_hook in [pool:{pool}]")

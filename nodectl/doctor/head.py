@@ -12,10 +12,10 @@ from nodectl.doctor.groups import check_groups
 from nodectl.doctor.names import check_names
 from nodectl.doctor.timers import check_timers
 from nodewatcher.sampling import processes_by_name
-from schedulers.diagnosis import Finding, Timers
-from sqswatcher.adapters.queue import Queue
-from sqswatcher.adapters.surroundings import Surroundings
+from schedulers.checks import Finding, Timers
+from sqswatcher.aws.sqs import SqsQueue
 from sqswatcher.ledger.database import Database
+from sqswatcher.reconcile.adapters import Adapters
 
 NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "ceph", "gpfs", "beegfs", "fuse.")
 CRON_ENTRY = Path("/etc/cron.d/nodectl")
@@ -24,58 +24,58 @@ Checks = dict[str, tuple[Callable[[], Iterator[Finding]], str]]
 """By topic: the check, and the fix if it cannot even be made."""
 
 
-def head_checks(outside: Surroundings) -> Checks:
-    settings = outside.settings
+def head_checks(adapters: Adapters) -> Checks:
+    settings = adapters.settings
     aws = "check the region, the credentials, and the head's IAM policy from `nodectl init`"
     checks: Checks = {
         "timers": (partial(check_timers, settings), ""),
         "scheduler": (
-            partial(_scheduler, outside),
+            partial(_scheduler, adapters),
             "start its master, or correct its paths in [cluster]",
         ),
-        "names": (partial(_names, outside), aws),
-        "queue": (partial(_queue, outside), f"create the queue or correct its name; {aws}"),
-        "groups": (partial(check_groups, outside), aws),
-        "ledger": (partial(_ledger, outside), "do as that says, as the user who runs sqswatcher"),
+        "names": (partial(_names, adapters), aws),
+        "queue": (partial(_queue, adapters), f"create the queue or correct its name; {aws}"),
+        "groups": (partial(check_groups, adapters), aws),
+        "ledger": (partial(_ledger, adapters), "do as that says, as the user who runs sqswatcher"),
     }
     if CRON_ENTRY.exists():
         checks["cron"] = _cron, ""
     if settings.uses_ssh:
-        checks["ssh"] = partial(_ssh, outside), "correct that file, or ssh_config in [cluster]"
+        checks["ssh"] = partial(_ssh, adapters), "correct that file, or ssh_config in [cluster]"
     return checks
 
 
-def _scheduler(outside: Surroundings) -> Iterator[Finding]:
-    cluster = outside.settings.cluster
+def _scheduler(adapters: Adapters) -> Iterator[Finding]:
+    cluster = adapters.settings.cluster
     timers = Timers(cluster.dead_after, cluster.pending_grace)
-    yield from outside.scheduler.diagnose(outside.offers, timers)
-    outside.scheduler.snapshot()
+    yield from adapters.scheduler.diagnose(adapters.offers, timers)
+    adapters.scheduler.snapshot()
 
 
-def _names(outside: Surroundings) -> Iterator[Finding]:
+def _names(adapters: Adapters) -> Iterator[Finding]:
     yield from check_names({socket.gethostname(): None})
     # Nodes that register themselves are called at their addresses.
-    if not outside.scheduler.traits.registers_itself:
-        cloud = outside.cloud.read(())
+    if not adapters.scheduler.capabilities.registers_itself:
+        cloud = adapters.cloud.read(())
         members = [cloud.instances[key] for key in cloud.members if key in cloud.instances]
         running = {i.id: i for i in members if i.state == "running" and i.name}
-        names = outside.network.names(running)
+        names = adapters.network.names(running)
         yield from check_names({names.get(k, i.name or k): i.address for k, i in running.items()})
 
 
-def _queue(outside: Surroundings) -> Iterator[Finding]:
-    Queue(outside.settings.cluster).verified_url()
+def _queue(adapters: Adapters) -> Iterator[Finding]:
+    SqsQueue(adapters.settings.cluster).verified_url()
     yield from ()
 
 
-def _ledger(outside: Surroundings) -> Iterator[Finding]:
-    path = outside.settings.cluster.ledger.resolve()
+def _ledger(adapters: Adapters) -> Iterator[Finding]:
+    path = adapters.settings.cluster.ledger.resolve()
     mounts = [m for m in psutil.disk_partitions(all=True) if path.is_relative_to(m.mountpoint)]
     mount = max(reversed(mounts), key=lambda each: len(Path(each.mountpoint).parts), default=None)
     if mount and mount.fstype.startswith(NETWORK_FILE_SYSTEMS):
         text = f"the ledger is on {mount.fstype}, where SQLite can corrupt it"
         yield Finding("ledger_on_nfs", text, "set ledger to a path on a local disk")
-    Database(outside.settings.cluster, create=False).check()
+    Database(adapters.settings.cluster, create=False).check()
     yield from _private(path, "ledger_readable")
 
 
@@ -85,12 +85,12 @@ def _cron() -> Iterator[Finding]:
         yield Finding("no_cron", text, "install and enable cron, or cronie", fatal=False)
 
 
-def _ssh(outside: Surroundings) -> Iterator[Finding]:
+def _ssh(adapters: Adapters) -> Iterator[Finding]:
     # Imported here because paramiko is slow to load.
-    from sqswatcher.adapters.sshlogin import find_login
+    from sqswatcher.net.ssh_auth import find_login
 
-    cluster = outside.settings.cluster
-    instances = outside.cloud.read(()).instances.values() if not cluster.ssh_key else ()
+    cluster = adapters.settings.cluster
+    instances = adapters.cloud.read(()).instances.values() if not cluster.ssh_key else ()
     example = next((i for i in instances if i.pool and i.address), None)
     login = find_login(
         cluster, (example and example.name) or "node", example.address if example else None

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
-from schedulers.diagnosis import Finding
-from sqswatcher.adapters.network import Network
-from sqswatcher.rules.matching import short_name
+from schedulers.checks import Finding
+from sqswatcher.model.hostnames import short_name
+from sqswatcher.net.network import Network
 
 _FIX = "correct the VPC's DNS, or /etc/hosts and then set cloud-init's manage_etc_hosts to false"
 MOST_NAMED = 3

@@ -12,11 +12,11 @@ from nodecore.settings import Settings
 from nodectl.doctor.head import Checks
 from nodectl.doctor.names import check_names
 from nodectl.doctor.timers import check_timers
-from nodewatcher.metadata import Metadata
+from nodewatcher.imds import ImdsClient
 from nodewatcher.sampling import processes_by_name
-from schedulers.diagnosis import Finding
+from schedulers.checks import Finding
 from schedulers.processes import PROCESS_NAMES
-from sqswatcher.adapters.surroundings import Surroundings
+from sqswatcher.reconcile.adapters import Adapters
 
 WATCHER_UNIT = "/etc/systemd/system/nodewatcher.service"
 
@@ -30,8 +30,8 @@ def looks_like_a_node(settings: Settings) -> bool:
     return bool(node and not head)
 
 
-def node_checks(outside: Surroundings) -> Checks:
-    settings = outside.settings
+def node_checks(adapters: Adapters) -> Checks:
+    settings = adapters.settings
     return {
         "timers": (partial(check_timers, settings), ""),
         "metadata": (
@@ -43,7 +43,7 @@ def node_checks(outside: Surroundings) -> Checks:
             "check the queue's name, and the nodes' IAM policy from `nodectl init`",
         ),
         "names": (
-            partial(_names, outside),
+            partial(_names, adapters),
             "install the scheduler, or correct its paths in [cluster]",
         ),
         "daemons": (partial(_daemons, settings), ""),
@@ -51,7 +51,7 @@ def node_checks(outside: Surroundings) -> Checks:
 
 
 def _metadata() -> Iterator[Finding]:
-    Metadata().instance_id()
+    ImdsClient().instance_id()
     yield from ()
 
 
@@ -63,9 +63,9 @@ def _queue(settings: Settings) -> Iterator[Finding]:
     yield from ()
 
 
-def _names(outside: Surroundings) -> Iterator[Finding]:
+def _names(adapters: Adapters) -> Iterator[Finding]:
     yield from check_names({socket.gethostname(): None})
-    if master := outside.scheduler.setup().master:
+    if master := adapters.scheduler.discovered_config().master:
         yield from check_names({master: None})
 
 

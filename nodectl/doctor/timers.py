@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from nodecore.settings import Settings
-from schedulers.diagnosis import Finding
-from sqswatcher.intake.warnings import SPOT_WARNING_SECONDS
+from schedulers.checks import Finding
+from sqswatcher.intake.aws_events import SPOT_WARNING_SECONDS
 
 # A probe, a requeue and the old processes' end must fit in it.
 LEAST_SPOT_MARGIN = 10

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from schedulers.backlog import Need, Obstacle, Resources, not_understood
-from schedulers.commands import Commands, quote
-from schedulers.values import SchedulerError
+from schedulers.model import SchedulerError
+from schedulers.pending import PendingReason, ResourceRequest, Resources, not_understood
+from schedulers.runner import CommandRunner, quote
 
 MEMORY = ("h_vmem", "s_vmem", "mem_free", "mem_total", "virtual_free")
 GPUS = ("gpu", "gpus", "ngpu", "ngpus")
@@ -28,7 +28,7 @@ class Complex:
 
 
 @dataclass(frozen=True)
-class Site:
+class ResourceConfig:
     complexes: Mapping[str, Complex]
     shared: Mapping[str, float]
     """What is left of each resource that the cluster has as a whole, such as a licence."""
@@ -36,7 +36,7 @@ class Site:
     """By parallel environment."""
 
 
-def read_complexes(commands: Commands) -> tuple[dict[str, Complex], list[str]]:
+def read_complexes(commands: CommandRunner) -> tuple[dict[str, Complex], list[str]]:
     return parse_complexes(commands.read("qconf", "-sc"))
 
 
@@ -88,14 +88,14 @@ def capacities(complexes: Mapping[str, Complex], memory: int | None, gpus: int) 
 
 
 def interpret(
-    site: Site,
+    site: ResourceConfig,
     requests: Mapping[str, str],
     queues: tuple[str, ...],
     parallel: tuple[str, int] | None,
-) -> Need | Obstacle:
+) -> ResourceRequest | PendingReason:
     """`parallel` is a parallel environment's name, and the fewest slots that would do."""
-    need = _shape(site, *parallel) if parallel else Need(Resources(slots=1))
-    if isinstance(need, Obstacle):
+    need = _shape(site, *parallel) if parallel else ResourceRequest(Resources(slots=1))
+    if isinstance(need, PendingReason):
         return need
     if queues:
         need = need._replace(wants=(_queue_patterns(queues),))
@@ -114,20 +114,22 @@ def interpret(
     return need.simplified()
 
 
-def _shape(site: Site, environment: str, slots: int) -> Need | Obstacle:
+def _shape(site: ResourceConfig, environment: str, slots: int) -> ResourceRequest | PendingReason:
     rules = {rule for name, rule in site.allocation_rules.items() if fnmatchcase(name, environment)}
     rule = rules.pop() if len(rules) == 1 else ""
     if rule == "$pe_slots":
-        return Need(Resources(slots=1), slots, max_nodes=1)
+        return ResourceRequest(Resources(slots=1), slots, max_nodes=1)
     if rule in ("$fill_up", "$round_robin"):
-        return Need(Resources(slots=1), slots)
+        return ResourceRequest(Resources(slots=1), slots)
     if rule.isdecimal() and int(rule):
         nodes = -(-slots // int(rule))
-        return Need(Resources(slots=int(rule)), nodes, min_nodes=nodes, max_nodes=nodes)
+        return ResourceRequest(Resources(slots=int(rule)), nodes, min_nodes=nodes, max_nodes=nodes)
     return not_understood(f"its parallel environment {environment}")
 
 
-def _with_request(need: Need, site: Site, name: str, value: str) -> Need:
+def _with_request(
+    need: ResourceRequest, site: ResourceConfig, name: str, value: str
+) -> ResourceRequest:
     """Raises KeyError or ValueError for a request that we do not understand."""
     definition = site.complexes[name]
     if name in MEMORY and definition.consumable == "NO":
@@ -155,7 +157,9 @@ def _with_request(need: Need, site: Site, name: str, value: str) -> Need:
     raise KeyError(name)
 
 
-def _consuming(need: Need, definition: Complex, field: str, quantity: int) -> Need:
+def _consuming(
+    need: ResourceRequest, definition: Complex, field: str, quantity: int
+) -> ResourceRequest:
     """Several complexes may count the same memory, so the largest request stands for all."""
     if definition.consumable == "YES":
         quantity = max(quantity * need.each.slots, getattr(need.each, field))
@@ -164,7 +168,7 @@ def _consuming(need: Need, definition: Complex, field: str, quantity: int) -> Ne
     return need._replace(per_node=need.per_node._replace(**{field: quantity}))
 
 
-def _wanting(need: Need, patterns: tuple[str, ...]) -> Need:
+def _wanting(need: ResourceRequest, patterns: tuple[str, ...]) -> ResourceRequest:
     return need._replace(wants=(*need.wants, patterns))
 
 

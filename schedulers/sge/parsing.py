@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from xml.etree.ElementTree import Element
 
-from schedulers.sge.documents import document, require_whole
-from schedulers.values import Gate, Host, Job, SchedulerError, Snapshot, is_host_name
+from schedulers.model import Host, Job, QueueState, SchedulerError, Snapshot, is_host_name
+from schedulers.sge.xml_output import document, require_whole
 
 _RUN_ID = re.compile(r"\d+(\.\d+)?", re.ASCII)
 
@@ -37,7 +37,7 @@ class WaitingJob:
 
 
 @dataclass(frozen=True)
-class Listing:
+class QstatOutput:
     queues: Sequence[QueueInstance]
     waiting: Sequence[WaitingJob]
 
@@ -64,7 +64,7 @@ class JobDetails:
     throttle: int = 0
 
 
-def parse_qstat(text: str) -> Listing:
+def parse_qstat(text: str) -> QstatOutput:
     root = document(text, "qstat", "job_info")
     if root.find("queue_info") is None:
         raise SchedulerError("qstat's output has no queue list")
@@ -81,7 +81,7 @@ def parse_qstat(text: str) -> Listing:
         )
         for job in root.iterfind("job_info/job_list")
     ]
-    return Listing([_queue_instance(queue) for queue in root.iter("Queue-List")], waiting)
+    return QstatOutput([_queue_instance(queue) for queue in root.iter("Queue-List")], waiting)
 
 
 def parse_qhost(text: str) -> dict[str, ExecHost]:
@@ -137,7 +137,7 @@ def parse_job_details(text: str) -> dict[str, JobDetails]:
 
 
 def build_snapshot(
-    exec_hosts: Mapping[str, ExecHost], listing: Listing, reservations: Mapping[str, set[str]]
+    exec_hosts: Mapping[str, ExecHost], listing: QstatOutput, reservations: Mapping[str, set[str]]
 ) -> Snapshot:
     instances: dict[str, list[QueueInstance]] = {name: [] for name in exec_hosts}
     for instance in listing.queues:
@@ -151,7 +151,7 @@ def build_snapshot(
             name: _host(name, exec_hosts.get(name), queues, reserved[name])
             for name, queues in instances.items()
         },
-        waiting=len(listing.waiting),
+        pending_count=len(listing.waiting),
         held=frozenset(job.number for job in listing.waiting if job.held),
     )
 
@@ -159,9 +159,9 @@ def build_snapshot(
 def _host(
     name: str, exec_host: ExecHost | None, queues: list[QueueInstance], reservations: list[str]
 ) -> Host:
-    # An orphan takes no new jobs, so it is no gate.
-    gates = {
-        instance.queue: Gate.CLOSED if "d" in instance.state else Gate.OPEN
+    # An orphan takes no new jobs, so it is not one to fence.
+    states = {
+        instance.queue: QueueState.CLOSED if "d" in instance.state else QueueState.OPEN
         for instance in queues
         if "o" not in instance.state
     }
@@ -169,11 +169,11 @@ def _host(
     return Host(
         name,
         reachable=heard if queues else exec_host is not None and exec_host.reports_load,
-        attached=bool(gates),
-        gates=gates,
+        attached=bool(states),
+        queues=states,
         jobs=tuple({job.id: job for instance in queues for job in instance.jobs}.values()),
         reservations=tuple(reservations),
-        problem=_problem(name, exec_host, queues),
+        read_error=_problem(name, exec_host, queues),
     )
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 
-from schedulers.values import Job, SchedulerError
+from schedulers.model import Job, SchedulerError
 
 # Reason comes last, since it alone is free text.
 JOB_FIELDS = (

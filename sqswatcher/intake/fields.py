@@ -11,7 +11,7 @@ INSTANCE_ID = re.compile(r"i-[0-9a-f]{8,32}")
 Fields = dict[str, Any]
 
 
-class UnreadableError(Exception):
+class BadMessageError(Exception):
     """The message is to be set aside, for this cause."""
 
 
@@ -19,23 +19,23 @@ def parse(text: str, what: str) -> Fields:
     try:
         value = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise UnreadableError(f"{what} is not JSON: {error}") from None
+        raise BadMessageError(f"{what} is not JSON: {error}") from None
     if not isinstance(value, dict):
-        raise UnreadableError(f"{what} is not a JSON object")
+        raise BadMessageError(f"{what} is not a JSON object")
     return value
 
 
 def text(fields: Fields, key: str) -> str:
     value = fields.get(key)
     if not isinstance(value, str):
-        raise UnreadableError(f"{'missing' if value is None else 'bad'} field: {key}")
+        raise BadMessageError(f"{'missing' if value is None else 'bad'} field: {key}")
     return value
 
 
 def instance_id(fields: Fields, key: str) -> str:
     value = text(fields, key)
     if not INSTANCE_ID.fullmatch(value):
-        raise UnreadableError(f"bad field: {key} is not an instance id")
+        raise BadMessageError(f"bad field: {key} is not an instance id")
     return value
 
 
@@ -44,4 +44,4 @@ def epoch(fields: Fields, key: str, read: Callable[[str], datetime]) -> float:
         when = read(text(fields, key))
         return when.replace(tzinfo=when.tzinfo or UTC).timestamp()
     except (ValueError, OverflowError):
-        raise UnreadableError(f"bad field: {key} is not a time") from None
+        raise BadMessageError(f"bad field: {key} is not a time") from None

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from sqswatcher.ledger import codec, history
 from sqswatcher.ledger.database import Database
 from sqswatcher.ledger.schema import alerts
-from sqswatcher.model.events import Alert, Event
+from sqswatcher.model.alerts import Alert
+from sqswatcher.model.events import Event
 
 
-class AlertBoard:
+class AlertStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 

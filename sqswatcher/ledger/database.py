@@ -18,7 +18,7 @@ from nodecore.boot import boot_id
 from nodecore.errors import NodectlError, SettingsError
 from nodecore.settings import ClusterSettings
 from sqswatcher.ledger import codec, schema
-from sqswatcher.rules.node import LIVE, Cause
+from sqswatcher.model.node import LIVE_STATES, DrainCause
 
 BUSY_SECONDS = 15
 RESTORED = "because the ledger was restored from a backup"
@@ -81,9 +81,9 @@ class Database:
     def check(self) -> None:
         """Read every page. Damage can otherwise lie unnoticed in the history."""
         with self.transaction() as connection:
-            verdict = connection.exec_driver_sql("PRAGMA quick_check").scalar()
-        if verdict != "ok":
-            raise damaged(self.path, verdict)
+            decision = connection.exec_driver_sql("PRAGMA quick_check").scalar()
+        if decision != "ok":
+            raise damaged(self.path, decision)
 
     def close(self) -> None:
         self._engine.dispose()
@@ -190,6 +190,10 @@ def _create(path: Path) -> None:
 
 def _pause_if_orders_destroy(connection: Connection) -> None:
     """For a copy that `ledger backup` did not mark: a dump, or a backup in format 0001."""
-    orders = connection.scalars(select(schema.nodes.c.order).where(schema.nodes.c.state.in_(LIVE)))
-    if any(order and order.cause is Cause.OPERATOR and order.destructive for order in orders.all()):
+    orders = connection.scalars(
+        select(schema.nodes.c.order).where(schema.nodes.c.state.in_(LIVE_STATES))
+    )
+    if any(
+        order and order.cause is DrainCause.OPERATOR and order.destructive for order in orders.all()
+    ):
         connection.execute(schema.cluster.update(), {"paused": RESTORED, "restored": True})

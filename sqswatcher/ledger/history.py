@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from sqlalchemy import Connection, func, select
 
-from nodecore.logs import printable
-from schedulers.values import Departure, Fate
+from nodecore.text import printable
+from schedulers.model import JobEviction, JobOutcome
 from sqswatcher.ledger import codec
 from sqswatcher.ledger.database import Database
 from sqswatcher.ledger.schema import departures, events
-from sqswatcher.model.events import DepartedJob, Event
-from sqswatcher.rules.node import Node
+from sqswatcher.model.events import Event, EvictedJob
+from sqswatcher.model.node import Node
 
 
 def append(connection: Connection, happened: Sequence[Event]) -> None:
@@ -40,62 +40,60 @@ class History:
         with self._database.transaction() as connection:
             return [(n, host, i) for n, host, i in connection.execute(query.group_by("node_id"))]
 
-    def announce(self, planned: Sequence[Departure], nodes: Mapping[str, Node]) -> None:
+    def record_planned(self, planned: Sequence[JobEviction], nodes: Mapping[str, Node]) -> None:
         """Record what is about to be done to jobs, so that a crash cannot lose the fact."""
         with self._database.transaction() as connection:
-            for departure in planned:
-                node, job = nodes[departure.host], departure.job
-                row = DepartedJob(
+            for job_eviction in planned:
+                node, job = nodes[job_eviction.host], job_eviction.job
+                row = EvictedJob(
                     node_id=node.id,
                     job=job.id,
                     started_at=job.started_at or 0,
                     at=time.time(),
-                    host=departure.host,
+                    host=job_eviction.host,
                     instance_id=node.instance_id,
                     owner=printable(job.owner),
-                    fate=departure.fate,
+                    fate=job_eviction.fate,
                     cause=node.eviction_cause,
-                    note=departure.note,
-                    memo=departure.memo,
+                    note=job_eviction.note,
+                    state_before=job_eviction.state_before,
                     confirmed=False,
                 )
                 _write(connection, row)
 
-    def unconfirmed(self) -> list[DepartedJob]:
+    def unconfirmed(self) -> list[EvictedJob]:
         query = departures.select().where(departures.c.confirmed.is_(False))
         with self._database.transaction() as connection:
-            return [
-                codec.from_row(DepartedJob, row) for row in connection.execute(query).mappings()
-            ]
+            return [codec.from_row(EvictedJob, row) for row in connection.execute(query).mappings()]
 
-    def confirm(self, pending: Sequence[DepartedJob], settled: Sequence[Departure]) -> list[Event]:
+    def confirm(self, pending: Sequence[EvictedJob], settled: Sequence[JobEviction]) -> list[Event]:
         """Replace what was announced with what the scheduler shows to have happened."""
-        outcomes = {(departure.host, departure.job): departure for departure in settled}
+        outcomes = {(job_eviction.host, job_eviction.job): job_eviction for job_eviction in settled}
         happened = []
         with self._database.transaction() as connection:
             for row in pending:
-                if outcome := outcomes.get((row.host, row.departure.job)):
+                if outcome := outcomes.get((row.host, row.job_eviction.job)):
                     final = replace(row, fate=outcome.fate, note=outcome.note, confirmed=True)
                     _write(connection, final)
-                    happened += [] if outcome.fate is Fate.UNTOUCHED else [final.event]
+                    happened += [] if outcome.fate is JobOutcome.UNTOUCHED else [final.event]
             append(connection, happened)
         return happened
 
-    def departed(
+    def evicted_jobs(
         self, node_ids: Collection[int] | None, limit: int | None = None
-    ) -> list[DepartedJob]:
+    ) -> list[EvictedJob]:
         """The latest `limit` of them, oldest first."""
         query = departures.select().where(departures.c.confirmed)
         if node_ids is not None:
             query = query.where(departures.c.node_id.in_(node_ids))
         with self._database.transaction() as connection:
             rows = connection.execute(query.order_by(departures.c.at.desc()).limit(limit))
-            return [codec.from_row(DepartedJob, row) for row in reversed(rows.mappings().all())]
+            return [codec.from_row(EvictedJob, row) for row in reversed(rows.mappings().all())]
 
 
-def _write(connection: Connection, row: DepartedJob) -> None:
+def _write(connection: Connection, row: EvictedJob) -> None:
     values = codec.to_row(row)
     same_run = [column == values[column.name] for column in departures.primary_key]
     connection.execute(departures.delete().where(*same_run))
-    if row.fate != Fate.UNTOUCHED:
+    if row.fate != JobOutcome.UNTOUCHED:
         connection.execute(departures.insert(), values)

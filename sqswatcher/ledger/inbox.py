@@ -11,9 +11,10 @@ from sqlalchemy.dialects.sqlite import insert
 from sqswatcher.ledger import codec
 from sqswatcher.ledger.database import Database
 from sqswatcher.ledger.schema import cluster, counters, nodes, notices, reports, set_aside
-from sqswatcher.model.events import SetAside
-from sqswatcher.rules.node import LIVE, State
-from sqswatcher.rules.world import Notice, Report
+from sqswatcher.model.events import RejectedMessage
+from sqswatcher.model.heartbeat import Heartbeat
+from sqswatcher.model.interruption import InterruptionNotice
+from sqswatcher.model.node import LIVE_STATES, NodeState
 
 # A report or a notice may come before EC2 lists its instance.
 UNCLAIMED_SECONDS = 3600
@@ -35,18 +36,18 @@ class Inbox:
         self._connection = connection
         self.now = now
 
-    def state_of(self, instance_id: str) -> State | None:
-        state: State | None = self._connection.scalar(_STATE, {"id": instance_id})
+    def state_of(self, instance_id: str) -> NodeState | None:
+        state: NodeState | None = self._connection.scalar(_STATE, {"id": instance_id})
         return state
 
-    def report(self, instance_id: str) -> Report | None:
+    def heartbeat(self, instance_id: str) -> Heartbeat | None:
         row = self._connection.execute(_REPORT, {"id": instance_id}).mappings().first()
-        return codec.from_row(Report, row) if row else None
+        return codec.from_row(Heartbeat, row) if row else None
 
-    def store(self, report: Report) -> None:
-        self._connection.execute(_STORE, codec.to_row(report))
+    def store(self, heartbeat: Heartbeat) -> None:
+        self._connection.execute(_STORE, codec.to_row(heartbeat))
 
-    def warn(self, notice: Notice) -> bool:
+    def store_notice(self, notice: InterruptionNotice) -> bool:
         """Store a notice, unless a later word on its event is on record. Says if it was stored."""
         row = codec.to_row(notice)
         same = [column == row[column.name] for column in notices.primary_key]
@@ -56,8 +57,8 @@ class Inbox:
         self._connection.execute(notices.insert().prefix_with("OR REPLACE"), row)
         return True
 
-    def forget_the_dead(self) -> None:
-        live = select(nodes.c.instance_id).where(nodes.c.state.in_(LIVE))
+    def prune(self) -> None:
+        live = select(nodes.c.instance_id).where(nodes.c.state.in_(LIVE_STATES))
         old = reports.c.sent_at < self.now - UNCLAIMED_SECONDS
         self._connection.execute(reports.delete().where(old, reports.c.instance_id.not_in(live)))
         old = notices.c.issued_at < time.time() - UNCLAIMED_SECONDS
@@ -70,16 +71,16 @@ class Inbox:
     def counts(self) -> dict[str, int]:
         return {row.name: row.value for row in self._connection.execute(counters.select())}
 
-    def put_aside(self, message_id: str, sent_at: float, body: str, cause: str) -> None:
+    def reject(self, message_id: str, sent_at: float, body: str, cause: str) -> None:
         row = {"message_id": message_id, "at": time.time(), "sent_at": sent_at, "cause": cause}
         add = insert(set_aside).values(**row, body=body.encode(errors="replace").decode())
         self._connection.execute(add.on_conflict_do_update(["message_id"], set_={"cause": cause}))
 
-    def aside(self) -> list[SetAside]:
+    def rejected(self) -> list[RejectedMessage]:
         rows = self._connection.execute(set_aside.select().order_by(set_aside.c.id))
-        return [codec.from_row(SetAside, row) for row in rows.mappings()]
+        return [codec.from_row(RejectedMessage, row) for row in rows.mappings()]
 
-    def aside_count(self) -> int:
+    def rejected_count(self) -> int:
         return self._connection.scalar(select(func.count()).select_from(set_aside)) or 0
 
     def drop(self, ids: Collection[int]) -> None:

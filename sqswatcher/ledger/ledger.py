@@ -3,24 +3,24 @@
 from contextlib import AbstractContextManager
 
 from nodecore.settings import ClusterSettings
-from sqswatcher.ledger.alerts import AlertBoard
-from sqswatcher.ledger.books import Bookkeeper
+from sqswatcher.ledger.alerts import AlertStore
 from sqswatcher.ledger.database import Database
 from sqswatcher.ledger.history import History
 from sqswatcher.ledger.inbox import Inbox, open_inbox
 from sqswatcher.ledger.locks import Locks
-from sqswatcher.ledger.statics import StaticHosts
-from sqswatcher.ledger.visits import VisitLog
+from sqswatcher.ledger.remote_tasks import RemoteTaskStore
+from sqswatcher.ledger.state_store import StateStore
+from sqswatcher.ledger.static_hosts import StaticHostStore
 
 
 class Ledger:
     def __init__(self, cluster: ClusterSettings, *, create: bool) -> None:
         self.database = Database(cluster, create=create)
-        self.books = Bookkeeper(self.database)
+        self.state = StateStore(self.database)
         self.history = History(self.database)
-        self.visits = VisitLog(self.database)
-        self.statics = StaticHosts(self.database)
-        self.alerts = AlertBoard(self.database)
+        self.remote_tasks = RemoteTaskStore(self.database)
+        self.static_hosts = StaticHostStore(self.database)
+        self.alerts = AlertStore(self.database)
         self.locks = Locks(cluster.ledger)
 
     def now(self) -> float:

@@ -38,12 +38,12 @@ class Locks:
             return isinstance(error, BlockingIOError)
         return False
 
-    def nudge_daemon(self) -> None:
+    def request_pass(self) -> None:
         """Ask a running daemon for a pass. It is only a hint, so failure does not matter."""
         with contextlib.suppress(OSError):
             os.utime(self._daemon)
 
-    def last_nudge(self) -> int:
+    def last_pass_request(self) -> int:
         try:
             return self._daemon.stat().st_mtime_ns
         except OSError:

@@ -11,23 +11,25 @@ from sqlalchemy import (
     Text,
 )
 
-from schedulers.values import Fate, Placement
+from schedulers.model import DetachUndo, JobOutcome
 from sqswatcher.ledger.codec import EnumColumn, JsonColumn
-from sqswatcher.rules.growth.records import PoolRecord, Stall
-from sqswatcher.rules.node import (
-    Activity,
-    Cause,
-    Ending,
+from sqswatcher.model.interruption import InterruptionNotice
+from sqswatcher.model.ledger_state import HeldJob
+from sqswatcher.model.node import (
+    ActionFailure,
+    DeathEvidence,
+    DrainCause,
+    DrainRequest,
     Hold,
-    Order,
-    Reason,
+    NodeState,
     Reboot,
-    Silence,
-    State,
-    Termination,
-    Trouble,
+    TerminateCall,
+    Unreachable,
+    UsageCategory,
 )
-from sqswatcher.rules.world import HeldJob, Notice, Purpose, Reception
+from sqswatcher.model.pool import PoolState, StalledJobs
+from sqswatcher.model.reasons import Reason
+from sqswatcher.model.remote_task import TaskKind, TaskStatus
 
 REVISION = "0002"
 
@@ -55,7 +57,7 @@ nodes = Table(
     "nodes",
     metadata,
     Column("id", Integer, primary_key=True, autoincrement=False),
-    Column("state", EnumColumn(State), nullable=False, index=True),
+    Column("state", EnumColumn(NodeState), nullable=False, index=True),
     Column("since", Float, nullable=False, index=True),
     Column("reason", JsonColumn(Reason), nullable=False),
     Column("instance_id", Text, index=True),
@@ -69,22 +71,22 @@ nodes = Table(
     Column("fence", JsonColumn(tuple[str, ...]), nullable=False),
     Column("fenced_at", Float),
     Column("admin_fence", JsonColumn(tuple[str, ...]), nullable=False),
-    Column("placement", JsonColumn(Placement)),
+    Column("placement", JsonColumn(DetachUndo)),
     Column("detached", Boolean, nullable=False),
-    Column("order", JsonColumn(Order)),
-    Column("notice", JsonColumn(Order)),
-    Column("dismissed", JsonColumn(tuple[Cause, ...]), nullable=False),
+    Column("order", JsonColumn(DrainRequest)),
+    Column("notice", JsonColumn(DrainRequest)),
+    Column("dismissed", JsonColumn(tuple[DrainCause, ...]), nullable=False),
     Column("hooked_at", Float),
-    Column("silence", JsonColumn(Silence)),
+    Column("silence", JsonColumn(Unreachable)),
     Column("boot_id", Text),
     Column("reboot", JsonColumn(Reboot)),
     Column("hold", JsonColumn(Hold)),
-    Column("trouble", JsonColumn(Trouble)),
-    Column("refusal", JsonColumn(Trouble)),
-    Column("termination", JsonColumn(Termination)),
-    Column("ending", EnumColumn(Ending)),
+    Column("trouble", JsonColumn(ActionFailure)),
+    Column("refusal", JsonColumn(ActionFailure)),
+    Column("termination", JsonColumn(TerminateCall)),
+    Column("ending", EnumColumn(DeathEvidence)),
     Column("tallied", Boolean, nullable=False),
-    Column("activity", EnumColumn(Activity)),
+    Column("activity", EnumColumn(UsageCategory)),
 )
 
 reports = Table(
@@ -99,7 +101,7 @@ reports = Table(
     Column("jobs", Integer, nullable=False),
     Column("logins", Integer, nullable=False),
     Column("hold", Boolean, nullable=False),
-    Column("notices", JsonColumn(tuple[Notice, ...]), nullable=False),
+    Column("notices", JsonColumn(tuple[InterruptionNotice, ...]), nullable=False),
     Column("booted_at", Float),
     Column("uptime_seconds", Float),
     Column("former_boots", JsonColumn(tuple[str, ...]), nullable=False),
@@ -112,7 +114,7 @@ notices = Table(
     "notices",
     metadata,
     Column("instance_id", Text, primary_key=True),
-    Column("cause", EnumColumn(Cause), primary_key=True),
+    Column("cause", EnumColumn(DrainCause), primary_key=True),
     Column("event", Text, primary_key=True),
     Column("issued_at", Float, nullable=False),
     Column("deadline", Float),
@@ -125,12 +127,12 @@ visits = Table(
     "visits",
     metadata,
     Column("node_id", Integer, primary_key=True, autoincrement=False),
-    Column("purpose", EnumColumn(Purpose), primary_key=True),
+    Column("purpose", EnumColumn(TaskKind), primary_key=True),
     Column("began_at", Float, nullable=False),
     Column("limit_seconds", Float, nullable=False),
     Column("answered_before", Boolean, nullable=False),
     Column("ended_at", Float),
-    Column("reception", EnumColumn(Reception)),
+    Column("reception", EnumColumn(TaskStatus)),
     Column("detail", Text, nullable=False),
     Column("output", Text, nullable=False),
     Column("command", Text),
@@ -140,14 +142,14 @@ pools = Table(
     "pools",
     metadata,
     Column("key", Text, primary_key=True),
-    Column("value", JsonColumn(PoolRecord), nullable=False),
+    Column("value", JsonColumn(PoolState), nullable=False),
 )
 
 stalls = Table(
     "stalls",
     metadata,
     Column("key", Text, primary_key=True),
-    Column("value", JsonColumn(Stall), nullable=False),
+    Column("value", JsonColumn(StalledJobs), nullable=False),
 )
 
 held_jobs = Table(
@@ -203,7 +205,7 @@ events = Table(
     Column("node_id", Integer, index=True),
     Column("host", Text),
     Column("instance_id", Text),
-    Column("state", EnumColumn(State)),
+    Column("state", EnumColumn(NodeState)),
     Column("reason", JsonColumn(Reason), nullable=False),
 )
 
@@ -218,7 +220,7 @@ departures = Table(
     Column("host", Text, nullable=False),
     Column("instance_id", Text),
     Column("owner", Text, nullable=False),
-    Column("fate", EnumColumn(Fate), nullable=False),
+    Column("fate", EnumColumn(JobOutcome), nullable=False),
     Column("cause", Text, nullable=False),
     Column("note", Text, nullable=False),
     Column("memo", Text, nullable=False),
@@ -233,7 +235,7 @@ activities = Table(
     Column("id", Integer, primary_key=True),
     Column("node_id", Integer, nullable=False, index=True),
     Column("at", Float, nullable=False),
-    Column("activity", EnumColumn(Activity)),
+    Column("activity", EnumColumn(UsageCategory)),
 )
 
 # The times, in epoch seconds, in which no pass read the cluster.

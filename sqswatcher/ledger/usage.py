@@ -12,8 +12,8 @@ from sqlalchemy import Connection, select
 
 from sqswatcher.ledger.database import Database
 from sqswatcher.ledger.schema import activities, cluster, gaps, nodes
-from sqswatcher.rules.node import Activity, Node
-from sqswatcher.rules.world import Books
+from sqswatcher.model.ledger_state import LedgerState
+from sqswatcher.model.node import Node, UsageCategory
 
 Period = tuple[float, float]
 """From and to, in epoch seconds."""
@@ -22,11 +22,11 @@ Period = tuple[float, float]
 class Span(NamedTuple):
     began_at: float
     ended_at: float
-    activity: Activity
+    activity: UsageCategory
 
 
 @dataclass(frozen=True)
-class Life:
+class InstanceUsage:
     instance_id: str
     host: str | None
     pool: str
@@ -34,11 +34,13 @@ class Life:
     """With no hole and no overlap, from its launch until it was seen to have ended."""
 
 
-def record(connection: Connection, before: Books, after: Books, changed: Sequence[Node]) -> None:
+def record(
+    connection: Connection, before: LedgerState, after: LedgerState, changed: Sequence[Node]
+) -> None:
     now = time.time()
     first = before.observed_at is None
-    if after.observed_at != before.observed_at and (first or after.blind_seconds):
-        began_at = 0 if first else now - after.blind_seconds
+    if after.observed_at != before.observed_at and (first or after.unobserved_seconds):
+        began_at = 0 if first else now - after.unobserved_seconds
         connection.execute(gaps.insert(), {"began_at": began_at, "ended_at": now})
     rows = [
         {"node_id": node.id, "at": now, "activity": node.activity}
@@ -49,7 +51,7 @@ def record(connection: Connection, before: Books, after: Books, changed: Sequenc
         connection.execute(activities.insert(), rows)
 
 
-def lives(database: Database, period: Period, longest_gap: float) -> list[Life]:
+def instance_usage(database: Database, period: Period, longest_gap: float) -> list[InstanceUsage]:
     """Every instance that lived in the period, cut to it."""
     now, changes = time.time(), defaultdict(list)
     ended_before = select(activities.c.node_id).where(
@@ -74,14 +76,14 @@ def lives(database: Database, period: Period, longest_gap: float) -> list[Life]:
         spans = list(_spans(launched_at, changes[node.id], now))
         last_end[node.instance_id] = spans[-1].ended_at if spans else launched_at
         if spans := [piece for span in spans for piece in _cut(span, period, blind)]:
-            found.append(Life(node.instance_id, node.host, node.pool, spans))
+            found.append(InstanceUsage(node.instance_id, node.host, node.pool, spans))
     return found
 
 
 def _spans(
-    launched_at: float, changes: Sequence[tuple[float, Activity | None]], now: float
+    launched_at: float, changes: Sequence[tuple[float, UsageCategory | None]], now: float
 ) -> Iterator[Span]:
-    at, activity = launched_at, Activity.BOOTING
+    at, activity = launched_at, UsageCategory.BOOTING
     for changed_at, following in (*changes, (now, None)):
         if changed_at > at:  # it is not, if the clock was stepped back
             yield Span(at, changed_at, activity)
@@ -99,7 +101,7 @@ def _cut(span: Span, period: Period, blind: Sequence[Period]) -> Iterator[Span]:
             break
         if gap_began > at:
             yield Span(at, gap_began, span.activity)
-        yield Span(max(at, gap_began), min(gap_ended, end), Activity.UNOBSERVED)
+        yield Span(max(at, gap_began), min(gap_ended, end), UsageCategory.UNOBSERVED)
         at = gap_ended
     if at < end:
         yield Span(at, end, span.activity)

@@ -2,10 +2,10 @@
 
 import time
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 
-from schedulers.values import Departure, Fate, Job
-from sqswatcher.rules.node import Node, Reason, State
+from schedulers.model import Job, JobEviction, JobOutcome
+from sqswatcher.model.node import Node, NodeState
+from sqswatcher.model.reasons import Reason
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class Event:
     node_id: int | None = None
     host: str | None = None
     instance_id: str | None = None
-    state: State | None = None
+    state: NodeState | None = None
     at: float = field(default_factory=time.time)
 
     @staticmethod
@@ -23,7 +23,7 @@ class Event:
 
 
 @dataclass(frozen=True)
-class DepartedJob:
+class EvictedJob:
     node_id: int
     job: str
     started_at: float
@@ -32,52 +32,27 @@ class DepartedJob:
     host: str
     instance_id: str | None
     owner: str
-    fate: Fate
+    fate: JobOutcome
     cause: str
     note: str
-    memo: str
+    state_before: str
     confirmed: bool
 
     @property
-    def departure(self) -> Departure:
+    def job_eviction(self) -> JobEviction:
         job = Job(self.job, self.owner, self.started_at or None)
-        return Departure(self.host, job, self.fate, self.note, self.memo)
+        return JobEviction(self.host, job, self.fate, self.note, self.state_before)
 
     @property
     def event(self) -> Event:
         note = f" ({self.note})" if self.note else ""
-        what = "runs on without it" if self.fate == Fate.CONTINUED else f"was {self.fate}"
+        what = "runs on without it" if self.fate == JobOutcome.CONTINUED else f"was {self.fate}"
         text = f"job {self.job} of {self.owner} {what}{note}, because {self.cause}"
         return Event(Reason(f"job_{self.fate}", text), self.node_id, self.host, self.instance_id)
 
 
 @dataclass(frozen=True)
-class Alert:
-    source: str
-    """The activity that raised it, and alone can clear it."""
-    key: str
-    code: str
-    subject: str
-    text: str
-    raised_at: float
-    """Epoch seconds, as is `cleared_at`."""
-    announced: bool = False
-    cleared_at: float | None = None
-
-    @property
-    def sentence(self) -> str:
-        return f"{self.subject}: {self.text}" if self.subject else self.text
-
-    @property
-    def data(self) -> dict[str, str | None]:
-        """As `status --json` and the SNS topic give it."""
-        since = datetime.fromtimestamp(self.raised_at, UTC).isoformat(timespec="seconds")
-        about = self.subject or None
-        return {"reason_code": self.code, "subject": about, "reason": self.text, "since": since}
-
-
-@dataclass(frozen=True)
-class SetAside:
+class RejectedMessage:
     id: int
     message_id: str
     at: float

@@ -2,61 +2,54 @@
 
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import PurePath
 
 from nodecore.durations import format_duration
-from sqswatcher.rules import silence
-from sqswatcher.rules.growth.demand import Outlook
-from sqswatcher.rules.growth.pools import Pool, breaker_text, plural
-from sqswatcher.rules.node import Node, State, Tone
-from sqswatcher.rules.verdict import Case, Verdict
-from sqswatcher.rules.world import World
+from nodecore.text import plural
+from sqswatcher.model.alerts import AlertCondition
+from sqswatcher.model.node import Node, NodeState
+from sqswatcher.model.observation import Observation
+from sqswatcher.model.reasons import Severity
+from sqswatcher.rules.context import Context
+from sqswatcher.rules.decision import Decision
+from sqswatcher.rules.lifecycle import unreachable
+from sqswatcher.rules.scaling.demand import ScalingPlan
+from sqswatcher.rules.scaling.pools import PoolView, breaker_text
 
-_PASSING = {State.DRAINING, State.TERMINATING, State.REAPING}
-
-
-@dataclass(frozen=True)
-class Concern:
-    """The same code and subject are the same concern, however the text changes."""
-
-    code: str
-    text: str
-    subject: str = ""
-    """A host or a pool; none if it is about the whole cluster."""
+_TRANSITIONAL = {NodeState.DRAINING, NodeState.TERMINATING, NodeState.REAPING}
 
 
-def concerns(verdicts: Sequence[Verdict], case: Case) -> Iterator[Concern]:
-    cluster = case.settings.cluster
-    nodes = [verdict.node for verdict in verdicts]
+def node_alerts(decisions: Sequence[Decision], context: Context) -> Iterator[AlertCondition]:
+    cluster = context.settings.cluster
+    nodes = [decision.node for decision in decisions]
     if any(node.reason.code == "mass_failure" for node in nodes):
-        silent = sum(bool(node.silence and not node.termination) for node in nodes)
+        silent = sum(bool(node.unreachable and not node.terminate_call) for node in nodes)
         text = (
             f"the scheduler cannot reach {silent} running nodes. Too many fell silent together for"
             " it to be their own fault, so none is terminated. Check the network and the master;"
             " for one that is really lost, run: nodectl drain --terminate --force HOST"
         )
-        yield Concern("mass_failure", text)
-    yield from _given_up_on(nodes, case)
+        yield AlertCondition("mass_failure", text)
+    yield from _down_but_running(nodes, context)
     for node in nodes:
-        seconds = case.now - node.since
-        expected = node.state not in _PASSING or node.reason.code in ("warm", "mass_failure")
-        if node.reason.tone is Tone.ALERT:
-            yield Concern(node.reason.code, node.reason.text, node.label)
+        seconds = context.now - node.since
+        expected = node.state not in _TRANSITIONAL or node.reason.code in ("warm", "mass_failure")
+        if node.reason.severity is Severity.ALERT:
+            yield AlertCondition(node.reason.code, node.reason.text, node.label)
         elif not expected and seconds > cluster.stuck_after:
             text = f"{node.state} for {format_duration(seconds)}: {node.reason.text}"
-            yield Concern("stuck", text, node.label)
+            yield AlertCondition("stuck", text, node.label)
 
 
-def _given_up_on(nodes: Sequence[Node], case: Case) -> Iterator[Concern]:
+def _down_but_running(nodes: Sequence[Node], context: Context) -> Iterator[AlertCondition]:
     """After SlurmdTimeout, a node may stay down when the network is back, and run its old jobs."""
-    command = case.world.traits.resume_command
+    command = context.observed.capabilities.resume_command
     names = [
         host.name
         for node in nodes
-        if command and node.silence and not node.termination and not node.detached
-        if (host := case.host(node)) and not host.attached and not host.reachable
-        if silence.watcher_answers(node, case)
+        if command and node.unreachable and not node.terminate_call and not node.detached
+        if (host := context.host(node)) and not host.attached and not host.reachable
+        if unreachable.watcher_still_reports(node, context)
     ]
     if names:
         text = (
@@ -64,37 +57,41 @@ def _given_up_on(nodes: Sequence[Node], case: Case) -> Iterator[Concern]:
             " their watchers report. Jobs that it has requeued may still run there. Once the"
             f" network is mended, run: {command.format(host=','.join(names))}"
         )
-        yield Concern("down_but_running", text)
+        yield AlertCondition("down_but_running", text)
 
 
-def pool_concerns(pools: Iterable[Pool], outlook: Outlook) -> Iterator[Concern]:
+def pool_alerts(pools: Iterable[PoolView], scaling_plan: ScalingPlan) -> Iterator[AlertCondition]:
     """Each stands through the retries, so that it is raised only once."""
-    if outlook.bug:
-        text = f"nothing is launched, because of {describe_bug(outlook.bug)}"
-        yield Concern("scaling_failed", text)
+    if scaling_plan.bug:
+        text = f"nothing is launched, because of {describe_bug(scaling_plan.bug)}"
+        yield AlertCondition("scaling_failed", text)
     for pool in pools:
         record, subject = pool.record, f"pool {pool.name}"
         if record.breaker:
             text = f"{breaker_text(record)}; see `nodectl why {record.last_failure}`, then `resume`"
-            yield Concern("breaker_open", text, subject)
-        if record.trouble:
-            yield Concern("scaling_failed", record.trouble.cause, subject)
-        wanted = pool.short or pool.name in outlook.blocked or outlook.launches.get(pool.name)
-        if record.setback and wanted:
-            yield Concern("launch_failed", record.setback.cause, subject)
+            yield AlertCondition("breaker_open", text, subject)
+        if record.api_backoff:
+            yield AlertCondition("scaling_failed", record.api_backoff.cause, subject)
+        wanted = (
+            pool.shortfall
+            or pool.name in scaling_plan.blocked
+            or scaling_plan.launches.get(pool.name)
+        )
+        if record.launch_backoff and wanted:
+            yield AlertCondition("launch_failed", record.launch_backoff.cause, subject)
         if wanted and pool.group.launch_suspended and not record.suspended:
             text = (
                 "nodes are wanted, but someone has suspended its group's Launch process. Run: aws"
                 f" autoscaling resume-processes --auto-scaling-group-name {pool.settings.group}"
                 " --scaling-processes Launch"
             )
-            yield Concern("launch_suspended", text, subject)
+            yield AlertCondition("launch_suspended", text, subject)
 
 
-def unreadable_records(world: World) -> Iterator[Concern]:
-    if found := world.unreadable:
+def unreadable_records(observed: Observation) -> Iterator[AlertCondition]:
+    if found := observed.unreadable:
         more = f" (and {len(found) - 1} more; `nodectl status` lists them)" if found[1:] else ""
-        yield Concern("unreadable_record", f"{found[0]}{more}")
+        yield AlertCondition("unreadable_record", f"{found[0]}{more}")
 
 
 def describe_bug(error: Exception) -> str:

@@ -5,223 +5,271 @@ from dataclasses import dataclass, field, replace
 from operator import attrgetter
 
 from nodecore.settings import Settings
-from sqswatcher.rules import (
-    held_jobs,
-    joining,
-    notices,
-    reaper,
-    reboots,
-    retiring,
-    serving,
+from sqswatcher.model.alerts import AlertCondition
+from sqswatcher.model.ledger_state import LedgerState
+from sqswatcher.model.node import LIVE_STATES, Action, Node, NodeState
+from sqswatcher.model.observation import Observation
+from sqswatcher.model.reasons import Reason, Severity
+from sqswatcher.rules import held_jobs
+from sqswatcher.rules.alerts import describe_bug, node_alerts, pool_alerts, unreadable_records
+from sqswatcher.rules.context import Context, PassOptions
+from sqswatcher.rules.decision import Decision, wait
+from sqswatcher.rules.lifecycle import (
+    active,
+    booting,
+    draining,
+    reaping,
+    reboot,
     standby,
+    terminating,
 )
-from sqswatcher.rules.alerts import (
-    Concern,
-    concerns,
-    describe_bug,
-    pool_concerns,
-    unreadable_records,
-)
-from sqswatcher.rules.census import Census
-from sqswatcher.rules.growth import demand, pools, removed
-from sqswatcher.rules.growth.demand import Outlook
-from sqswatcher.rules.growth.pools import Pool, PoolVerdict
-from sqswatcher.rules.node import LIVE, Node, Reason, State, Step, Tone
-from sqswatcher.rules.overdue import hosts, unused, waiting
+from sqswatcher.rules.overdue import hosts, pending_jobs, unused_nodes
 from sqswatcher.rules.overdue.timers import Timers
-from sqswatcher.rules.verdict import Case, Mandate, Verdict, wait
-from sqswatcher.rules.world import Books, World
+from sqswatcher.rules.scaling import boot_failures, demand, pools, removed_pools
+from sqswatcher.rules.scaling.demand import ScalingPlan
+from sqswatcher.rules.scaling.pools import PoolDecision, PoolView
+from sqswatcher.rules.sync import interruptions
+from sqswatcher.rules.sync.sync import sync_nodes
 
-Rule = Callable[[Node, Case], Verdict]
+Rule = Callable[[Node, Context], Decision]
 
-_LIFECYCLE: dict[State, Rule] = {
-    State.BOOTING: joining.booting,
-    State.ACTIVE: serving.active,
-    State.DRAINING: retiring.draining,
-    State.DRAINED: retiring.draining,
-    State.TERMINATING: retiring.terminating,
+_LIFECYCLE: dict[NodeState, Rule] = {
+    NodeState.BOOTING: booting.booting,
+    NodeState.ACTIVE: active.active,
+    NodeState.DRAINING: draining.draining,
+    NodeState.DRAINED: draining.draining,
+    NodeState.TERMINATING: terminating.terminating,
 }
-_REAPER: dict[State, Rule] = {State.REAPING: reaper.reaping, State.SUSPECT: reaper.suspect}
+_DEAD_OR_SUSPECT: dict[NodeState, Rule] = {
+    NodeState.REAPING: reaping.reaping,
+    NodeState.SUSPECT: reaping.suspect,
+}
 
 
 @dataclass(frozen=True)
 class Plan:
-    books: Books
+    stored: LedgerState
     """Up to date with the world, before any verdict."""
-    verdicts: tuple[Verdict, ...]
+    decisions: tuple[Decision, ...]
     """The next move of each node that the mandate covers."""
     dead_in_hooks: frozenset[str] = frozenset()
     """Instances that a lifecycle hook holds though nothing runs there."""
-    concerns: tuple[Concern, ...] = ()
-    pools: tuple[PoolVerdict, ...] = ()
-    outlook: Outlook = field(default_factory=Outlook)
-    held: held_jobs.Review = field(default_factory=held_jobs.Review)
-    overdue: tuple[Concern, ...] = ()
+    alerts: tuple[AlertCondition, ...] = ()
+    pools: tuple[PoolDecision, ...] = ()
+    scaling_plan: ScalingPlan = field(default_factory=ScalingPlan)
+    held: held_jobs.HeldJobsReview = field(default_factory=held_jobs.HeldJobsReview)
+    overdue: tuple[AlertCondition, ...] = ()
     """Unlike `concerns`, these are worked out even while paused."""
-    overdue_jobs: tuple[Concern, ...] | None = None
+    overdue_jobs: tuple[AlertCondition, ...] | None = None
     """The same; None if the waiting jobs were not read."""
     bugs: tuple[Exception, ...] = ()
     """What the rules raised. Each has cost only its own node, or only this pass's launches."""
 
-    def taking(self, step: Step | None) -> list[Verdict]:
-        return [verdict for verdict in self.verdicts if verdict.step is step]
+    def with_action(self, action: Action | None) -> list[Decision]:
+        return [decision for decision in self.decisions if decision.action is action]
 
     @property
-    def moves(self) -> bool:
+    def needs_another_round(self) -> bool:
         """Whether some node changes course with no effect, and so is due another verdict."""
-        course = attrgetter("state", "order", "reboot")
-        return any(course(v.node) != course(self.books.nodes[v.node.id]) for v in self.taking(None))
-
-
-def decide(world: World, books: Books, settings: Settings, mandate: Mandate) -> Plan:
-    census = Census(world, books, settings)
-    books = census.take()
-    if mandate.whole:
-        books = removed.follow_settings(world, books, settings)
-    case = Case(world, pools.tally_boots(world, books, settings), settings, mandate, census)
-    surveyed = pools.survey(world, case.books, settings) if mandate.whole else {}
-    outlook = _outlook(case, surveyed) if mandate.whole else Outlook()
-    if books.paused and not mandate.attended:
-        plan = Plan(case.books, (), outlook=outlook)
-    else:
-        plan = _next_moves(case, surveyed, outlook)
-    bugs = (*census.faults.values(), *filter(None, [outlook.bug]), *plan.held.bugs)
-    plan = replace(plan, bugs=bugs)
-    return _with_overdue(plan, case) if mandate.whole else plan
-
-
-def _outlook(case: Case, surveyed: Mapping[str, Pool]) -> Outlook:
-    try:
-        return demand.foresee(case, surveyed)
-    except Exception as error:
-        return demand.failed(case, error)
-
-
-def _next_moves(case: Case, surveyed: Mapping[str, Pool], outlook: Outlook) -> Plan:
-    books = case.books if outlook.stalls is None else replace(case.books, stalls=outlook.stalls)
-    case, only = replace(case, books=books, kept=outlook.kept), case.mandate.only
-    # Longest idle first, so that those are the ones to go when not all may.
-    nodes = sorted(books.nodes.values(), key=lambda node: (node.idle_since or 0, node.id))
-    verdicts = [v for node in nodes if (only is None or only(node)) and (v := _judge(node, case))]
-    held = held_jobs.review(case)
-    worries = (
-        *concerns(verdicts, case),
-        *pool_concerns(surveyed.values(), outlook),
-        *removed.concerns(case.world, books.pools),
-        *unreadable_records(case.world),
-        *held.concerns,
-    )
-    steered = _steer(case.world, surveyed, outlook, verdicts)
-    return Plan(books, tuple(verdicts), _dead_in_hooks(case), worries, steered, outlook, held)
-
-
-def _steer(
-    world: World, surveyed: Mapping[str, Pool], outlook: Outlook, verdicts: Sequence[Verdict]
-) -> tuple[PoolVerdict, ...]:
-    # No capacity is asked for in the round in which a terminate call is decided, nor until it ends.
-    leaving = {verdict.node.pool for verdict in verdicts if verdict.step is Step.TERMINATE}
-    return tuple(
-        pools.steer(
-            replace(pool, unsettled=pool.unsettled or name in leaving),
-            more=outlook.launches.get(name, 0),
-            weight=world.shapes[name].weight if name in world.shapes else 1,
+        course = attrgetter("state", "drain_request", "reboot")
+        return any(
+            course(v.node) != course(self.stored.nodes[v.node.id]) for v in self.with_action(None)
         )
-        for name, pool in surveyed.items()
+
+
+def decide(
+    observed: Observation, stored: LedgerState, settings: Settings, pass_options: PassOptions
+) -> Plan:
+    sync = sync_nodes(observed, stored, settings)
+    stored = sync.result()
+    if pass_options.includes_scaling:
+        stored = removed_pools.follow_settings(observed, stored, settings)
+    context = Context(
+        observed,
+        boot_failures.count_boot_results(observed, stored, settings),
+        settings,
+        pass_options,
+        sync,
+    )
+    pool_views = (
+        pools.read_pools(observed, context.stored, settings)
+        if pass_options.includes_scaling
+        else {}
+    )
+    scaling_plan = (
+        _plan_scale_up(context, pool_views) if pass_options.includes_scaling else ScalingPlan()
+    )
+    if stored.paused and not pass_options.interactive:
+        plan = Plan(context.stored, (), scaling_plan=scaling_plan)
+    else:
+        plan = _plan_actions(context, pool_views, scaling_plan)
+    bugs = (*sync.faults.values(), *filter(None, [scaling_plan.bug]), *plan.held.bugs)
+    plan = replace(plan, bugs=bugs)
+    return _with_overdue(plan, context) if pass_options.includes_scaling else plan
+
+
+def _plan_scale_up(context: Context, pool_views: Mapping[str, PoolView]) -> ScalingPlan:
+    try:
+        return demand.plan_scale_up(context, pool_views)
+    except Exception as error:
+        return demand.failed(context, error)
+
+
+def _plan_actions(
+    context: Context, pool_views: Mapping[str, PoolView], scaling_plan: ScalingPlan
+) -> Plan:
+    stored = (
+        context.stored
+        if scaling_plan.stalls is None
+        else replace(context.stored, stalls=scaling_plan.stalls)
+    )
+    context, only = (
+        replace(context, stored=stored, kept=scaling_plan.kept),
+        context.pass_options.only,
+    )
+    # Longest idle first, so that those are the ones to go when not all may.
+    nodes = sorted(stored.nodes.values(), key=lambda node: (node.idle_since or 0, node.id))
+    decisions = [
+        v for node in nodes if (only is None or only(node)) and (v := _decide_node(node, context))
+    ]
+    held = held_jobs.review(context)
+    conditions = (
+        *node_alerts(decisions, context),
+        *pool_alerts(pool_views.values(), scaling_plan),
+        *removed_pools.alerts(context.observed, stored.pools),
+        *unreadable_records(context.observed),
+        *held.alerts,
+    )
+    pool_decisions = _decide_pools(context.observed, pool_views, scaling_plan, decisions)
+    return Plan(
+        stored,
+        tuple(decisions),
+        _dead_in_hooks(context),
+        conditions,
+        pool_decisions,
+        scaling_plan,
+        held,
     )
 
 
-def _with_overdue(plan: Plan, case: Case) -> Plan:
-    timers, bugs = Timers(case.books.timers, case.now), list(plan.bugs)
+def _decide_pools(
+    observed: Observation,
+    pool_views: Mapping[str, PoolView],
+    scaling_plan: ScalingPlan,
+    decisions: Sequence[Decision],
+) -> tuple[PoolDecision, ...]:
+    # No capacity is asked for in the round in which a terminate call is decided, nor until it ends.
+    leaving = {decision.node.pool for decision in decisions if decision.action is Action.TERMINATE}
+    return tuple(
+        pools.decide_capacity(
+            replace(pool, capacity_changing=pool.capacity_changing or name in leaving),
+            more=scaling_plan.launches.get(name, 0),
+            weight=observed.specs[name].weight if name in observed.specs else 1,
+        )
+        for name, pool in pool_views.items()
+    )
 
-    def checked(subject: str, found: Iterator[Concern]) -> tuple[Concern, ...]:
+
+def _with_overdue(plan: Plan, context: Context) -> Plan:
+    timers, bugs = Timers(context.stored.timers, context.now), list(plan.bugs)
+
+    def checked(subject: str, found: Iterator[AlertCondition]) -> tuple[AlertCondition, ...]:
         try:
             return tuple(found)
         except Exception as error:
             bugs.append(error)
             return (
-                Concern("rule_failed", f"not checked, because of {describe_bug(error)}", subject),
+                AlertCondition(
+                    "rule_failed", f"not checked, because of {describe_bug(error)}", subject
+                ),
             )
 
-    nodes = plan.books.with_nodes(verdict.node for verdict in plan.verdicts).nodes.values()
-    overdue = list(checked("unused nodes", unused.concerns(case, nodes, timers)))
+    nodes = plan.stored.with_nodes(decision.node for decision in plan.decisions).nodes.values()
+    overdue = list(checked("unused nodes", unused_nodes.alerts(context, nodes, timers)))
     for node in nodes:
-        if node.id not in case.census.faults:
-            overdue += checked(node.label, hosts.concerns(node, case, timers))
+        if node.id not in context.sync.faults:
+            overdue += checked(node.label, hosts.alerts(node, context, timers))
     jobs = None
-    if case.world.backlog is None:
-        timers.keep(waiting.KIND)
+    if context.observed.pending_jobs is None:
+        timers.keep(pending_jobs.KIND)
     else:
-        jobs = checked("waiting jobs", waiting.concerns(case, plan.outlook, timers))
-    books = replace(plan.books, timers=timers.running)
-    return replace(plan, books=books, overdue=tuple(overdue), overdue_jobs=jobs, bugs=tuple(bugs))
+        jobs = checked("waiting jobs", pending_jobs.alerts(context, plan.scaling_plan, timers))
+    stored = replace(plan.stored, timers=timers.running)
+    return replace(plan, stored=stored, overdue=tuple(overdue), overdue_jobs=jobs, bugs=tuple(bugs))
 
 
-def _judge(node: Node, case: Case) -> Verdict | None:
+def _decide_node(node: Node, context: Context) -> Decision | None:
     """A bug that one node runs into leaves that node as it is, and stops no other."""
-    faults = case.census.faults
+    faults = context.sync.faults
     if node.id not in faults:
         try:
-            rule = _rule_for(node, case)
-            return _with_patience(node, _guarded(rule, node, case), case) if rule else None
+            rule = _rule_for(node, context)
+            return (
+                _apply_retry_backoff(node, _apply_if_managed(rule, node, context), context)
+                if rule
+                else None
+            )
         except Exception as error:
             faults[node.id] = error
     text = f"left alone, because of {describe_bug(faults[node.id])}"
-    return wait(node, Reason("rule_failed", text, Tone.ALERT))
+    return wait(node, Reason("rule_failed", text, Severity.ALERT))
 
 
-def _dead_in_hooks(case: Case) -> frozenset[str]:
-    cloud, found = case.world.cloud, set()
+def _dead_in_hooks(context: Context) -> frozenset[str]:
+    cloud, found = context.observed.cloud, set()
     for instance_id, member in cloud.members.items():
-        if member.waiting and not case.mandate.only:
+        if member.held_by_hook and not context.pass_options.only:
             instance = cloud.instances.get(instance_id)
-            over = instance_id in case.books.terminated or (
+            over = instance_id in context.stored.terminated or (
                 instance and (instance.dead or instance.dying)
             )
             never_served = member.lifecycle == "Warmed:Terminating:Wait"
-            if over or (never_served and instance_id not in case.host_of_instance):
+            if over or (never_served and instance_id not in context.host_of_instance):
                 found.add(instance_id)
     return frozenset(found)
 
 
-def _rule_for(node: Node, case: Case) -> Rule | None:
-    if node.state not in LIVE:
-        return _REAPER.get(node.state)
-    cloud = case.world.cloud
+def _rule_for(node: Node, context: Context) -> Rule | None:
+    if node.state not in LIVE_STATES:
+        return _DEAD_OR_SUSPECT.get(node.state)
+    cloud = context.observed.cloud
     instance = cloud.instances.get(node.instance_id or "")
     member = cloud.members.get(node.instance_id or "")
-    leaving = member and member.leaving and not notices.held_by_our_hook(node, case.world)
+    leaving = (
+        member and member.leaving and not interruptions.held_by_our_hook(node, context.observed)
+    )
     if instance and (instance.dying or leaving):
-        return reaper.dying
+        return reaping.dying
     if not instance or not member:
-        return reaper.missing
-    if case.mandate.reap_only:
+        return reaping.missing
+    if context.pass_options.reap_only:
         return None
-    if standby.applies(node, case):
+    if standby.applies(node, context):
         return standby.leave_alone
-    if reboots.due(node, case):
-        return reboots.rebooted
-    if node.notice and node.state in (State.BOOTING, State.ACTIVE):
-        return retiring.warned
+    if reboot.due(node, context):
+        return reboot.rebooted
+    if node.interruption and node.state in (NodeState.BOOTING, NodeState.ACTIVE):
+        return draining.start_interruption_drain
     return _LIFECYCLE[node.state]
 
 
-def _guarded(rule: Rule, node: Node, case: Case) -> Verdict:
+def _apply_if_managed(rule: Rule, node: Node, context: Context) -> Decision:
     """No rule sees a host that is not ours to touch, or whose record cannot be trusted."""
-    if why := case.census.off_limits(node.host, node.address):
+    if why := context.sync.protected_host_reason(node.host, node.address):
         return wait(node, Reason("static", f"left alone: {why}"))
-    host = case.host(node)
-    if host and host.problem:
-        return wait(node, Reason("unreadable", f"left alone: {host.problem}", Tone.ALERT), 2)
-    return rule(node, case)
+    host = context.host(node)
+    if host and host.read_error:
+        return wait(node, Reason("unreadable", f"left alone: {host.read_error}", Severity.ALERT), 2)
+    return rule(node, context)
 
 
-def _with_patience(node: Node, verdict: Verdict, case: Case) -> Verdict:
+def _apply_retry_backoff(node: Node, decision: Decision, context: Context) -> Decision:
     """A step that failed keeps its complaint, and waits out its back-off."""
-    trouble = verdict.node.trouble
-    if trouble is None or trouble.step is not verdict.step:
-        return verdict
-    if case.now < trouble.retry_at and not case.mandate.attended:
+    failure = decision.node.action_failure
+    if failure is None or failure.action is not decision.action:
+        return decision
+    if context.now < failure.retry_at and not context.pass_options.interactive:
         return replace(
-            wait(node, trouble.reason, trouble.retry_at - case.now), eviction=verdict.eviction
+            wait(node, failure.reason, failure.retry_at - context.now), eviction=decision.eviction
         )
-    return replace(verdict, node=replace(verdict.node, reason=trouble.reason))
+    return replace(decision, node=replace(decision.node, reason=failure.reason))

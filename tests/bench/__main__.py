@@ -7,7 +7,7 @@ from statistics import median
 
 import click
 
-from nodecore.program import collect_garbage_less_often
+from nodecore.cli import collect_garbage_less_often
 from tests.bench import footprint, latency, reaping, scale
 from tests.lab import network
 from tests.lab.cluster import SCHEDULERS, Lab

@@ -10,50 +10,50 @@ from pathlib import Path
 
 import click
 
-from schedulers.backlog import Need, Resources
-from schedulers.values import Job
-from sqswatcher.adapters.queue import BATCH_SIZE, Delivery
-from sqswatcher.intake.receiver import ASSISTANTS, Receiver
+from schedulers.model import Job
+from schedulers.pending import ResourceRequest, Resources
+from sqswatcher.aws.sqs import BATCH_SIZE, SqsMessage
+from sqswatcher.intake.consumer import EXTRA_CONSUMERS, SqsConsumer
 from sqswatcher.ledger.ledger import Ledger
-from sqswatcher.passes.reconciler import Reconciler
-from sqswatcher.rules.verdict import Mandate
+from sqswatcher.reconcile.reconciler import Reconciler
+from sqswatcher.rules.context import PassOptions
 from tests.sim.aws import Group
-from tests.sim.head import Premises, surroundings
-from tests.sim.universe import Universe
-from tests.unit.scene import NOW, Scene
+from tests.sim.head import SimEnvironment, simulated_adapters
+from tests.sim.world import SimWorld
+from tests.unit.builder import NOW, ScenarioBuilder
 
 MESSAGES = 20_000
 ROUND_TRIP_SECONDS = 0.01
 
 
 def fleet(size):
-    universe = Universe(group=Group(minimum=size, maximum=size))
-    universe.queue.send = lambda *_: None
+    world = SimWorld(group=Group(minimum=size, maximum=size))
+    world.queue.send = lambda *_: None
     for _ in range(size):
-        universe.group.protected.add(universe.launch())
-    return universe
+        world.group.protected.add(world.launch())
+    return world
 
 
 def steady_passes(lab, size, runs):
     """Each pass's seconds, and the scheduler commands of one. The hosts have no daemons."""
-    universe = fleet(size)
-    for machine in universe.machines:
+    world = fleet(size)
+    for machine in world.machines:
         lab.network.register(machine.address, machine.name)
-    names = [machine.name for machine in universe.machines]
+    names = [machine.name for machine in world.machines]
     for start in range(0, size, 1000):
         lab.scheduler.register(names[start : start + 1000])
     with tempfile.TemporaryDirectory() as folder:
-        settings = Premises(folder).settings
-        outside = surroundings(settings, universe)
-        outside.scheduler = lab.connect(Path(folder))
-        reconciler = Reconciler(outside, Ledger(settings.cluster, create=True), lambda _: None)
+        settings = SimEnvironment(folder).settings
+        adapters = simulated_adapters(settings, world)
+        adapters.scheduler = lab.connect(Path(folder))
+        reconciler = Reconciler(adapters, Ledger(settings.cluster, create=True), lambda _: None)
         seconds = []
         for _ in range(2 + runs):
             lab.shims.forget_calls()
             began = time.monotonic()
-            books = reconciler.run(Mandate()).books
+            stored = reconciler.run(PassOptions()).stored
             seconds.append(time.monotonic() - began)
-    if sum(node.state == "active" for node in books.nodes.values()) != size:
+    if sum(node.state == "active" for node in stored.nodes.values()) != size:
         raise click.ClickException("the hosts were not all adopted")
     return seconds[2:], len(lab.shims.calls())
 
@@ -68,7 +68,9 @@ class Backlog:
             json.dumps(report | {"instance_id": f"i-{n % 5000:017x}", "sequence": n})
             for n in range(MESSAGES)
         )
-        self._waiting = iter([Delivery("m", body, 0, "r", time.time(), "AIDA") for body in bodies])
+        self._waiting = iter(
+            [SqsMessage("m", body, 0, "r", time.time(), "AIDA") for body in bodies]
+        )
         self._lock, self._left = threading.Lock(), MESSAGES
         self.done = threading.Event()
 
@@ -94,29 +96,31 @@ def intake_rate():
             step()
 
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
-        settings = Premises(folder).settings
+        settings = SimEnvironment(folder).settings
         ledger = Ledger(settings.cluster, create=True)
         receiver, began = (
-            Receiver(queue, ledger.database, settings, lambda _: None),
+            SqsConsumer(queue, ledger.database, settings, lambda _: None),
             time.monotonic(),
         )
-        for _ in range(ASSISTANTS):
-            threading.Thread(target=repeat, args=[receiver.assist], daemon=True).start()
+        for _ in range(EXTRA_CONSUMERS):
+            threading.Thread(target=repeat, args=[receiver.drain_backlog], daemon=True).start()
         repeat(receiver.receive)
         seconds = time.monotonic() - began
-        if len(ledger.books.load().reports) != 5000:
+        if len(ledger.state.load().heartbeats) != 5000:
             raise click.ClickException("the reports were not all stored")
     return MESSAGES / seconds
 
 
 def deciding(runs):
     """One call of the pure rules: 4,000 busy and 1,000 idle nodes, and 500 kinds of job."""
-    scene, choose = Scene(), random.Random(0)
+    scene, choose = ScenarioBuilder(), random.Random(0)
     scene.group["maximum"] = 20_000
     for n in range(5000):
-        scene.add(n, tallied=True).host(n, jobs=(Job(str(n), "bob", NOW),) * (n < 4000))
+        scene.add(n, boot_counted=True).host(n, jobs=(Job(str(n), "bob", NOW),) * (n < 4000))
     kinds = [
-        Need(Resources(choose.randint(1, 4), choose.randint(1, 8000)), nodes, min_nodes=nodes)
+        ResourceRequest(
+            Resources(choose.randint(1, 4), choose.randint(1, 8000)), nodes, min_nodes=nodes
+        )
         for nodes in choose.choices([1, 1, 1, 2, 8], k=500)
     ]
     scene.wait(*choose.choices(kinds, k=50_000), rooms={n: n % 4 for n in range(4000)})

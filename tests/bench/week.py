@@ -5,12 +5,12 @@ import logging
 import tempfile
 
 import psutil
-
 import sqswatcher.service  # noqa: F401  (all that the daemon loads)
-from nodecore.program import collect_garbage_less_often
-from sqswatcher.adapters.clients import Clients
+
+from nodecore.cli import collect_garbage_less_often
+from sqswatcher.aws.clients import AwsClients
 from tests.bench.scale import fleet
-from tests.sim.head import Head, Premises
+from tests.sim.head import Head, SimEnvironment
 from tests.sim.master import Record
 
 NODES = 5000
@@ -21,27 +21,27 @@ REPLACED_EACH_PASS = 20
 def week():
     logging.disable()
     collect_garbage_less_often()
-    universe, clients = fleet(NODES), Clients("us-west-2")
+    world, clients = fleet(NODES), AwsClients("us-west-2")
     _loaded = clients.ec2, clients.autoscaling, clients.autoscaling_once
-    master, group, clock = universe.master, universe.group, universe.clock
+    master, group, clock = world.master, world.group, world.clock
     with tempfile.TemporaryDirectory() as folder, clock.installed():
-        head = Head(Premises(folder), universe)
+        head = Head(SimEnvironment(folder), world)
         for _ in range(7):
             for _ in range(PASSES_A_DAY):
                 clock.sleep(86400 / PASSES_A_DAY)
                 # The world's own bookkeeping is cut short, since it is measured along with ours.
-                universe.trace.clear()
-                universe.machines[:] = group.members
-                for machine in universe.machines[:REPLACED_EACH_PASS]:
-                    universe.power_off(machine)
+                world.trace.clear()
+                world.machines[:] = group.members
+                for machine in world.machines[:REPLACED_EACH_PASS]:
+                    world.power_off(machine)
                     del group.members[machine]
-                    universe.launch()
+                    world.launch()
                 group.protected = set(group.members)
                 for machine in group.members:
                     master.hosts.setdefault(machine.name, Record()).heard_at = clock.now
                 head.work()
             yield round(psutil.Process().memory_info().rss / 1e6)
-        assert len(head.ledger.books.gone()) >= (7 * PASSES_A_DAY - 1) * REPLACED_EACH_PASS
+        assert len(head.ledger.state.gone()) >= (7 * PASSES_A_DAY - 1) * REPLACED_EACH_PASS
 
 
 if __name__ == "__main__":

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from schedulers.backlog import HELD, Offer
-from schedulers.values import Eviction, Fate, NewHost, SchedulerError
+from schedulers.model import EvictionRequest, JobOutcome, NewHost, SchedulerError
+from schedulers.pending import HELD, Offer
 from tests.conftest import running_lab
 from tests.lab.waiting import until
 from tests.sim.lab import SimulatedLab
@@ -27,7 +27,7 @@ def backend(lab, tmp_path):
 
 def fence(backend, *nodes):
     hosts = backend.snapshot().hosts
-    gates = {node.name: hosts[node.name].open_gates for node in nodes}
+    gates = {node.name: hosts[node.name].open_queues for node in nodes}
     outcome = backend.fence(gates)
     assert not outcome.failures
     return gates, outcome.snapshot
@@ -35,17 +35,17 @@ def fence(backend, *nodes):
 
 def everything_on(snapshot, node, dead=False):
     host = snapshot.hosts[node.name]
-    return [Eviction(host.name, host.jobs, host.reservations, host_is_dead=dead)]
+    return [EvictionRequest(host.name, host.jobs, host.reservations, host_is_dead=dead)]
 
 
 def settle(backend, journal):
     """Follow evicted jobs to the end, as passes would."""
-    pending, settled = {departure.job.id: departure for departure in journal}, []
+    pending, settled = {job_eviction.job.id: job_eviction for job_eviction in journal}, []
 
     def step():
-        for departure in backend.settle(list(pending.values()), backend.snapshot()):
-            settled.append(departure)
-            del pending[departure.job.id]
+        for job_eviction in backend.confirm_evictions(list(pending.values()), backend.snapshot()):
+            settled.append(job_eviction)
+            del pending[job_eviction.job.id]
         return not pending
 
     until(step, "the jobs to settle")
@@ -53,7 +53,7 @@ def settle(backend, journal):
 
 
 def fates(journal):
-    return {departure.job.id: departure.fate for departure in journal}
+    return {job_eviction.job.id: job_eviction.fate for job_eviction in journal}
 
 
 def test_the_backlog_shows_what_waits_and_the_room_that_is_left(lab, backend):
@@ -63,16 +63,19 @@ def test_the_backlog_shows_what_waits_and_the_room_that_is_left(lab, backend):
     held = lab.scheduler.ask(held=True)
     offer = Offer("@allhosts", ("all.q",))
 
-    assert backend.snapshot().waiting >= 3
-    backlog = backend.backlog({"pool": offer})
+    assert backend.snapshot().pending_count >= 3
+    pending_jobs = backend.pending_jobs({"pool": offer})
 
-    requests = {request.id: request for request in backlog.requests}
+    requests = {request.id: request for request in pending_jobs.requests}
     assert (requests[wide].need.min_nodes, requests[wide].need.each.slots) == (3, 1)
     assert (requests[pair].tasks, requests[pair].need.each.slots) == (5, 2)
     assert requests[held].need == HELD
-    assert (backlog.rooms[node.name].free.slots, backlog.rooms[node.name].idle) == (1, False)
+    assert (pending_jobs.rooms[node.name].free.slots, pending_jobs.rooms[node.name].idle) == (
+        1,
+        False,
+    )
     backend.revive([held])
-    assert backend.backlog({}).requests[-1].need == HELD
+    assert backend.pending_jobs({}).requests[-1].need == HELD
 
 
 def test_a_snapshot_shows_hosts_with_their_jobs(lab, backend):
@@ -124,7 +127,7 @@ def test_an_administrators_fence_is_told_from_ours(lab, backend):
 
 def test_a_change_that_claims_success_but_did_nothing_is_a_failure(lab, backend):
     (node,) = lab.running_nodes(1)
-    gates = {node.name: backend.snapshot().hosts[node.name].open_gates}
+    gates = {node.name: backend.snapshot().hosts[node.name].open_queues}
     lab.shims.on(lab.scheduler.steps["fence"], "exit 0")
 
     assert set(backend.fence(gates).failures) == {node.name}
@@ -141,7 +144,7 @@ def test_eviction_requeues_what_it_may_and_ends_the_rest(lab, backend):
 
     assert not outcome.failures
     assert outcome.snapshot.hosts[dead.name].empty
-    assert fates(journal) == {rerunnable: Fate.REQUEUED, once_only: Fate.DELETED}
+    assert fates(journal) == {rerunnable: JobOutcome.REQUEUED, once_only: JobOutcome.DELETED}
     assert fates(settle(backend, journal)) == fates(journal)
     assert lab.scheduler.wait_running(rerunnable) == {spare.name}
     assert once_only not in lab.scheduler.jobs()
@@ -194,7 +197,7 @@ def test_restore_undoes_detach(lab, backend):
     (node,) = lab.running_nodes(1)
     before = lab.scheduler.configuration()
     gates, _ = fence(backend, node)
-    placements = backend.locate([node.name])
+    placements = backend.read_detach_undo([node.name])
 
     for _ in range(2):
         outcome = backend.detach([node.name])

@@ -7,9 +7,9 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from schedulers.backends import connect
-from schedulers.values import Tuning
-from tests.lab import rights, sshd
+from schedulers.model import Tuning
+from schedulers.registry import connect
+from tests.lab import iam, sshd
 from tests.lab.aws import Aws
 from tests.lab.events import group_event, state_change
 from tests.lab.gridengine import GridEngine
@@ -333,7 +333,7 @@ class Lab(contextlib.ExitStack):
     def calls_beyond_our_rights(self):
         """Those that no cluster that the settings have named would be allowed."""
         groups, queues = self._named["group"], self._named["queue"]
-        refused = [rights.refused(self.aws, name, groups, queues) for name in self._named["name"]]
+        refused = [iam.refused(self.aws, name, groups, queues) for name in self._named["name"]]
         return set.intersection(*refused)
 
     def logs(self):

@@ -6,7 +6,7 @@ from pathlib import Path
 from types import MappingProxyType
 from xml.etree import ElementTree
 
-from schedulers.values import Location
+from schedulers.model import Location
 from tests.lab.network import USER
 from tests.lab.site import Site
 from tests.lab.waiting import until

@@ -6,7 +6,7 @@ import signal
 from pathlib import Path
 from types import MappingProxyType
 
-from schedulers.values import Location
+from schedulers.model import Location
 from tests.lab.site import Site
 from tests.lab.waiting import until
 

@@ -7,13 +7,15 @@ from pathlib import Path
 
 import pytest
 
-from schedulers.slurm.settling import Memo
+from schedulers.slurm.requeue import PreEvictionState
 from sqswatcher.ledger import usage
 from sqswatcher.ledger.ledger import Ledger
-from sqswatcher.rules import node as stored
-from sqswatcher.rules.growth.records import Bar, Breaker, PoolRecord, Setback, Stall
-from sqswatcher.rules.node import Node, Order, Reason, Trouble
-from sqswatcher.rules.world import Notice, Report
+from sqswatcher.model import node as stored
+from sqswatcher.model.heartbeat import Heartbeat
+from sqswatcher.model.interruption import InterruptionNotice
+from sqswatcher.model.node import ActionFailure, DrainRequest, Node
+from sqswatcher.model.pool import Backoff, BootBreaker, LaunchBlock, PoolState, StalledJobs
+from sqswatcher.model.reasons import Reason
 
 DUMP = Path(__file__).with_name("ledger-0001.sql")
 T = 1_700_000_000
@@ -32,11 +34,11 @@ def ledger(settings):
 
 
 def test_a_node_with_every_field_set(ledger):
-    assert ledger.books.load().nodes[1] == Node(
+    assert ledger.state.load().nodes[1] == Node(
         id=1,
         state="terminating",
         since=T + 1.5,
-        reason=Reason(code="terminating", text="asking AWS to terminate it", tone="alert"),
+        reason=Reason(code="terminating", text="asking AWS to terminate it", severity="alert"),
         instance_id=INSTANCE,
         pool="compute",
         host=HOST,
@@ -44,89 +46,98 @@ def test_a_node_with_every_field_set(ledger):
         launched_at=T,
         joined=True,
         idle_since=T + 2.5,
-        last_seen=T + 3.5,
+        missing_since=T + 3.5,
         fence=("all.q",),
         fenced_at=T + 4.5,
         admin_fence=("long.q",),
-        placement={
+        detach_undo={
             "hostgroup": ["@allhosts"],
             "queue": ["direct.q"],
             "disabled": ["all.q", "long.q"],
         },
         detached=True,
-        order=Order(cause="operator", terminate=True, evict_at=T + 5.5),
-        notice=Order("maintenance", terminate=False, evict_at=T + 6.5, doubt=DOUBT, listed=True),
-        dismissed=tuple(CAUSES.split()),
+        drain_request=DrainRequest(cause="operator", terminate=True, evict_at=T + 5.5),
+        interruption=DrainRequest(
+            "maintenance", terminate=False, evict_at=T + 6.5, untrusted_because=DOUBT, listed=True
+        ),
+        overridden_notices=tuple(CAUSES.split()),
         hooked_at=T + 7.5,
-        silence=stored.Silence(since=T + 8.5, widespread=True),
+        unreachable=stored.Unreachable(since=T + 8.5, mass_failure=True),
         boot_id="boot-2",
         reboot=stored.Reboot(booted_at=T + 9.5, settled_at=T + 10.5),
         hold=stored.Hold(reason="by alice: debugging", until=T + 11.5),
-        trouble=Trouble(step="detach", cause="denied", failures=2, retry_at=T + 12.5),
-        refusal=Trouble(step="terminate", cause="AccessDenied", failures=3, retry_at=T + 13.5),
-        termination=stored.Termination(asked_at=T + 14.5, decrement=True, accepted=True),
-        ending="stopped",
-        tallied=True,
+        action_failure=ActionFailure(
+            action="detach", cause="denied", failures=2, retry_at=T + 12.5
+        ),
+        terminate_refusal=ActionFailure(
+            action="terminate", cause="AccessDenied", failures=3, retry_at=T + 13.5
+        ),
+        terminate_call=stored.TerminateCall(asked_at=T + 14.5, decrement=True, accepted=True),
+        death_evidence="stopped",
+        boot_counted=True,
         activity="draining",
     )
 
 
 def test_every_member_of_every_enum(ledger):
-    everything = [*ledger.books.load().nodes.values(), *ledger.books.gone()]
+    everything = [*ledger.state.load().nodes.values(), *ledger.state.gone()]
     _, *nodes = sorted(everything, key=lambda node: node.id)
 
     assert " ".join(node.state for node in nodes[:9]) == (
         "booting active draining drained terminating reaping gone unmanaged suspect"
     )
-    assert " ".join(node.trouble.step for node in nodes) == (
+    assert " ".join(node.action_failure.action for node in nodes) == (
         "fence probe evict restore unfence add detach purge protect visit terminate release"
     )
-    assert " ".join(node.order.cause for node in nodes[:9]) == CAUSES
-    assert " ".join(node.reason.tone for node in nodes[:3]) == "routine notable alert"
-    assert " ".join(node.ending for node in nodes[:4]) == "terminated stopped replaced presumed"
+    assert " ".join(node.drain_request.cause for node in nodes[:9]) == CAUSES
+    assert " ".join(node.reason.severity for node in nodes[:3]) == "routine notable alert"
+    assert (
+        " ".join(node.death_evidence for node in nodes[:4])
+        == "terminated stopped replaced presumed"
+    )
     assert " ".join(node.activity for node in nodes[:6]) == (
         "booting busy idle draining held unobserved"
     )
 
 
 def test_the_clusters_own_row(ledger):
-    books = ledger.books.load()
+    stored = ledger.state.load()
 
-    assert (books.next_id, books.created_at, books.paused) == (14, T + 500, "by alice: upgrade")
-    assert (books.observed_at, books.passed_at) == (T + 400.5, T + 401.5)
-    assert (books.intake_since, books.intake_until) == (T + 402.5, T + 403.5)
-    assert ledger.now() >= books.observed_at
+    assert (stored.next_id, stored.created_at, stored.paused) == (14, T + 500, "by alice: upgrade")
+    assert (stored.observed_at, stored.last_pass_at) == (T + 400.5, T + 401.5)
+    assert (stored.intake_since, stored.intake_until) == (T + 402.5, T + 403.5)
+    assert ledger.now() >= stored.observed_at
 
 
 def test_pools_and_stalled_jobs(ledger):
-    books = ledger.books.load()
+    stored = ledger.state.load()
 
-    assert books.pools == {
-        "compute": PoolRecord(
+    assert stored.pools == {
+        "compute": PoolState(
             reason=Reason("breaker_open", "launches stop", "alert"),
-            asked=4,
+            requested_capacity=4,
             asked_at=T + 20.5,
             short_since=T + 21.5,
-            setback=Setback(cause="no capacity", strikes=2, retry_at=T + 22.5),
-            trouble=Setback(cause="throttled", strikes=3, retry_at=T + 23.5),
+            launch_backoff=Backoff(cause="no capacity", failures=2, retry_at=T + 22.5),
+            api_backoff=Backoff(cause="throttled", failures=3, retry_at=T + 23.5),
             failures=5,
             last_failure="i-0000000000000000f",
             proven_before=6,
-            breaker=Breaker(trips=7, trial_at=T + 24.5),
+            breaker=BootBreaker(trips=7, trial_at=T + 24.5),
             suspended=True,
         )
     }
-    assert books.stalls == {
-        "0123456789abcdef": Stall(
+    assert stored.stalls == {
+        "0123456789abcdef": StalledJobs(
             watched="node 1",
             since=T + 30.5,
             passed_over="41",
             gathering="42",
             gathering_since=T + 31.5,
-            bar=Bar(
+            block=LaunchBlock(
                 pools=("compute", "large"),
                 reason=Reason("stalled", "it stayed waiting", "notable"),
-                strikes=2,
+                failures=2,
                 until=T + 32.5,
                 waiting=3,
                 running=4,
@@ -138,13 +149,15 @@ def test_pools_and_stalled_jobs(ledger):
 
 
 def test_reports_notices_and_messages(ledger):
-    books = ledger.books.load()
+    stored = ledger.state.load()
     times = {"issued_at": T + 40.5, "deadline": T + 41.5, "expires_at": T + 42.5}
-    notice = {"instance_id": INSTANCE, "cancelled": True, "doubt": DOUBT, **times}
+    notice = {"instance_id": INSTANCE, "cancelled": True, "untrusted_because": DOUBT, **times}
 
-    assert books.notices == {INSTANCE: [Notice(cause="rebalance", event="event-1", **notice)]}
-    assert books.reports == {
-        INSTANCE: Report(
+    assert stored.notices == {
+        INSTANCE: [InterruptionNotice(cause="rebalance", event="event-1", **notice)]
+    }
+    assert stored.heartbeats == {
+        INSTANCE: Heartbeat(
             instance_id=INSTANCE,
             boot_id="boot-2",
             sequence=81234567,
@@ -154,17 +167,17 @@ def test_reports_notices_and_messages(ledger):
             jobs=2,
             logins=1,
             hold=True,
-            notices=(Notice(cause="spot", event="watcher", **notice),),
+            notices=(InterruptionNotice(cause="spot", event="watcher", **notice),),
             booted_at=T + 45.5,
             uptime_seconds=81.5,
             former_boots=("boot-1",),
-            doubted=True,
+            untrusted=True,
             start_problem="start_command exited 7",
         )
     }
     with ledger.inbox() as inbox:
         assert inbox.counts() == {"accepted": 4, "foreign": 3, "ignored": 2, "set_aside": 1}
-        assert list(map(astuple, inbox.aside())) == [
+        assert list(map(astuple, inbox.rejected())) == [
             (1, "message-1", T + 500, T + 46.5, "the body is not JSON", "junk")
         ]
 
@@ -172,16 +185,16 @@ def test_reports_notices_and_messages(ledger):
 def test_ssh_connections_host_keys_and_static_hosts(ledger):
     words = ("it exited 3", "disk full", "sync")
 
-    assert list(map(astuple, ledger.visits.of(1))) == [
+    assert list(map(astuple, ledger.remote_tasks.of(1))) == [
         (1, "probe", T + 50.5, 120, True, T + 60.5, "done", *words),
         (1, "join_command", T + 51.5, 120, True, T + 60.5, "failed", *words),
         (1, "before_terminate", T + 52.5, 120, True, T + 60.5, "unable", *words),
         (1, "console", T + 53.5, 120, True, T + 60.5, "silent", *words),
     ]
-    assert not ledger.visits.pin(INSTANCE, "ssh-ed25519 BBBB")
-    assert ledger.visits.pin(INSTANCE, "ssh-ed25519 AAAA")
-    assert ledger.books.load().static_hosts == {"rack1"}
-    assert ledger.statics.fence("rack1") == ("all.q",)
+    assert not ledger.remote_tasks.pin(INSTANCE, "ssh-ed25519 BBBB")
+    assert ledger.remote_tasks.pin(INSTANCE, "ssh-ed25519 AAAA")
+    assert ledger.state.load().static_hosts == {"rack1"}
+    assert ledger.static_hosts.fence("rack1") == ("all.q",)
 
 
 def test_alerts(ledger):
@@ -194,7 +207,7 @@ def test_alerts(ledger):
 
 
 def test_events_and_evicted_jobs(ledger):
-    events, jobs = ledger.history.events(None, None), ledger.history.departed(None)
+    events, jobs = ledger.history.events(None, None), ledger.history.evicted_jobs(None)
     (unconfirmed,) = ledger.history.unconfirmed()
 
     assert len(events) == 17
@@ -211,13 +224,13 @@ def test_events_and_evicted_jobs(ledger):
         (1, T + 500, HOST, INSTANCE, "bob", "its instance was stopped")
     }
     assert (unconfirmed.job, unconfirmed.fate) == ("32_3", "requeued")
-    assert Memo.of(unconfirmed.departure) == Memo(
+    assert PreEvictionState.of(unconfirmed.job_eviction) == PreEvictionState(
         restarts=2, release=True, unpin=True, on_live_nodes=True
     )
 
 
 def test_usage(ledger):
-    life, *_ = usage.lives(ledger.database, (0, T + 1000), longest_gap=float("inf"))
+    life, *_ = usage.instance_usage(ledger.database, (0, T + 1000), longest_gap=float("inf"))
 
     assert (life.instance_id, life.host, life.pool) == (INSTANCE, HOST, "compute")
     assert life.spans == [

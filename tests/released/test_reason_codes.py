@@ -3,15 +3,15 @@
 import ast
 from pathlib import Path
 
-from schedulers.values import Fate
-from sqswatcher.rules import presence
-from sqswatcher.rules.node import NOTICE_TEXTS, Ending, Step, Trouble
+from schedulers.model import JobOutcome
+from sqswatcher.model.node import NOTICE_TEXTS, Action, ActionFailure, DeathEvidence
+from sqswatcher.rules.lifecycle import phantom_jobs
 
 ROOT = Path(__file__).parents[2]
 RELEASED = set(Path(__file__).with_name("reason-codes.txt").read_text().split())
-CARRIERS = {"Reason", "Obstacle", "Concern", "Finding"}
+CARRIERS = {"Reason", "PendingReason", "AlertCondition", "Finding"}
 # The files whose codes pass through a variable on their way to one of those.
-INDIRECT = ("nodectl/doctor/names.py", "nodectl/doctor/head.py", "sqswatcher/alerting.py")
+INDIRECT = ("nodectl/doctor/names.py", "nodectl/doctor/head.py", "sqswatcher/daemon/alerts.py")
 
 
 def strings(tree):
@@ -31,10 +31,10 @@ def codes_in_the_source():
 def test_every_released_code_is_still_given():
     computed = {
         *NOTICE_TEXTS,
-        *(presence.RUNNING, presence.UNCONFIRMED, presence.PHANTOM),
-        *(f"job_{fate}" for fate in Fate),
-        *(f"instance_{ending}" for ending in Ending),
-        *(Trouble(step, "", 1, 0).reason.code for step in Step),
+        *(phantom_jobs.RUNNING, phantom_jobs.UNCONFIRMED, phantom_jobs.PHANTOM),
+        *(f"job_{fate}" for fate in JobOutcome),
+        *(f"instance_{ending}" for ending in DeathEvidence),
+        *(ActionFailure(step, "", 1, 0).reason.code for step in Action),
     }
 
     assert RELEASED - codes_in_the_source() - computed == set()

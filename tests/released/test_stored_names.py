@@ -4,11 +4,11 @@ from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import get_args, get_type_hints
 
-from schedulers.backlog import Need, Resources
-from schedulers.slurm.settling import Memo
+from schedulers.pending import ResourceRequest, Resources
+from schedulers.slurm.requeue import PreEvictionState
 from sqswatcher.ledger import schema
 from sqswatcher.ledger.stored_names import FIELDS, MEMBERS
-from sqswatcher.rules.growth.stalls import stall_key
+from sqswatcher.rules.scaling.stalled_jobs import stall_key
 
 
 def stored(path, kind):
@@ -46,7 +46,7 @@ def test_every_field_and_member_has_a_stored_name_of_its_own():
 
 def test_the_key_of_stalled_jobs_is_the_released_one():
     sizes = Resources(2, 512, 1), 3, Resources(0, 64, 0), 2, None
-    need = Need(*sizes, 128, True, (("queue a.q",),), (("solver", 1.5),))
+    need = ResourceRequest(*sizes, 128, True, (("queue a.q",),), (("solver", 1.5),))
 
     assert stall_key("al", need) == "9940488512e36e4b"
 
@@ -54,4 +54,4 @@ def test_the_key_of_stalled_jobs_is_the_released_one():
 def test_what_slurm_remembers_of_an_evicted_job_has_the_released_keys():
     text = '{"restarts": 2, "release": true, "unpin": false, "on_live_nodes": true}'
 
-    assert Memo(2, True, False, True).encode() == text
+    assert PreEvictionState(2, True, False, True).encode() == text

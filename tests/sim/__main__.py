@@ -7,8 +7,8 @@ import time
 
 import click
 
-from tests.sim.guards import GUARDS
-from tests.sim.head import Premises
+from tests.sim.head import SimEnvironment
+from tests.sim.mutations import MUTATIONS
 from tests.sim.run import digest_effects, simulate
 
 SEEDS_PER_TASK = 50
@@ -18,10 +18,10 @@ def failures(seeds):
     logging.disable()
     found = []
     with tempfile.TemporaryDirectory() as folder:
-        premises = Premises(folder)
+        environment = SimEnvironment(folder)
         for seed in seeds:
             try:
-                simulate(premises, seed)
+                simulate(environment, seed)
             except Exception as error:
                 found.append(f"seed {seed}: {type(error).__name__}: {error}")
     return found
@@ -30,14 +30,14 @@ def failures(seeds):
 def digests(seeds):
     logging.disable()
     with tempfile.TemporaryDirectory() as folder:
-        premises = Premises(folder)
-        return "\n".join(f"{seed} {digest_effects(premises, seed)}" for seed in seeds)
+        environment = SimEnvironment(folder)
+        return "\n".join(f"{seed} {digest_effects(environment, seed)}" for seed in seeds)
 
 
 def without_guard(name, seeds):
     logging.disable()
     with tempfile.TemporaryDirectory() as folder:
-        caught = GUARDS[name].first_to_catch(Premises(folder), range(seeds))
+        caught = MUTATIONS[name].first_to_catch(SimEnvironment(folder), range(seeds))
     click.echo(f"Without {name}: " + ("seed {}: {}".format(*caught) if caught else "NOT CAUGHT"))
     return bool(caught)
 
@@ -51,12 +51,12 @@ def main(seeds, seed, guards, effects):
     """Check nodectl's promises in a simulated cluster. Exits 1 if a seed breaks one."""
     if guards:
         with multiprocessing.get_context("fork").Pool() as pool:
-            found = pool.starmap(without_guard, [(name, seeds) for name in GUARDS], chunksize=1)
+            found = pool.starmap(without_guard, [(name, seeds) for name in MUTATIONS], chunksize=1)
         raise SystemExit(not all(found))
     if seed is not None:
         logging.disable()
         with tempfile.TemporaryDirectory() as folder:
-            click.echo("\n".join(simulate(Premises(folder), seed)))
+            click.echo("\n".join(simulate(SimEnvironment(folder), seed)))
         return
     began, failed = time.monotonic(), 0
     tasks = [range(seeds)[n : n + SEEDS_PER_TASK] for n in range(0, seeds, SEEDS_PER_TASK)]

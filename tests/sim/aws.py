@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 from botocore.exceptions import ClientError, ReadTimeoutError
 
-from sqswatcher.adapters.cloud import GROUP_TAG
-from sqswatcher.adapters.groups import TERMINATING
+from sqswatcher.aws.autoscaling.groups import TERMINATING
+from sqswatcher.aws.reader import GROUP_TAG
 
 POOLS = ("compute", "second")
 HOOK_SECONDS = 120
@@ -50,10 +50,10 @@ class Group:
 class Aws:
     """It stands in for `Clients`, and for each client."""
 
-    def __init__(self, universe):
-        self._universe = universe
-        self._clock = universe.clock
-        self._groups = {group.name: group for group in universe.groups}
+    def __init__(self, world):
+        self._world = world
+        self._clock = world.clock
+        self._groups = {group.name: group for group in world.groups}
         self._views = []
         self.ec2 = self.autoscaling = self.autoscaling_once = self
         self.unlisted_until = {}
@@ -63,16 +63,16 @@ class Aws:
         views = self._views
         while len(views) > 1 and views[1][0] < self._clock.now - STALE_SECONDS:
             del views[0]
-        machines = [(m, m.state, m.launched_at) for m in self._universe.machines if m.id]
+        machines = [(m, m.state, m.launched_at) for m in self._world.machines if m.id]
         views.append((self._clock.now, list(map(_group, self._groups.values())), machines))
 
     def get_paginator(self, name):
         return SimpleNamespace(paginate=lambda **asked: [self._read(name, **asked)])
 
     def _read(self, name, **asked):
-        with self._universe.call(name, _failure):
+        with self._world.call(name, _failure):
             self.remember()
-            view = self._views[0 if self._universe.chance("stale") else -1]
+            view = self._views[0 if self._world.chance("stale") else -1]
             return getattr(self, f"_{name}")(view, **asked) | self._metadata()
 
     def _metadata(self):
@@ -127,47 +127,47 @@ class Aws:
 
     def terminate_instance_in_auto_scaling_group(self, **call):
         lowering, called_at = call["ShouldDecrementDesiredCapacity"], self._clock.now
-        with self._universe.call("terminate", _failure):
+        with self._world.call("terminate", _failure):
             members = [machine for group in self._groups.values() for machine in group.members]
             machine = _find(call, members, "No managed instance found")
             if lowering and machine.group.desired <= machine.group.minimum:
                 raise _error("ValidationError", "This would violate group's min size constraint")
             if lowering:  # AWS does not say whether a repeat lowers it again, so here it does
-                self._universe.promises.decrementing(machine)
+                self._world.invariants.decrementing(machine)
                 machine.group.desired -= 1
-            self._universe.promises.terminating(machine, called_at)
-            self._universe.remove(machine)
+            self._world.invariants.terminating(machine, called_at)
+            self._world.remove(machine)
 
     def record_lifecycle_action_heartbeat(self, **call):
-        with self._universe.call("heartbeat", _failure):
+        with self._world.call("heartbeat", _failure):
             self._named(call).hooked_until[self._hooked(call)] = self._clock.now + HOOK_SECONDS
 
     def complete_lifecycle_action(self, **call):
-        with self._universe.call("complete", _failure):
+        with self._world.call("complete", _failure):
             machine = self._hooked(call)
-            self._universe.promises.ending(machine)
-            self._universe.shut_down(machine)
+            self._world.invariants.ending(machine)
+            self._world.shut_down(machine)
 
     def set_instance_protection(self, **call):
         group = self._named(call)
-        with self._universe.call("protect", _failure):
+        with self._world.call("protect", _failure):
             for machine in (m for m in group.members if m.id in call["InstanceIds"]):
                 group.protected.add(machine)
                 machine.has_served = True
 
     def set_desired_capacity(self, **call):
         group, desired = self._named(call), call["DesiredCapacity"]
-        with self._universe.call("set desired", _failure):
+        with self._world.call("set desired", _failure):
             if not group.minimum <= desired <= group.maximum:
                 raise _error("ValidationError", "out of bounds")
             group.desired = desired
 
     def suspend_processes(self, **call):
-        with self._universe.call("suspend", _failure):
+        with self._world.call("suspend", _failure):
             self._named(call).suspended = True
 
     def resume_processes(self, **call):
-        with self._universe.call("resume", _failure):
+        with self._world.call("resume", _failure):
             self._named(call).suspended = False
 
     def _named(self, call):

@@ -3,19 +3,27 @@
 from collections import Counter
 from contextlib import contextmanager
 
-from schedulers.backlog import HELD, PLENTY, Backlog, Need, Request, Resources, Room
-from schedulers.commands import checked
-from schedulers.values import (
-    Departure,
-    Fate,
-    Gate,
+from schedulers.model import (
+    Capabilities,
+    ChangeResult,
     Host,
     Job,
-    Outcome,
+    JobEviction,
+    JobOutcome,
+    QueueState,
     SchedulerError,
     Snapshot,
-    Traits,
 )
+from schedulers.pending import (
+    HELD,
+    UNLIMITED,
+    HostCapacity,
+    PendingJob,
+    PendingJobs,
+    ResourceRequest,
+    Resources,
+)
+from schedulers.runner import validated_hosts
 from tests.sim.master import Record
 
 GATE = "all"
@@ -26,11 +34,11 @@ def _run(task):
 
 
 class Backend:
-    def __init__(self, universe):
-        self._universe = universe
-        self._master = master = universe.master
+    def __init__(self, world):
+        self._world = world
+        self._master = master = world.master
         slurm = master.like_slurm
-        self.traits = Traits(6445, slurm, 6 * slurm, cancels_reservations=not slurm)
+        self.capabilities = Capabilities(6445, slurm, 6 * slurm, cancels_reservations=not slurm)
         self.deaf = False
         """Fences claim to work, and do nothing."""
 
@@ -38,19 +46,21 @@ class Backend:
         with self._call("snapshot"):
             return self._snapshot()
 
-    def backlog(self, offers):
+    def pending_jobs(self, offers):
         master, counts = self._master, Counter()
         with self._call("backlog"):
             for task in (task for task in master.tasks.values() if not task.hosts):
-                need = Need(Resources(task.slots), task.nodes, min_nodes=task.nodes)
+                need = ResourceRequest(Resources(task.slots), task.nodes, min_nodes=task.nodes)
                 counts[task.number, HELD if task.held else need] += 1
             rooms = {
-                host: Room(Resources(master.free_slots(host), PLENTY), PLENTY, frozenset(), idle)
+                host: HostCapacity(
+                    Resources(master.free_slots(host), UNLIMITED), UNLIMITED, frozenset(), idle
+                )
                 for host in master.hosts
                 for idle in [not master.on(host)]
             }
-        requests = [Request(job, "labuser", need, n) for (job, need), n in counts.items()]
-        return Backlog(requests, rooms, dict.fromkeys(offers, frozenset()))
+        requests = [PendingJob(job, "labuser", need, n) for (job, need), n in counts.items()]
+        return PendingJobs(requests, rooms, dict.fromkeys(offers, frozenset()))
 
     def revive(self, jobs):
         """It shelves none."""
@@ -59,7 +69,7 @@ class Backend:
         master = self._master
         with self._changing("add", [host.name for host in hosts]):
             for host in sorted(hosts, key=lambda host: host.name):
-                machine = self._universe.at(host.address) or self._universe.holder(host.name)
+                machine = self._world.at(host.address) or self._world.holder(host.name)
                 if host.name in master.hosts:
                     record = master.hosts[host.name]
                     if record.fence != "admin":
@@ -68,14 +78,14 @@ class Backend:
                     master.hosts[host.name] = Record()
                 elif machine and machine.answers:
                     master.register(machine)
-        return Outcome(self.snapshot())
+        return ChangeResult(self.snapshot())
 
     def fence(self, gates):
         with self._changing("fence", gates) as records:
             for name, record in records:
                 if gates[name] and not record.fence and not self.deaf:
                     self._master.change(name, fence="us")
-        return self._outcome(gates, lambda host: not host.open_gates)
+        return self._outcome(gates, lambda host: not host.open_queues)
 
     def unfence(self, gates):
         with self._changing("unfence", gates) as records:
@@ -83,10 +93,10 @@ class Backend:
                 if gates[name] and record.fence:
                     meant = record.fenced_for if record.fence == "admin" else None
                     alive = meant and meant.state != "terminated"
-                    self._universe.promises.require("P4", not alive, f"lifted the fence on {name}")
+                    self._world.invariants.require("P4", not alive, f"lifted the fence on {name}")
                     attached = record.attached or self._master.like_slurm
                     self._master.change(name, fence=None, attached=attached)
-        return self._outcome(gates, lambda host: not host.closed_gates)
+        return self._outcome(gates, lambda host: not host.closed_queues)
 
     def evict(self, evictions, journal, *, requeue):
         failures = {}
@@ -96,7 +106,7 @@ class Backend:
                     self._evict(eviction, journal, requeue)
                 else:
                     failures[eviction.host] = "it is not fenced"
-        return Outcome(self.snapshot(), failures)
+        return ChangeResult(self.snapshot(), failures)
 
     def release(self, jobs):
         with self._call("release"):
@@ -104,11 +114,11 @@ class Backend:
                 self._master.tasks[job].held = False
         return ()
 
-    def settle(self, announced, latest):
+    def confirm_evictions(self, announced, latest):
         hosts = latest.hosts
         return [d for d in announced if d.host not in hosts or d.job not in hosts[d.host].jobs]
 
-    def locate(self, hosts):
+    def read_detach_undo(self, hosts):
         with self._call("locate"):
             return {name: {"attached": []} for name in hosts}
 
@@ -135,59 +145,70 @@ class Backend:
         return self._outcome(hosts, lambda host: False)
 
     def _evict(self, eviction, journal, requeue):
-        master, promises = self._master, self._universe.promises
+        master, invariants = self._master, self._world.invariants
         over = master.like_slurm or eviction.host_is_dead or eviction.jobs_are_dead
         departures = {
-            task: Departure(
-                eviction.host, _run(task), Fate.REQUEUED, live_hosts=() if over else task.hosts
+            task: JobEviction(
+                eviction.host,
+                _run(task),
+                JobOutcome.REQUEUED,
+                live_hosts=() if over else task.hosts,
             )
             if requeue and task.rerun
-            else Departure(eviction.host, _run(task), Fate.DELETED)
+            else JobEviction(eviction.host, _run(task), JobOutcome.DELETED)
             for task in master.on(eviction.host)
             if _run(task) in eviction.jobs
         }
         if departures:
             journal(list(departures.values()))
-        for task, departure in departures.items():
-            task.held = bool(departure.live_hosts)
-            for machine in master.take_off(task, requeue=departure.fate is Fate.REQUEUED):
-                promises.killing(machine, f"job {task.id}")
+        for task, job_eviction in departures.items():
+            task.held = bool(job_eviction.live_hosts)
+            for machine in master.take_off(task, requeue=job_eviction.fate is JobOutcome.REQUEUED):
+                invariants.killing(machine, f"job {task.id}")
         if eviction.reservations and (machine := master.hosts[eviction.host].reserved_for):
             master.hosts[eviction.host].reserved_for = None
             if machine.answers and not eviction.host_is_dead:
-                promises.killing(machine, "a reservation")
+                invariants.killing(machine, "a reservation")
 
     @contextmanager
     def _call(self, name):
-        with self._universe.call(name, lambda _: SchedulerError(f"{name} timed out")):
+        with self._world.call(name, lambda _: SchedulerError(f"{name} timed out")):
             if not self._master.up:
                 raise SchedulerError("the master is down")
             yield
 
     @contextmanager
     def _changing(self, name, hosts):
-        names = checked(hosts)
+        names = validated_hosts(hosts)
         with self._call(name):
             for host in names:
-                self._universe.promises.touching(self._universe.static.get(host), f"{name}:")
+                self._world.invariants.touching(self._world.static.get(host), f"{name}:")
             yield [(host, self._master.hosts[host]) for host in names if host in self._master.hosts]
 
     def _outcome(self, names, done):
         hosts = (snapshot := self.snapshot()).hosts
-        return Outcome(snapshot, {n: "no" for n in names if n in hosts and not done(hosts[n])})
+        return ChangeResult(snapshot, {n: "no" for n in names if n in hosts and not done(hosts[n])})
 
     def _snapshot(self):
         hosts = {name: self._host(name) for name in self._master.hosts}
         waiting = [task for task in self._master.tasks.values() if not task.hosts]
         held = frozenset(task.number for task in waiting if task.held)
-        return Snapshot(hosts, waiting=len(waiting), held=held)
+        return Snapshot(hosts, pending_count=len(waiting), held=held)
 
     def _host(self, name):
         master, record = self._master, self._master.hosts[name]
-        gates = {GATE: Gate.CLOSED if record.fence else Gate.OPEN} if record.attached else {}
+        gates = (
+            {GATE: QueueState.CLOSED if record.fence else QueueState.OPEN}
+            if record.attached
+            else {}
+        )
         if master.like_slurm:
-            gates = {GATE: {None: Gate.OPEN, "us": Gate.OURS, "admin": Gate.THEIRS}[record.fence]}
+            gates = {
+                GATE: {None: QueueState.OPEN, "us": QueueState.OURS, "admin": QueueState.THEIRS}[
+                    record.fence
+                ]
+            }
         jobs = () if record.unreadable else tuple(map(_run, master.on(name)))
         problem = "its record cannot be read" if record.unreadable else None
         work = jobs, ("1",) if record.reserved_for else ()
-        return Host(name, master.reachable(name), record.attached, gates, *work, problem=problem)
+        return Host(name, master.reachable(name), record.attached, gates, *work, read_error=problem)

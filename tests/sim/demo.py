@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from nodectl.cli import main
 from tests import narration
 from tests.narration import chapter, show
-from tests.sim.head import Head, Premises, sections, surroundings
+from tests.sim.head import Head, SimEnvironment, sections, simulated_adapters
 from tests.sim.lab import SimulatedLab
 
 check = partial(narration.check, poll=0)
@@ -21,7 +21,7 @@ check = partial(narration.check, poll=0)
 def tell_story(*, like_slurm):
     lab = SimulatedLab(like_slurm)
     with tempfile.TemporaryDirectory() as folder:
-        premises, settings = Premises(folder), configparser.ConfigParser()
+        environment, settings = SimEnvironment(folder), configparser.ConfigParser()
         settings.read_dict(sections(folder))
         with open(config := f"{folder}/nodectl.cfg", "w") as file:  # noqa: PTH123
             settings.write(file)
@@ -32,20 +32,20 @@ def tell_story(*, like_slurm):
                 raise click.ClickException(f"nodectl {arguments[0]} failed: {result}")
             show(shlex.join(["nodectl", *arguments]), result.output)
 
-        outside = partial(surroundings, universe=lab.universe)
+        adapters = partial(simulated_adapters, world=lab.world)
         with (
-            mock.patch("sqswatcher.adapters.surroundings.Surroundings", outside),
-            lab.universe.clock.installed(),
-            premises.ledger.locks.for_daemon(),
+            mock.patch("sqswatcher.adapters.surroundings.Surroundings", adapters),
+            lab.world.clock.installed(),
+            environment.ledger.locks.for_daemon(),
         ):
-            lab.meanwhile = Head(premises, lab.universe).work
+            lab.meanwhile = Head(environment, lab.world).work
             _story(lab, nodectl)
-    lab.universe.promises.raise_if_broken()
+    lab.world.invariants.raise_if_broken()
     click.echo("\nEverything came true, on the simulated cluster.")
 
 
 def _story(lab, nodectl):
-    scheduler, group = lab.scheduler, lab.universe.group
+    scheduler, group = lab.scheduler, lab.world.group
     chapter("The cluster has no nodes. One job needs two, and another more than any node has")
     wide, huge = scheduler.ask(seconds=10, nodes=2), scheduler.ask(slots=64)
     nodectl("jobs")

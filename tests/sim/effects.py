@@ -8,20 +8,20 @@ import hashlib
 
 
 class Effects:
-    def __init__(self, universe):
-        self._universe = universe
+    def __init__(self, world):
+        self._world = world
         self._hash = hashlib.sha256()
 
     def add(self, *what):
-        universe = self._universe
-        hosts = [(name, h.attached, h.fence) for name, h in universe.master.hosts.items()]
-        jobs = [(task.id, task.held, task.hosts) for task in universe.master.tasks.values()]
+        world = self._world
+        hosts = [(name, h.attached, h.fence) for name, h in world.master.hosts.items()]
+        jobs = [(task.id, task.held, task.hosts) for task in world.master.tasks.values()]
         groups = [
             (g.desired, g.suspended, sorted(m.id for m in g.protected), list(g.members.values()))
-            for g in universe.groups
+            for g in world.groups
         ]
-        machines = [machine.state for machine in universe.machines]
-        self._hash.update(repr((what, universe.clock.now, hosts, jobs, groups, machines)).encode())
+        machines = [machine.state for machine in world.machines]
+        self._hash.update(repr((what, world.clock.now, hosts, jobs, groups, machines)).encode())
 
     @property
     def digest(self):

@@ -5,23 +5,24 @@ from pathlib import Path
 
 from nodecore.errors import NodectlError
 from nodecore.settings import check_settings
-from sqswatcher.adapters.surroundings import Surroundings
-from sqswatcher.intake.fields import UnreadableError
-from sqswatcher.intake.receiver import Receiver
+from sqswatcher.intake.consumer import SqsConsumer
+from sqswatcher.intake.fields import BadMessageError
 from sqswatcher.ledger import schema
 from sqswatcher.ledger.ledger import Ledger
-from sqswatcher.passes.courier import send_terminations
-from sqswatcher.passes.hooks import HookKeeper
-from sqswatcher.passes.reconciler import Reconciler
-from sqswatcher.passes.visitor import start_visits
-from sqswatcher.rules.node import LIVE, Reason
-from sqswatcher.rules.verdict import Mandate
-from sqswatcher.rules.world import Answer
+from sqswatcher.model.node import LIVE_STATES
+from sqswatcher.model.observation import ProbeResult
+from sqswatcher.model.reasons import Reason
+from sqswatcher.reconcile.adapters import Adapters
+from sqswatcher.reconcile.lifecycle_hooks import LifecycleHookManager
+from sqswatcher.reconcile.reconciler import Reconciler
+from sqswatcher.reconcile.remote_tasks import start_remote_tasks
+from sqswatcher.reconcile.terminations import send_terminations
+from sqswatcher.rules.context import PassOptions
 from tests.sim.aws import POOLS
 from tests.sim.backend import Backend
 from tests.sim.clock import EPOCH, Clock
-from tests.sim.promises import DEAD_AFTER_SECONDS
-from tests.sim.universe import HEAD_ADDRESS, Crash
+from tests.sim.invariants import DEAD_AFTER_SECONDS
+from tests.sim.world import HEAD_ADDRESS, Crash
 
 MOST_BATCHES = 20
 
@@ -42,7 +43,7 @@ def sections(folder):
     }
 
 
-class Premises:
+class SimEnvironment:
     """Settings and a ledger. Making one is slow, so it is emptied for each run instead."""
 
     def __init__(self, folder):
@@ -63,8 +64,8 @@ class Premises:
 
 
 class Network:
-    def __init__(self, universe):
-        self._universe = universe
+    def __init__(self, world):
+        self._world = world
 
     def head(self):
         return frozenset({HEAD_ADDRESS, f"ip-{HEAD_ADDRESS.replace('.', '-')}"})
@@ -82,107 +83,107 @@ class Network:
         return {name: self._answer(name, address) for name, address in hosts.items()}
 
     def _answer(self, name, address):
-        machine = self._universe.at(address) or self._universe.holder(name)
+        machine = self._world.at(address) or self._world.holder(name)
         if machine is None or not machine.linked:
-            return Answer.SILENT
-        return Answer.ANSWERS if machine.daemon else Answer.REFUSES
+            return ProbeResult.NO_RESPONSE
+        return ProbeResult.OPEN if machine.daemon else ProbeResult.REFUSED
 
 
-def surroundings(settings, universe):
-    outside = Surroundings(settings)
-    vars(outside).update(
-        scheduler=Backend(universe), clients=universe.aws, network=Network(universe)
-    )
-    return outside
+def simulated_adapters(settings, world):
+    adapters = Adapters(settings)
+    vars(adapters).update(scheduler=Backend(world), clients=world.aws, network=Network(world))
+    return adapters
 
 
 class Head:
-    def __init__(self, premises, universe):
-        self.ledger = premises.ledger
-        self._settings = premises.settings
-        self._universe = universe
-        universe.queue.before_deleting = self._check_committed
-        universe.other_threads = self._tend
-        self.concerns = ()
+    def __init__(self, environment, world):
+        self.ledger = environment.ledger
+        self._settings = environment.settings
+        self._world = world
+        world.queue.before_deleting = self._check_committed
+        world.other_threads = self._tend
+        self.conditions = ()
         self._start()
 
     def work(self):
         """One turn of each of the daemon's threads."""
         self._tend()
-        self._pass(Mandate())
+        self._pass(PassOptions())
 
     def _tend(self):
         with self._surviving():
             for _ in range(MOST_BATCHES):
-                self._receiver.receive()
-                if not (self._universe.queue.due or self._universe.queue.batch_was_full):
+                self._consumer.receive()
+                if not (self._world.queue.due or self._world.queue.batch_was_full):
                     break
         with self._surviving():
             self._hooks.keep_alive()
 
     def pause(self, paused):
-        self.ledger.books.set_paused("by an operator" if paused else None, Reason("paused", ""))
-        self._universe.promises.paused = paused
+        self.ledger.state.set_paused("by an operator" if paused else None, Reason("paused", ""))
+        self._world.invariants.paused = paused
 
     def order(self, machine, change):
         """As `nodectl drain` and the like do. Says whether the order was taken."""
         with self.ledger.locks.for_pass(), contextlib.suppress(NodectlError):
-            books = self.ledger.books.load()
-            for node in books.nodes.values():
-                if node.instance_id == machine.id and node.state in LIVE:
+            stored = self.ledger.state.load()
+            for node in stored.nodes.values():
+                if node.instance_id == machine.id and node.state in LIVE_STATES:
                     changed = change(node, self.ledger.now(), "an operator")
-                    self.ledger.books.save(books, books.with_nodes([changed]))
+                    self.ledger.state.save(stored, stored.with_nodes([changed]))
                     return True
         return False
 
     def reap_dead(self):
-        self._pass(Mandate(reap_only=True))
+        self._pass(PassOptions(reap_only=True))
 
-    def _pass(self, mandate):
+    def _pass(self, pass_options):
         with self._surviving():
-            result = self._reconciler.run(mandate)
+            result = self._reconciler.run(pass_options)
             for bug in result.plan.bugs:
                 raise bug
-            self.concerns = result.plan.concerns
-            alerts = [*self.concerns, *result.plan.overdue, *(result.plan.overdue_jobs or ())]
-            self._universe.record(*(f"{alert.code} {alert.subject}" for alert in alerts))
-            self._hooks.follow(result.world, result.books)
-            send_terminations(self._reconciler, result.errands.terminations, attended=False)
-            for thread in start_visits(self._reconciler, result.errands.visits, lambda: None):
+            self.conditions = result.plan.alerts
+            alerts = [*self.conditions, *result.plan.overdue, *(result.plan.overdue_jobs or ())]
+            self._world.record(*(f"{alert.code} {alert.subject}" for alert in alerts))
+            self._hooks.follow(result.observed, result.stored)
+            send_terminations(self._reconciler, result.deferred.terminations, interactive=False)
+            for thread in start_remote_tasks(
+                self._reconciler, result.deferred.remote_tasks, lambda: None
+            ):
                 thread.join()
-            self._hooks.complete(result.errands.releases)
+            self._hooks.complete(result.deferred.hooks_to_complete)
 
     def _start(self):
-        universe = self._universe
-        outside = surroundings(self._settings, universe)
-        self._reconciler = Reconciler(outside, self.ledger, self._note)
-        self._hooks = HookKeeper(outside)
-        self._receiver = Receiver(
-            universe.queue, self.ledger.database, self._settings, lambda _: None
+        world = self._world
+        adapters = simulated_adapters(self._settings, world)
+        self._reconciler = Reconciler(adapters, self.ledger, self._note)
+        self._hooks = LifecycleHookManager(adapters)
+        self._consumer = SqsConsumer(
+            world.queue, self.ledger.database, self._settings, lambda _: None
         )
-        self._receiver.fall_behind()
+        self._consumer.mark_behind()
 
     @contextlib.contextmanager
     def _surviving(self):
-        universe = self._universe
-        failed_before = universe.failed_calls
+        world = self._world
+        failed_before = world.failed_calls
         try:
             yield
         except Crash:
             self._start()
-        except (NodectlError, UnreadableError) as error:
+        except (NodectlError, BadMessageError) as error:
             # The daemon logs it and tries again. No single host or message may cause that.
-            all_up = universe.master.up and universe.queue.up
-            excused = universe.failed_calls > failed_before or not all_up
-            universe.promises.require("P7", excused, f"everything was held up by: {error}")
+            all_up = world.master.up and world.queue.up
+            excused = world.failed_calls > failed_before or not all_up
+            world.invariants.require("P7", excused, f"everything was held up by: {error}")
 
     def _note(self, event):
         subject = " ".join(filter(None, [event.host, event.instance_id, event.state]))
-        self._universe.note(f"  {subject}: {event.reason.text}")
-        self._universe.record(subject, str(event.reason.code))
+        self._world.note(f"  {subject}: {event.reason.text}")
+        self._world.record(subject, str(event.reason.code))
 
     def _check_committed(self):
         with self.ledger.inbox() as inbox:
             filed = sum(inbox.counts().values())
-        holds = filed >= self._universe.queue.acknowledged
-        self._universe.promises.require("P6", holds, "a message was acknowledged before its commit")
+        holds = filed >= self._world.queue.acknowledged
+        self._world.invariants.require("P6", holds, "a message was acknowledged before its commit")

@@ -8,15 +8,15 @@ from types import MappingProxyType, SimpleNamespace
 from tests.lab.waiting import until
 from tests.sim.backend import Backend
 from tests.sim.master import Record
-from tests.sim.universe import Universe
+from tests.sim.world import SimWorld
 
 
 class Site:
     steps = MappingProxyType({"fence": "fence"})
 
-    def __init__(self, universe, look):
-        self._universe = universe
-        self._master = universe.master
+    def __init__(self, world, look):
+        self._world = world
+        self._master = world.master
         self._look = look
 
     def submit(self, seconds=600, *, rerun=None, on=None):
@@ -67,31 +67,31 @@ class Site:
 
 class SimulatedLab:
     def __init__(self, like_slurm=False):
-        self.universe = Universe(like_slurm=like_slurm)
-        self.backend = Backend(self.universe)
+        self.world = SimWorld(like_slurm=like_slurm)
+        self.backend = Backend(self.world)
         self.meanwhile = lambda: None
-        self.scheduler = Site(self.universe, self.tick)
+        self.scheduler = Site(self.world, self.tick)
         calls = []
-        self.universe.between_calls = calls.append
+        self.world.between_calls = calls.append
         self.shims = SimpleNamespace(on=self._ignore_fences, calls=lambda: calls)
 
     def tick(self):
-        self.universe.tick(1)
+        self.world.tick(1)
         self.meanwhile()
 
     def launch(self, _boot="watcher"):
-        self.universe.group.desired += 1
-        return self.universe.launch(boot_seconds=0)
+        self.world.group.desired += 1
+        return self.world.launch(boot_seconds=0)
 
     def running_nodes(self, count):
         nodes = [self.launch() for _ in range(count)]
-        self.universe.master.hosts |= {node.name: Record() for node in nodes}
+        self.world.master.hosts |= {node.name: Record() for node in nodes}
         self.wait_serving(*nodes)
         return nodes
 
     def kill(self, node):
-        self.universe.group.desired -= 1
-        self.universe.power_off(node)
+        self.world.group.desired -= 1
+        self.world.power_off(node)
 
     def wait_serving(self, *nodes):
         until(lambda: all(self.scheduler.serving(node.name) for node in nodes), "service", poll=0)

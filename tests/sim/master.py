@@ -25,9 +25,9 @@ class Record:
 
 
 class Master:
-    def __init__(self, universe, like_slurm):
-        self._universe = universe
-        self._clock = universe.clock
+    def __init__(self, world, like_slurm):
+        self._world = world
+        self._clock = world.clock
         self.like_slurm = like_slurm
         self.up = True
         self.hosts = {}
@@ -83,11 +83,11 @@ class Master:
 
     def take_off(self, task, *, requeue):
         """Returns the machines that were told to kill it."""
-        machines = [self._universe.holder(host) for host in task.hosts]
+        machines = [self._world.holder(host) for host in task.hosts]
         told = [m for m in machines if m and m.answers and task in m.processes]
         if requeue and not self.like_slurm:
             for machine in (m for m in machines if m and task in m.processes):
-                delay = self._universe.random.uniform(0, OLD_RUN_SECONDS)
+                delay = self._world.random.uniform(0, OLD_RUN_SECONDS)
                 machine.old_runs[task] = self._clock.now + delay
         else:
             for machine in told:
@@ -107,7 +107,7 @@ class Master:
 
     def _listen(self):
         for host, record in self.hosts.items():
-            machine = self._universe.holder(host)
+            machine = self._world.holder(host)
             if machine and machine.answers:
                 boot = machine, machine.boots
                 if self.like_slurm and record.boot not in (None, boot):
@@ -134,10 +134,10 @@ class Master:
                 free |= {host: free[host] - task.slots for host in hosts}
 
     def start(self, task, hosts):
-        self._universe.promises.starting(task, self._universe.machines)
+        self._world.invariants.starting(task, self._world.machines)
         task.hosts, task.started_at = tuple(hosts), float(int(self._clock.now))
         task.undelivered = set(hosts)
-        for machine in map(self._universe.holder, hosts):
+        for machine in map(self._world.holder, hosts):
             if machine and machine.answers:
                 self._deliver(machine)
 

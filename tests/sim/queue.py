@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 
 from nodecore.aws import AwsError
-from sqswatcher.adapters.queue import BATCH_SIZE, Delivery
+from sqswatcher.aws.sqs import BATCH_SIZE, SqsMessage
 
 VISIBILITY_SECONDS = 30
 LONGEST_DELAY_SECONDS = 20
@@ -19,9 +19,9 @@ class Message:
 
 
 class Queue:
-    def __init__(self, universe):
-        self._universe = universe
-        self._clock = universe.clock
+    def __init__(self, world):
+        self._world = world
+        self._clock = world.clock
         self._messages = {}
         self._sent = 0
         self.up = True
@@ -31,11 +31,11 @@ class Queue:
 
     def send(self, body, sender="AIDAAWS", *, may_lose=True):
         """Says whether it was lost."""
-        universe, now = self._universe, self._clock.now
-        if may_lose and universe.chance("lost"):
+        world, now = self._world, self._clock.now
+        if may_lose and world.chance("lost"):
             return True
-        for _ in range(1 + universe.chance("repeated")):
-            delay = universe.chance("late") * universe.random.uniform(0, LONGEST_DELAY_SECONDS)
+        for _ in range(1 + world.chance("repeated")):
+            delay = world.chance("late") * world.random.uniform(0, LONGEST_DELAY_SECONDS)
             text = body if isinstance(body, str) else json.dumps(body)
             self._sent += 1
             self._messages[str(self._sent)] = Message(text, sender, now, now + delay)
@@ -48,7 +48,7 @@ class Queue:
             self.batch_was_full = len(due) == BATCH_SIZE
             for _, message in due:
                 message.visible_at = now + VISIBILITY_SECONDS
-            return [Delivery(k, m.body, now - m.sent_at, k, m.sent_at, m.sender) for k, m in due]
+            return [SqsMessage(k, m.body, now - m.sent_at, k, m.sent_at, m.sender) for k, m in due]
 
     def acknowledge(self, deliveries):
         if deliveries:
@@ -65,4 +65,4 @@ class Queue:
     def _call(self, name):
         if not self.up:
             raise AwsError("SQS is down")
-        return self._universe.call(name, lambda _: AwsError(f"cannot {name}"))
+        return self._world.call(name, lambda _: AwsError(f"cannot {name}"))

@@ -4,10 +4,10 @@ import random
 
 from tests.sim.aws import POOLS, Group
 from tests.sim.effects import Effects
+from tests.sim.faults import FaultInjector
 from tests.sim.head import Head
-from tests.sim.mischief import Mischief
-from tests.sim.promises import BrokenPromiseError
-from tests.sim.universe import HEAD_ADDRESS, Universe
+from tests.sim.invariants import BrokenPromiseError
+from tests.sim.world import HEAD_ADDRESS, SimWorld
 
 STORMY_STEPS = 50
 CALM_STEPS = 250
@@ -26,77 +26,77 @@ FAULTS = {
 }
 
 
-def simulate(premises, seed):
+def simulate(environment, seed):
     """Returns its trace."""
-    return _run(premises, seed, record=False).trace
+    return _run(environment, seed, record=False).trace
 
 
-def digest_effects(premises, seed):
-    return _run(premises, seed, record=True).effects.digest
+def digest_effects(environment, seed):
+    return _run(environment, seed, record=True).effects.digest
 
 
-def _run(premises, seed, *, record):
+def _run(environment, seed, *, record):
     """Whatever it raises carries the seed and the trace as notes."""
     choose = random.Random(seed)
     group = Group(minimum=choose.choice([0, 0, 1, 2]), maximum=6, hook=choose.random() < 0.4)
     second = Group(POOLS[1], maximum=choose.choice([0, 0, 3]), hook=choose.random() < 0.4)
     temper = {"like_slurm": choose.random() < 0.5, "watchers": choose.random() < 0.8}
-    universe = Universe(seed, group=group, second=second, **temper)
+    world = SimWorld(seed, group=group, second=second, **temper)
     clock_steps = choose.random() < 0.2
     # Each seed leaves some faults out, since a world that has them all at once gets little done.
-    universe.odds = {fault: odds for fault, odds in FAULTS.items() if choose.random() < 0.7}
+    world.odds = {fault: odds for fault, odds in FAULTS.items() if choose.random() < 0.7}
     if clock_steps:
-        universe.odds.pop("reuse", None)
-    universe.note(f"{temper}, {vars(group)}, {vars(second)}, {universe.odds}")
-    universe.effects = Effects(universe) if record else None
-    premises.empty()
+        world.odds.pop("reuse", None)
+    world.note(f"{temper}, {vars(group)}, {vars(second)}, {world.odds}")
+    world.effects = Effects(world) if record else None
+    environment.empty()
     try:
-        with universe.clock.installed():
-            _live(universe, Head(premises, universe), clock_steps)
+        with world.clock.installed():
+            _live(world, Head(environment, world), clock_steps)
     except Exception as error:
-        error.add_note("\n".join(universe.trace))
+        error.add_note("\n".join(world.trace))
         error.add_note(f"Seed {seed}. Repeat it with: scripts/simulate --seed {seed}")
         raise
-    return universe
+    return world
 
 
-def _live(universe, head, clock_steps):
-    universe.add_static(HEAD_ADDRESS, "i-000000000000000aa")
-    universe.add_static("10.0.9.2").state = "stopped"
-    universe.add_static("10.0.9.3", "i-000000000000000bb").state = "stopped"
+def _live(world, head, clock_steps):
+    world.add_static(HEAD_ADDRESS, "i-000000000000000aa")
+    world.add_static("10.0.9.2").state = "stopped"
+    world.add_static("10.0.9.3", "i-000000000000000bb").state = "stopped"
     # One bad host is never mended, and the others must come right in spite of it.
-    universe.master.hosts[universe.add_static("10.0.9.4").name].unreadable = True
-    mischief = Mischief(universe, head, clock_steps=clock_steps)
-    universe.between_calls = mischief.race
+    world.master.hosts[world.add_static("10.0.9.4").name].unreadable = True
+    faults = FaultInjector(world, head, clock_steps=clock_steps)
+    world.between_calls = faults.race
     for _ in range(STORMY_STEPS):
-        mischief.step()
-        universe.tick(universe.random.choice([1, 3, 7, 10, 10, 15]))
-        if mischief.head_is_down:
-            universe.promises.head_was_down_at = universe.clock.now
+        faults.step()
+        world.tick(world.random.choice([1, 3, 7, 10, 10, 15]))
+        if faults.head_is_down:
+            world.invariants.head_was_down_at = world.clock.now
         else:
             head.work()
-        universe.promises.raise_if_broken()
-    universe.note("* calm")
-    universe.odds = {}
-    mischief.mend()
-    for machine in universe.members:
+        world.invariants.raise_if_broken()
+    world.note("* calm")
+    world.odds = {}
+    faults.mend()
+    for machine in world.members:
         machine.daemon_broken = False
     for _ in range(CALM_STEPS):
-        universe.tick(25)
+        world.tick(25)
         head.work()
-        mischief.follow_alerts()
-        universe.promises.raise_if_broken()
-        if not (amiss := _amiss(universe)):
+        faults.follow_alerts()
+        world.invariants.raise_if_broken()
+        if not (amiss := _amiss(world)):
             return
     raise BrokenPromiseError("P2", f"the cluster does not converge: {amiss}")
 
 
-def _amiss(universe):
-    master, groups = universe.master, universe.groups
-    alive = [machine for machine in universe.machines if machine.ours and machine.powered]
+def _amiss(world):
+    master, groups = world.master, world.groups
+    alive = [machine for machine in world.machines if machine.ours and machine.powered]
     wrong = {
         "jobs remain": list(master.tasks),
-        "zombie hosts": master.hosts.keys() - universe.static.keys() - {m.name for m in alive},
+        "zombie hosts": master.hosts.keys() - world.static.keys() - {m.name for m in alive},
         "instances that do not serve": [m.id for m in alive if not master.serving(m.name)],
         "groups that are not at their MinSize": [
             group.name

@@ -1,11 +1,11 @@
 import pytest
 
 from nodecore.aws import AwsError
-from sqswatcher.alerting import Alerter
+from sqswatcher.daemon.alerts import Alerter
 from sqswatcher.ledger.database import LedgerError
-from sqswatcher.rules.alerts import Concern
+from sqswatcher.model.alerts import AlertCondition
 
-STUCK = Concern("stuck", "draining for 7h", "node1")
+STUCK = AlertCondition("stuck", "draining for 7h", "node1")
 
 
 class Topic(list):
@@ -32,16 +32,16 @@ def test_a_passing_fault_alerts_nobody(settings, ledger, topic):
     alerter = Alerter(settings.cluster, ledger.alerts, topic)
 
     for error in (AwsError("throttled"), None):
-        alerter.witness("the pass", error)
+        alerter.note_result("the pass", error)
         alerter.deliver()
 
     assert topic == ledger.history.events(None, None) == []
 
 
 def test_alerts_that_come_together_are_sent_together_and_once_across_a_restart(start, topic):
-    concerns = [STUCK, Concern("stuck", "draining for 8h", "node2")]
+    conditions = [STUCK, AlertCondition("stuck", "draining for 8h", "node2")]
 
-    for seen in (concerns, concerns, concerns[1:], concerns[1:]):
+    for seen in (conditions, conditions, conditions[1:], conditions[1:]):
         alerter = start()
         alerter.report("the rules", seen)
         alerter.deliver()
@@ -69,7 +69,7 @@ def test_a_full_disk_is_announced_though_it_cannot_be_recorded(start, topic, led
     with ledger.database.transaction() as connection:
         connection.connection.execute("PRAGMA query_only = ON")
 
-    alerter.witness("the pass", LedgerError("disk is full"))
+    alerter.note_result("the pass", LedgerError("disk is full"))
     for _ in range(2):
         with pytest.raises(LedgerError):
             alerter.deliver()
@@ -80,7 +80,7 @@ def test_a_full_disk_is_announced_though_it_cannot_be_recorded(start, topic, led
 def test_a_standing_alerts_text_is_kept_up_to_date_and_is_not_sent_again(start, topic, ledger):
     alerter = start()
     for hours in (7, 8):
-        alerter.report("the rules", [Concern("stuck", f"draining for {hours}h", "node1")])
+        alerter.report("the rules", [AlertCondition("stuck", f"draining for {hours}h", "node1")])
         alerter.deliver()
 
     assert [alert.text for alert in ledger.alerts.standing()] == ["draining for 8h"]

@@ -4,23 +4,23 @@ from dataclasses import replace
 
 import pytest
 
-from schedulers.values import Departure, Fate, Job
+from schedulers.model import Job, JobEviction, JobOutcome
+from sqswatcher.model.ledger_state import HeldJob
 from sqswatcher.rules import held_jobs
-from sqswatcher.rules.world import HeldJob
-from tests.unit.scene import LAUNCHED, NOW, Scene
+from tests.unit.builder import LAUNCHED, NOW, ScenarioBuilder
 
 RUN, HOST = Job("7.2", "alice", LAUNCHED + 9), "ip-10-0-0-1"
 
 
 def held(ago=20):
-    scene = Scene().add(idle_since=NOW)
-    scene.books["held_jobs"] = {RUN.id: HeldJob(RUN, {HOST: "i-1"}, NOW - ago)}
-    scene.snapshot["held"] = frozenset({"7"})
-    return scene
+    scenario = ScenarioBuilder().add(idle_since=NOW)
+    scenario.stored["held_jobs"] = {RUN.id: HeldJob(RUN, {HOST: "i-1"}, NOW - ago)}
+    scenario.snapshot["held"] = frozenset({"7"})
+    return scenario
 
 
-def fate(scene):
-    review = scene.plan().held
+def fate(scenario):
+    review = scenario.plan().held
     found = {"released": review.release, "forgotten": review.forget, "held": review.waiting}
     return next((word for word, jobs in found.items() if jobs), None)
 
@@ -33,7 +33,7 @@ def fate(scene):
         ({"jobs": 1, "job_numbers": ("7",)}, "held"),
         ({"jobs": 1}, "held"),  # an older watcher, which does not say which
         ({"jobs": 0, "ago": 19}, "held"),
-        ({"jobs": 0, "doubted": True}, "held"),
+        ({"jobs": 0, "untrusted": True}, "held"),
     ],
 )
 def test_only_a_later_and_trusted_report_without_the_job_releases_it(report, expected):
@@ -54,27 +54,29 @@ def test_a_requeue_that_did_not_happen_is_undone_once_it_no_longer_can():
 
 
 def test_one_that_a_person_has_released_is_forgotten():
-    scene = held()
-    scene.snapshot.clear()
+    scenario = held()
+    scenario.snapshot.clear()
 
-    assert fate(scene) == "forgotten"
+    assert fate(scenario) == "forgotten"
 
 
 def test_the_alert_comes_at_once_without_a_watcher_and_after_dead_after_with_one():
-    def alerts(scene):
-        return [concern.subject for concern in scene.plan().held.concerns]
+    def alerts(scenario):
+        return [condition.subject for condition in scenario.plan().held.alerts]
 
     assert alerts(held()) == alerts(held(601).report(jobs=1)) == ["job 7.2"]
     assert alerts(held().report(jobs=1)) == []
-    assert "End its processes" in held(601).report(jobs=1).plan().held.concerns[0].text
+    assert "End its processes" in held(601).report(jobs=1).plan().held.alerts[0].text
 
 
 def test_the_record_outlasts_a_repeated_try_and_goes_with_a_deleted_job():
-    books = Scene().add().plan().books
-    first = Departure(HOST, RUN, Fate.REQUEUED, live_hosts=(HOST, "rack1"))
+    stored = ScenarioBuilder().add().plan().stored
+    first = JobEviction(HOST, RUN, JobOutcome.REQUEUED, live_hosts=(HOST, "rack1"))
 
-    books = held_jobs.announced(books, [first], 1)
-    books = held_jobs.announced(books, [replace(first, live_hosts=())], 2)
+    stored = held_jobs.with_new_holds(stored, [first], 1)
+    stored = held_jobs.with_new_holds(stored, [replace(first, live_hosts=())], 2)
 
-    assert books.held_jobs == {"7.2": HeldJob(RUN, {HOST: "i-1", "rack1": None}, 2)}
-    assert not held_jobs.announced(books, [replace(first, fate=Fate.DELETED)], 3).held_jobs
+    assert stored.held_jobs == {"7.2": HeldJob(RUN, {HOST: "i-1", "rack1": None}, 2)}
+    assert not held_jobs.with_new_holds(
+        stored, [replace(first, fate=JobOutcome.DELETED)], 3
+    ).held_jobs

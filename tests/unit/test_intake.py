@@ -4,13 +4,13 @@ from pathlib import Path
 
 import pytest
 
-from sqswatcher.adapters.queue import Delivery
-from sqswatcher.intake.decoding import Hint, Unused, decode
-from sqswatcher.intake.fields import UnreadableError
-from sqswatcher.intake.filing import Letter, Urgency, file_letters
-from sqswatcher.intake.receiver import Receiver
-from sqswatcher.intake.trust import doubt
-from sqswatcher.intake.warnings import Warnings
+from sqswatcher.aws.sqs import SqsMessage
+from sqswatcher.intake.aws_events import InterruptionEvent
+from sqswatcher.intake.consumer import SqsConsumer
+from sqswatcher.intake.fields import BadMessageError
+from sqswatcher.intake.ingest import InboundMessage, Urgency, ingest
+from sqswatcher.intake.parse import IgnoredEvent, InstanceEvent, decode
+from sqswatcher.intake.sender_trust import why_untrusted
 from tests.lab import events
 
 EVENTS = sorted((Path(__file__).parents[1] / "samples" / "events").glob("*.json"))
@@ -28,9 +28,9 @@ def report(**changes):
 def deliver(ledger, settings):
     def deliver(body, sent_at=100, sender="AIDAOPAQUE"):
         text = body if isinstance(body, str) else json.dumps(body)
-        letter = Letter(f"m{hash(text)}", text, sent_at, time.time(), sender)
+        message = InboundMessage(f"m{hash(text)}", text, sent_at, time.time(), sender)
         with ledger.inbox() as inbox:
-            return file_letters([letter], inbox, settings).urgency
+            return ingest([message], inbox, settings).urgency
 
     return deliver
 
@@ -40,9 +40,9 @@ def test_every_sample_event_is_understood(path):
     message = decode(path.read_text(), received_at=500)
 
     if "test" in path.stem:
-        assert isinstance(message, Unused)
+        assert isinstance(message, IgnoredEvent)
     elif "launch-error" in path.stem:
-        assert message == Hint("", "demo-compute", addressed=True)
+        assert message == InstanceEvent("", "demo-compute", addressed=True)
     elif "empty-time" in path.stem:
         (notice,) = message.notices
         assert (notice.issued_at, notice.deadline) == (500, 620)  # from when SQS received it
@@ -51,7 +51,7 @@ def test_every_sample_event_is_understood(path):
         lead = {"spot-interruption": 120, "health-scheduled": 14 * 86400 - 30}.get(path.stem)
         assert (notice.instance_id, notice.deadline) == (INSTANCE, lead and notice.issued_at + lead)
     else:
-        assert isinstance(message, Hint)
+        assert isinstance(message, InstanceEvent)
         assert message.instance_id.startswith("i-0a1b2c3d4e5f6")
 
 
@@ -79,13 +79,13 @@ def test_every_sample_event_is_understood(path):
     ids=lambda value: value[:24],
 )
 def test_a_bad_message_has_its_cause(body, cause):
-    with pytest.raises(UnreadableError, match=cause):
+    with pytest.raises(BadMessageError, match=cause):
         decode(body, 0)
 
 
 def test_reports_are_ordered_by_sequence_within_a_boot_and_by_time_across_boots(deliver, ledger):
     def logins():
-        return ledger.books.load().reports[INSTANCE].logins
+        return ledger.state.load().heartbeats[INSTANCE].logins
 
     deliver(report(sequence=9, logins=1), sent_at=100)
     deliver(report(sequence=8, logins=2), sent_at=101)
@@ -93,7 +93,7 @@ def test_reports_are_ordered_by_sequence_within_a_boot_and_by_time_across_boots(
     deliver(report(boot_id="b", sequence=1, logins=3, unknown_field=1), sent_at=102)
     deliver(report(sequence=10, logins=4), sent_at=101)
     assert logins() == 3
-    assert ledger.books.load().reports[INSTANCE].active_at == 97
+    assert ledger.state.load().heartbeats[INSTANCE].active_at == 97
 
 
 def test_a_heartbeat_that_changes_nothing_wakes_no_pass(deliver):
@@ -115,15 +115,15 @@ def test_a_heartbeat_that_changes_nothing_wakes_no_pass(deliver):
     ],
 )
 def test_only_aws_and_the_node_itself_are_believed(sender, trusted, believed):
-    assert (doubt(sender, INSTANCE, trusted) is None) == believed
+    assert (why_untrusted(sender, INSTANCE, trusted) is None) == believed
 
 
 def test_one_node_cannot_report_for_another(deliver, ledger):
     deliver(report(), sender="AROANODES:i-0123456789abcdef0")
 
-    assert not ledger.books.load().reports
+    assert not ledger.state.load().heartbeats
     with ledger.inbox() as inbox:
-        assert inbox.aside()[0].cause.startswith("forged")
+        assert inbox.rejected()[0].cause.startswith("forged")
 
 
 def test_neither_a_doubted_report_nor_one_from_a_former_boot_replaces_the_true_one(deliver, ledger):
@@ -134,12 +134,12 @@ def test_neither_a_doubted_report_nor_one_from_a_former_boot_replaces_the_true_o
     deliver(report(boot_id="b", sequence=2**60), sent_at=300, sender="AROAPEOPLE:mallory")
     deliver(report(boot_id="a"), sent_at=300)
 
-    assert ledger.books.load().reports[INSTANCE].logins == 1
+    assert ledger.state.load().heartbeats[INSTANCE].logins == 1
 
 
 def test_a_notice_is_cancelled_by_a_later_word_from_aws_alone(deliver, ledger):
     def standing():
-        return [n for n in ledger.books.load().notices[INSTANCE] if not n.cancelled]
+        return [n for n in ledger.state.load().notices[INSTANCE] if not n.cancelled]
 
     start = time.time() + 86400
     deliver(events.maintenance(INSTANCE, start, age=50))
@@ -157,7 +157,7 @@ def test_health_events_that_end_no_job_set_no_deadline():
         return decode(json.dumps(event | {"detail": event["detail"] | detail}), 0)
 
     assert read().notices[0].deadline is None
-    assert read(service="RDS") == read(eventTypeCategory="issue") == Warnings(())
+    assert read(service="RDS") == read(eventTypeCategory="issue") == InterruptionEvent(())
 
 
 def test_a_watchers_notices_wake_a_pass_once_and_outlast_a_report_that_cannot_tell(deliver, ledger):
@@ -169,7 +169,7 @@ def test_a_watchers_notices_wake_a_pass_once_and_outlast_a_report_that_cannot_te
     assert deliver(report(sequence=3, notices=spot(60)), sent_at=160) is Urgency.NONE
     deliver(report(sequence=4))
 
-    assert [n.deadline for n in ledger.books.load().reports[INSTANCE].notices] == [220]
+    assert [n.deadline for n in ledger.state.load().heartbeats[INSTANCE].notices] == [220]
 
 
 def test_another_clusters_messages_are_counted_and_dropped(deliver, ledger):
@@ -177,27 +177,27 @@ def test_another_clusters_messages_are_counted_and_dropped(deliver, ledger):
 
     assert deliver(foreign) is deliver(report(cluster="demo2")) is Urgency.NONE
 
-    assert not ledger.books.load().reports
+    assert not ledger.state.load().heartbeats
     with ledger.inbox() as inbox:
-        assert (inbox.counts(), inbox.aside()) == ({"foreign": 2}, [])
+        assert (inbox.counts(), inbox.rejected()) == ({"foreign": 2}, [])
 
 
 def test_intake_is_current_only_once_the_backlog_is_gone(ledger, settings):
     class Backlog:
         def __init__(self):
-            self.batches = [[], [Delivery("m", report(), 600, "receipt", 0, "")], []]
+            self.batches = [[], [SqsMessage("m", report(), 600, "receipt", 0, "")], []]
             self.acknowledge = lambda _: None
 
         def receive(self, _):
             return self.batches.pop(0)
 
-    receiver, current = Receiver(Backlog(), ledger.database, settings, lambda _: None), []
+    receiver, current = SqsConsumer(Backlog(), ledger.database, settings, lambda _: None), []
     for _ in range(3):
         receiver.receive()
-        current.append(ledger.books.load().intake_until is not None)
+        current.append(ledger.state.load().intake_until is not None)
 
     assert current == [True, False, True]
-    assert ledger.now() - ledger.books.load().reports[INSTANCE].sent_at >= 600
+    assert ledger.now() - ledger.state.load().heartbeats[INSTANCE].sent_at >= 600
 
 
 def test_messages_set_aside_can_be_listed_retried_and_dropped(deliver, ledger, nodectl):
@@ -208,11 +208,11 @@ def test_messages_set_aside_can_be_listed_retried_and_dropped(deliver, ledger, n
     deliver("junk")
     deliver("junk")
     with ledger.inbox() as inbox:
-        inbox.put_aside("from-before-an-upgrade", 100, report(), "unknown kind")
+        inbox.reject("from-before-an-upgrade", 100, report(), "unknown kind")
     junk, good = (message["id"] for message in messages()["messages"])
 
     assert messages("retry", "--all", expect=1)["retried"] == [good]
-    assert INSTANCE in ledger.books.load().reports
+    assert INSTANCE in ledger.state.load().heartbeats
     messages("drop", expect=2)
     messages("drop", "99", expect=1)
     messages("drop", str(junk), "--dry-run")

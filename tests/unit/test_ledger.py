@@ -8,41 +8,44 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from nodecore.errors import SettingsError
-from schedulers.values import Job
+from schedulers.model import Job
+from sqswatcher.daemon.service import Service
 from sqswatcher.ledger import schema
 from sqswatcher.ledger.database import LedgerError
 from sqswatcher.ledger.ledger import Ledger
-from sqswatcher.rules import node as values
-from sqswatcher.rules.node import Node, Reason, State, Step, Tone
-from sqswatcher.rules.world import HeldJob
-from sqswatcher.service import Service
+from sqswatcher.model import node as values
+from sqswatcher.model.ledger_state import HeldJob
+from sqswatcher.model.node import Action, Node, NodeState
+from sqswatcher.model.reasons import Reason, Severity
 
-TROUBLE = values.Trouble(Step.FENCE, "denied", 2, 9.5)
+TROUBLE = values.ActionFailure(Action.FENCE, "denied", 2, 9.5)
 FULL = Node(
-    *(1, State.TERMINATING, 5.0, Reason("code", "text", Tone.ALERT)),
+    *(1, NodeState.TERMINATING, 5.0, Reason("code", "text", Severity.ALERT)),
     *("i-1", "compute", "host", "10.0.0.1", 1.0, True, 2.0, 3.0, ("all.q",), 4.0, ("b.q",)),
-    placement={"hostgroup": ["@allhosts"]},
+    detach_undo={"hostgroup": ["@allhosts"]},
     detached=True,
-    order=values.Order(values.Cause.OPERATOR, terminate=True, evict_at=7.0),
-    notice=values.Order(values.Cause.SPOT, terminate=False, doubt="who sent it?"),
-    dismissed=(values.Cause.REBALANCE,),
+    drain_request=values.DrainRequest(values.DrainCause.OPERATOR, terminate=True, evict_at=7.0),
+    interruption=values.DrainRequest(
+        values.DrainCause.SPOT, terminate=False, untrusted_because="who sent it?"
+    ),
+    overridden_notices=(values.DrainCause.REBALANCE,),
     hooked_at=7.5,
-    silence=values.Silence(7.6, widespread=True, widespread_since=7.65),
+    unreachable=values.Unreachable(7.6, mass_failure=True, mass_failure_since=7.65),
     boot_id="boot",
     reboot=values.Reboot(7.7, 7.8),
-    tallied=True,
-    activity=values.Activity.DRAINING,
+    boot_counted=True,
+    activity=values.UsageCategory.DRAINING,
     hold=values.Hold("why", 8.0),
-    trouble=TROUBLE,
-    refusal=TROUBLE,
-    termination=values.Termination(6.0, decrement=True, accepted=True),
-    ending=values.Ending.STOPPED,
+    action_failure=TROUBLE,
+    terminate_refusal=TROUBLE,
+    terminate_call=values.TerminateCall(6.0, decrement=True, accepted=True),
+    death_evidence=values.DeathEvidence.STOPPED,
 )
 
 
 def save(ledger, node):
-    books = ledger.books.load()
-    return ledger.books.save(books, books.with_nodes([node]))
+    stored = ledger.state.load()
+    return ledger.state.save(stored, stored.with_nodes([node]))
 
 
 def edit(ledger, statement):
@@ -63,22 +66,22 @@ def test_every_field_of_a_node_survives_a_restart(ledger, settings):
     assert all(getattr(FULL, field.name) != field.default for field in fields(Node))
     save(ledger, FULL)
 
-    assert Ledger(settings.cluster, create=True).books.load().nodes == {1: FULL}
+    assert Ledger(settings.cluster, create=True).state.load().nodes == {1: FULL}
 
 
 def test_held_jobs_and_timers_survive_a_restart(ledger, settings):
     held = HeldJob(Job("7.2", "al", 5.0), {"host": "i-1", "rack1": None}, 6.0)
-    books = ledger.books.load()
-    ledger.books.save(books, replace(books, held_jobs={"7.2": held}, timers={"unused i-1": 4.0}))
+    stored = ledger.state.load()
+    ledger.state.save(stored, replace(stored, held_jobs={"7.2": held}, timers={"unused i-1": 4.0}))
 
-    books = Ledger(settings.cluster, create=True).books.load()
+    stored = Ledger(settings.cluster, create=True).state.load()
 
-    assert (books.held_jobs, books.timers) == ({"7.2": held}, {"unused i-1": 4.0})
+    assert (stored.held_jobs, stored.timers) == ({"7.2": held}, {"unused i-1": 4.0})
 
 
 def test_changes_become_events_but_ticks_do_not(ledger):
-    node = Node(1, State.ACTIVE, 0, Reason("joined", "joined"))
-    reasons = [Reason("idle", f"{n}s", Tone.ROUTINE) for n in range(2)]
+    node = Node(1, NodeState.ACTIVE, 0, Reason("joined", "joined"))
+    reasons = [Reason("idle", f"{n}s", Severity.TRANSIENT) for n in range(2)]
     reasons += [Reason("logged_in", f"{n}") for n in range(2)]
     for each in [node, *(replace(node, reason=reason) for reason in reasons)]:
         save(ledger, each)
@@ -100,7 +103,7 @@ def test_concurrent_read_then_write_transactions_lose_no_update(ledger, settings
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(count_to_fifty, range(3)))
 
-    assert ledger.books.load().next_id == 151
+    assert ledger.state.load().next_id == 151
 
 
 def test_the_steady_clock_never_runs_backwards_across_a_reboot(ledger, settings):
@@ -192,15 +195,15 @@ def test_an_empty_file_is_damaged_and_not_a_new_ledger(settings, nodectl):
     assert settings.cluster.ledger.stat().st_size == 0
 
 
-@pytest.mark.parametrize(("order", "paused"), [(FULL.order, True), (None, False)])
+@pytest.mark.parametrize(("order", "paused"), [(FULL.drain_request, True), (None, False)])
 def test_a_copy_that_has_no_mark_is_paused_if_an_order_in_it_would_destroy(
     ledger, settings, order, paused
 ):
-    save(ledger, replace(FULL, order=order))
+    save(ledger, replace(FULL, drain_request=order))
     copy = settings.cluster.ledger.with_name("copy.db")
     edit(ledger, f"VACUUM INTO '{copy}'")
 
     restored = Ledger(settings.cluster.model_copy(update={"ledger": copy}), create=False)
 
-    assert (bool(restored.books.paused()), restored.books.load().restored) == (paused, paused)
+    assert (bool(restored.state.paused()), restored.state.load().restored) == (paused, paused)
     assert edit(restored, "PRAGMA journal_mode") == [("wal",)]

@@ -4,11 +4,11 @@ import threading
 from unittest import mock
 
 import pytest
-
 from sqswatcher.adapters import lookups
-from sqswatcher.adapters.lookups import Lookups
-from sqswatcher.adapters.network import Network
-from sqswatcher.rules.world import Answer
+
+from sqswatcher.model.observation import ProbeResult
+from sqswatcher.net.lookups import Lookups
+from sqswatcher.net.network import Network
 from tests.lab.waiting import until
 
 
@@ -49,17 +49,17 @@ def test_a_known_address_is_probed_though_its_name_cannot_be_looked_up(monkeypat
 
         answers = Network().probe({"known": "127.0.0.1", "new": None}, daemon.getsockname()[1])
 
-    assert answers == {"known": Answer.ANSWERS, "new": Answer.UNKNOWN}
+    assert answers == {"known": ProbeResult.OPEN, "new": ProbeResult.UNKNOWN}
 
 
 @pytest.mark.parametrize(
     ("result", "answer"),
     [
-        (errno.EAGAIN, Answer.SILENT),
-        (errno.EHOSTUNREACH, Answer.SILENT),
-        (errno.ECONNREFUSED, Answer.REFUSES),
-        (errno.ENETUNREACH, Answer.UNKNOWN),
-        (errno.EPERM, Answer.UNKNOWN),
+        (errno.EAGAIN, ProbeResult.NO_RESPONSE),
+        (errno.EHOSTUNREACH, ProbeResult.NO_RESPONSE),
+        (errno.ECONNREFUSED, ProbeResult.REFUSED),
+        (errno.ENETUNREACH, ProbeResult.UNKNOWN),
+        (errno.EPERM, ProbeResult.UNKNOWN),
     ],
 )
 def test_a_failure_that_is_the_heads_own_does_not_make_a_host_silent(monkeypatch, result, answer):

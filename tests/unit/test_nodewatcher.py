@@ -7,12 +7,12 @@ import time
 import pytest
 
 from nodecore.errors import NodectlError, SettingsError
-from nodecore.logs import Outage
-from nodewatcher import own_unit
-from nodewatcher.lookout import Lookout
-from nodewatcher.metadata import Metadata
+from nodecore.logs import FailureLogger
+from nodewatcher import systemd_unit
+from nodewatcher.daemon_starter import DaemonStarter
+from nodewatcher.imds import ImdsClient
+from nodewatcher.interruptions import InterruptionPoller
 from nodewatcher.sampling import processes_by_name, take_sample
-from nodewatcher.starter import Starter
 from schedulers.processes import PROCESS_NAMES, ProcessNames
 from tests.lab.metadata import MetadataService
 from tests.lab.server import Server
@@ -36,21 +36,21 @@ def test_the_instance_id_comes_by_imdsv2_past_any_proxy(serve_metadata, monkeypa
     monkeypatch.setenv("http_proxy", "http://127.0.0.1:9")
     monkeypatch.delenv("no_proxy", raising=False)
 
-    assert Metadata().instance_id() == "i-0123456789abcdef0"
+    assert ImdsClient().instance_id() == "i-0123456789abcdef0"
 
 
 def test_an_answer_that_is_no_instance_id_is_refused(serve_metadata):
     serve_metadata("<html>")
 
     with pytest.raises(NodectlError, match="as the instance id"):
-        Metadata().instance_id()
+        ImdsClient().instance_id()
 
 
 def test_a_spot_warning_is_read_past_an_expired_token_junk_and_a_wrong_clock(
     serve_metadata, monkeypatch
 ):
     service, heard = serve_metadata("i-0123456789abcdef0"), []
-    metadata = Metadata()
+    metadata = ImdsClient()
     metadata.instance_id()
     service.token = "renewed"
     service.warn_of_spot(120)
@@ -58,7 +58,7 @@ def test_a_spot_warning_is_read_past_an_expired_token_junk_and_a_wrong_clock(
     monkeypatch.setattr("nodewatcher.metadata.time", None)  # the node's own clock is not asked
 
     with pytest.raises(NodectlError, match="cannot understand a notice"):
-        Lookout(metadata, heard.append).look()
+        InterruptionPoller(metadata, heard.append).poll()
 
     assert heard == [{"spot": pytest.approx(time.monotonic() + 120, abs=10)}]
 
@@ -67,14 +67,14 @@ def test_network_maintenance_has_no_deadline(serve_metadata):
     service, heard = serve_metadata("i-0123456789abcdef0"), []
     service.schedule_maintenance(60, code="system-maintenance")
 
-    Lookout(Metadata(), heard.append).look()
+    InterruptionPoller(ImdsClient(), heard.append).poll()
 
     assert heard[-1] == {"maintenance": None}
 
 
 def test_a_disabled_metadata_service_is_never_asked():
     with pytest.raises(SettingsError, match="AWS_EC2_METADATA_DISABLED"):
-        Metadata()
+        ImdsClient()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -99,10 +99,10 @@ def test_shepherds_and_ssh_sessions_without_a_terminal_are_seen(tmp_path):
 
 def test_start_command_is_repeated_with_back_off_and_only_while_the_daemon_is_absent(caplog):
     caplog.set_level(logging.INFO)
-    starter, starts = Starter("exit 0", "execd"), []
+    starter, starts = DaemonStarter("exit 0", "execd"), []
     for now in range(1000, 1100):
         before = len(caplog.records)
-        starter.tend(running=now >= 1070, now=now)
+        starter.ensure_running(running=now >= 1070, now=now)
         if len(caplog.records) > before:
             starts.append(now - 1000)
             until(lambda: not starter.starting, "start_command to end", poll=0.005)
@@ -112,7 +112,7 @@ def test_start_command_is_repeated_with_back_off_and_only_while_the_daemon_is_ab
 
 def test_a_lasting_failure_is_logged_once_and_so_is_its_end(caplog):
     caplog.set_level(logging.INFO)
-    outage = Outage(logging.getLogger("test"), "sending")
+    outage = FailureLogger(logging.getLogger("test"), "sending")
     for request in ("1f3a", "9c07"):
         outage.failed(NodectlError(f"request {request} was\nrefused"))
     outage.ended()
@@ -158,12 +158,12 @@ def test_under_systemd_a_bare_start_command_gets_a_unit_of_its_own(monkeypatch, 
     monkeypatch.setenv("INVOCATION_ID", "1f")
     monkeypatch.setenv("SGE_ROOT", "/it's $here")
     monkeypatch.setattr("os.geteuid", lambda: 0)
-    starter = Starter('echo "100% $SGE_ROOT $INVOCATION_ID."', "execd")
+    starter = DaemonStarter('echo "100% $SGE_ROOT $INVOCATION_ID."', "execd")
 
-    starter.tend(running=False, now=1)
+    starter.ensure_running(running=False, now=1)
     until(lambda: not starter.starting, "start_command to end")
-    starter.tend(running=False, now=0)
+    starter.ensure_running(running=False, now=0)
 
     assert starter.problem.endswith("left no execd: 100% /it's $here .")
     assert "-pKillMode=process" in (tmp_path / "asked").read_text()
-    assert not own_unit.is_needed("systemctl restart slurmd")
+    assert not systemd_unit.is_needed("systemctl restart slurmd")

@@ -16,20 +16,20 @@ from hypothesis import strategies as st
 from nodecore.durations import format_duration, parse_duration
 from nodecore.errors import SettingsError
 from nodecore.inifile import MAX_FILE_BYTES
-from nodecore.logs import printable
 from nodecore.settings import ClusterSettings, NodeSettings, PoolSettings, load_settings
-from schedulers.backlog import Obstacle
+from nodecore.text import printable
+from schedulers.model import SchedulerError
+from schedulers.pending import PendingReason
 from schedulers.sge import parsing as sge
-from schedulers.sge import waiting as sge_waiting
+from schedulers.sge import pending as sge_waiting
 from schedulers.slurm import parsing as slurm
-from schedulers.slurm import waiting as slurm_waiting
-from schedulers.slurm.state import State
-from schedulers.values import SchedulerError
-from sqswatcher.intake.filing import Letter, file_letters
-from sqswatcher.rules.node import Step
-from tests.unit.scene import Scene
+from schedulers.slurm import pending as slurm_waiting
+from schedulers.slurm.snapshot import SlurmSnapshot
+from sqswatcher.intake.ingest import InboundMessage, ingest
+from sqswatcher.model.node import Action
+from tests.unit.builder import ScenarioBuilder
 from tests.unit.test_intake import report
-from tests.unit.test_requests import PLAIN, SITE
+from tests.unit.test_pending_jobs import PLAIN, SITE
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 BODIES = [json.loads(path.read_text()) for path in sorted(SAMPLES.glob("events/*.json"))]
@@ -81,9 +81,9 @@ def spoiled(data, value):
 
 
 def assert_decidable(requests):
-    scene = Scene().add()
-    scene.wait(*(request.need for request in requests))
-    explained = [request for request, _ in scene.plan().outlook.explain()]
+    scenario = ScenarioBuilder().add()
+    scenario.wait(*(request.need for request in requests))
+    explained = [request for request, _ in scenario.plan().scaling_plan.explain()]
     assert len(explained) == len(requests)
 
 
@@ -94,15 +94,17 @@ def test_any_message_is_counted_once_and_leaves_the_ledger_readable(ledger, sett
 
     with ledger.inbox() as inbox:
         before = sum(inbox.counts().values())
-        file_letters([Letter("m", body, 100, time.time(), "AIDAAWS")], inbox, settings)
+        ingest([InboundMessage("m", body, 100, time.time(), "AIDAAWS")], inbox, settings)
         assert sum(inbox.counts().values()) == before + 1
 
     # Whatever was stored comes back, and the rules can decide with it.
-    books, scene = ledger.books.load(), Scene().add()
-    for stored in books.reports.values():
-        scene.reports[1] = replace(stored, instance_id="i-1")
-    scene.books["notices"] = {"i-1": [n for notices in books.notices.values() for n in notices]}
-    assert scene.verdict().step in (None, Step.FENCE)
+    stored, scenario = ledger.state.load(), ScenarioBuilder().add()
+    for heartbeat in stored.heartbeats.values():
+        scenario.heartbeats[1] = replace(heartbeat, instance_id="i-1")
+    scenario.stored["notices"] = {
+        "i-1": [n for notices in stored.notices.values() for n in notices]
+    }
+    assert scenario.decision().action in (None, Action.FENCE)
 
 
 @quick
@@ -172,7 +174,7 @@ def test_one_spoiled_field_in_a_grid_engine_listing_makes_no_busy_host_look_empt
 
     assert busy(ElementTree.tostring(listing, "unicode")) >= busy(QSTAT)
     assert_decidable(sge_waiting.parse_requests(listing, SITE, (), {}))
-    rooms, unreadable = sge_waiting.parse_rooms(listing)
+    rooms, unreadable = sge_waiting.parse_capacities(listing)
     for instance in listing.iter("Queue-List"):
         host = instance.findtext("name").partition("@")[2]
         assert (host in rooms) != any(host in sentence for sentence in unreadable)
@@ -187,13 +189,13 @@ def test_any_grid_engine_request_is_a_need_or_an_obstacle(requests, data):
 
     need = sge_waiting.complexes.interpret(SITE, requests, (), parallel)
 
-    if isinstance(need, Obstacle):
+    if isinstance(need, PendingReason):
         assert any(name in need.text for name in requests) or parallel
     else:
         asked = parallel[1] if parallel else 1
         assert asked <= need.parts * need.each.slots < asked + need.each.slots
         assert all(0 <= amount < math.inf for amount in (*need.each, need.least_memory))
-    assert_decidable([slurm_waiting.Request("1", "al", need)])
+    assert_decidable([slurm_waiting.PendingJob("1", "al", need)])
 
 
 @quick
@@ -201,9 +203,11 @@ def test_any_grid_engine_request_is_a_need_or_an_obstacle(requests, data):
 @example({"MinMemory": "9" * 400 + "G"}, True)
 @example({"NumTasks": "0", "tres_alloc": "node=0"}, True)
 def test_any_slurm_request_is_a_need_or_an_obstacle(columns, counts_memory):
-    row = slurm_waiting.Row("7", "7", "al", "9", "Resources", PLAIN._replace(**columns))
+    row = slurm_waiting.SqueueRow("7", "7", "al", "9", "Resources", PLAIN._replace(**columns))
 
-    requests = slurm_waiting._requests(row, slurm_waiting.Facts(counts_memory, "all"), None, {})
+    requests = slurm_waiting._requests(
+        row, slurm_waiting.SlurmConfig(counts_memory, "all"), None, {}
+    )
 
     assert [request.id for request in requests] == ["7"]
     assert_decidable(requests)
@@ -214,7 +218,7 @@ def test_any_slurm_request_is_a_need_or_an_obstacle(columns, counts_memory):
 def test_no_reason_makes_a_busy_slurm_node_look_empty(reason):
     def empty(text):
         listing = slurm.parse_jobs("JOBID|\n")
-        hosts = State(slurm.parse_nodes(text), listing, {}).snapshot.hosts
+        hosts = SlurmSnapshot(slurm.parse_nodes(text), listing, {}).snapshot.hosts
         return {name for name, host in hosts.items() if host.empty}
 
     assert "Reason=" in NODES

@@ -6,9 +6,10 @@ from html.parser import HTMLParser
 
 import pytest
 
-from schedulers.values import Departure, Fate, Job
-from sqswatcher.ledger import schema
-from sqswatcher.rules.node import Activity, Ending, Node, Reason, State
+from schedulers.model import Job, JobEviction, JobOutcome
+from sqswatcher.ledger import codec, schema
+from sqswatcher.model.node import DeathEvidence, Node, NodeState, UsageCategory
+from sqswatcher.model.reasons import Reason
 
 HOUR = 3600
 START = time.time() - 100 * HOUR
@@ -17,11 +18,13 @@ NASTY = "=1+1<script>alert(1)</script>\x1b[2J"
 
 def live(ledger, n, launched, changes, pool="compute"):
     """Times are hours after START."""
-    node = Node(n, State.GONE, 0, Reason("", ""), f"i-{n}", pool, f"host{n}")
-    node = replace(node, launched_at=START + launched * HOUR, ending=Ending.TERMINATED)
+    node = Node(n, NodeState.GONE, 0, Reason("", ""), f"i-{n}", pool, f"host{n}")
+    node = replace(
+        node, launched_at=START + launched * HOUR, death_evidence=DeathEvidence.TERMINATED
+    )
     rows = [{"node_id": n, "at": START + at * HOUR, "activity": what} for at, what in changes]
     with ledger.database.transaction() as connection:
-        connection.execute(schema.nodes.insert(), vars(node))
+        connection.execute(schema.nodes.insert(), codec.to_row(node))
         connection.execute(schema.activities.insert(), rows)
     return node
 
@@ -33,10 +36,15 @@ def cluster(ledger, config):
         connection.execute(schema.cluster.update(), {"created_at": START})
         gap = {"began_at": START + 3 * HOUR, "ended_at": START + 6 * HOUR}
         connection.execute(schema.gaps.insert(), [gap, gap])
-    changes = [(1, Activity.BUSY), (4, Activity.IDLE), (8, Activity.HELD), (9, Activity.DRAINING)]
+    changes = [
+        (1, UsageCategory.BUSY),
+        (4, UsageCategory.IDLE),
+        (8, UsageCategory.HELD),
+        (9, UsageCategory.DRAINING),
+    ]
     live(ledger, 1, 0, [*changes, (10, None)])
     # Adopted two hours into its life; and then the clock was stepped back.
-    return live(ledger, 2, -2, [(0, Activity.BUSY), (2, Activity.IDLE), (1, None)])
+    return live(ledger, 2, -2, [(0, UsageCategory.BUSY), (2, UsageCategory.IDLE), (1, None)])
 
 
 def test_the_hours_add_up_to_each_lifetime_and_gaps_are_unobserved(cluster, nodectl):
@@ -48,7 +56,7 @@ def test_the_hours_add_up_to_each_lifetime_and_gaps_are_unobserved(cluster, node
 
 
 def test_a_period_cuts_lives_short_and_a_pool_without_a_price_has_no_cost(cluster, ledger, nodectl):
-    live(ledger, 3, 5, [(5, Activity.BUSY)], pool="former")
+    live(ledger, 3, 5, [(5, UsageCategory.BUSY)], pool="former")
 
     report = json.loads(nodectl("report", "--json", "--since=93h", "--until=80h").stdout)
 
@@ -67,10 +75,12 @@ def test_a_period_that_makes_no_sense_is_refused(nodectl, options):
 def test_time_before_the_first_pass_is_unobserved_however_old_the_ledger(ledger, nodectl):
     with ledger.database.transaction() as connection:
         connection.execute(schema.cluster.update(), {"created_at": START})
-    adopted = Node(1, State.ACTIVE, 0, Reason("", ""), "i-1", "compute", activity=Activity.BUSY)
-    books = ledger.books.load()
-    after = books.with_nodes([replace(adopted, launched_at=time.time() - 8 * HOUR)])
-    ledger.books.save(books, replace(after, observed_at=ledger.now()))
+    adopted = Node(
+        1, NodeState.ACTIVE, 0, Reason("", ""), "i-1", "compute", activity=UsageCategory.BUSY
+    )
+    stored = ledger.state.load()
+    after = stored.with_nodes([replace(adopted, launched_at=time.time() - 8 * HOUR)])
+    ledger.state.save(stored, replace(after, observed_at=ledger.now()))
 
     (pool,) = json.loads(nodectl("report", "--json", "--since=99999999d").stdout)["pools"]
 
@@ -80,8 +90,8 @@ def test_time_before_the_first_pass_is_unobserved_however_old_the_ledger(ledger,
 def test_outside_text_stays_text_and_a_parallel_job_counts_once(cluster, ledger, nodectl):
     other = live(ledger, 3, 0, [(1, None)], pool=NASTY)
     nodes = {node.host: node for node in (cluster, other)}
-    gone = [Departure(host, Job("7", NASTY, 1), Fate.DELETED, NASTY) for host in nodes]
-    ledger.history.announce(gone, nodes)
+    gone = [JobEviction(host, Job("7", NASTY, 1), JobOutcome.DELETED, NASTY) for host in nodes]
+    ledger.history.record_planned(gone, nodes)
     ledger.history.confirm(ledger.history.unconfirmed(), gone)
     tags, parser = [], HTMLParser()
     parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))

@@ -2,10 +2,11 @@ import pytest
 
 from nodecore.errors import SettingsError
 from nodectl.selection import choose, parse
-from sqswatcher.rules.node import Node, Reason, State
+from sqswatcher.model.node import Node, NodeState
+from sqswatcher.model.reasons import Reason
 
 
-def node(number, host, state=State.ACTIVE):
+def node(number, host, state=NodeState.ACTIVE):
     return Node(number, state, 0, Reason("", ""), f"i-{number}", host=host)
 
 
@@ -35,7 +36,7 @@ def test_anything_else_is_bad_usage(word):
 
 
 def test_a_name_means_its_live_holder_but_two_live_ones_are_refused():
-    nodes = [node(1, "n.a", State.REAPING), node(2, "n.a")]
+    nodes = [node(1, "n.a", NodeState.REAPING), node(2, "n.a")]
     assert choose([parse("n")], nodes) == [nodes[1]]
 
     with pytest.raises(SettingsError, match="could be i-2 or i-3"):

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from schedulers.sge import complexes, installation, layout, parsing
-from schedulers.values import Location, SchedulerError
+from schedulers.model import Location, SchedulerError
+from schedulers.sge import complexes, discovery, parsing, qconf
 
 SAMPLES = Path(__file__).parents[1] / "samples" / "sge"
 BUSY = (SAMPLES / "qstat-f-xml-r-g_d-array-parallel-dead.xml").read_text()
@@ -65,12 +65,12 @@ def test_a_record_that_contradicts_itself_spoils_only_its_own_host():
         {name(13): parsing.ExecHost(True, frozenset({"all.q", "hidden.q"}))},
     )
 
-    assert [n for n in (11, 12, 13, 14) if found[name(n)].problem] == [12, 13]
+    assert [n for n in (11, 12, 13, 14) if found[name(n)].read_error] == [12, 13]
 
 
 def test_a_queue_is_rewritten_without_exactly_the_hosts_named():
     text = sample("qconf-sq-SGE_SINGLE_LINE.txt")
-    (queue,) = layout.parse_layout(text)
+    (queue,) = qconf.parse_layout(text)
 
     rewritten = queue.without({name(40), name(4)})
 
@@ -78,7 +78,7 @@ def test_a_queue_is_rewritten_without_exactly_the_hosts_named():
 
 
 def test_continuation_lines_are_joined():
-    group, queue = layout.parse_layout(
+    group, queue = qconf.parse_layout(
         sample("qconf-shgrp-continuation-lines.txt") + sample("qconf-sq-continuation-lines.txt")
     )
 
@@ -88,7 +88,7 @@ def test_continuation_lines_are_joined():
 
 def test_a_queue_cut_short_is_never_written_back():
     with pytest.raises(SchedulerError, match="cut short"):
-        layout.parse_layout(sample("qconf-sq-SGE_SINGLE_LINE.txt").partition("s_rt")[0])
+        qconf.parse_layout(sample("qconf-sq-SGE_SINGLE_LINE.txt").partition("s_rt")[0])
 
 
 def test_settings_outrank_the_environment_and_ports_come_from_the_cell(tmp_path):
@@ -97,7 +97,7 @@ def test_settings_outrank_the_environment_and_ports_come_from_the_cell(tmp_path)
         (tmp_path / folder / "qconf").touch()
     (tmp_path / "cell/common/settings.sh").write_text("SGE_EXECD_PORT=702; export SGE_EXECD_PORT\n")
 
-    found = installation.find(Location(sge_root=tmp_path), {"SGE_ROOT": "/x", "SGE_CELL": "cell"})
+    found = discovery.find(Location(sge_root=tmp_path), {"SGE_ROOT": "/x", "SGE_CELL": "cell"})
 
     assert found.programs.parent == tmp_path / "bin"
     assert (found.environment["SGE_ROOT"], found.execd_port) == (str(tmp_path), 702)
@@ -108,11 +108,11 @@ def test_a_job_that_is_not_valid_xml_spoils_only_its_own_host_which_names_it():
 
     found = hosts(f"{before}{job}<a & b{after}")
 
-    assert {host.problem for host in found.values()} == {
+    assert {host.read_error for host in found.values()} == {
         None,
         "qstat's record of job 3 is not valid XML",
     }
-    assert sum(bool(host.problem) for host in found.values()) == 1
+    assert sum(bool(host.read_error) for host in found.values()) == 1
 
 
 def test_complexes_are_read_by_their_heading_and_a_bad_row_is_named():

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from schedulers.slurm import installation, parsing, waiting
-from schedulers.slurm.state import GATE, State
-from schedulers.values import Gate, Location, SchedulerError
+from schedulers.model import Location, QueueState, SchedulerError
+from schedulers.slurm import discovery, parsing, pending
+from schedulers.slurm.snapshot import NODE_QUEUE, SlurmSnapshot
 
 SAMPLES = Path(__file__).parents[1] / "samples" / "slurm"
 HEADING = "JOBID|USER|\n"
@@ -35,7 +35,7 @@ def captured_jobs(sample):
 
 def hosts(nodes, jobs="", reservations=None):
     listing = parsing.parse_jobs(HEADING + jobs)
-    return State(parsing.parse_nodes(nodes), listing, reservations or {}).snapshot.hosts
+    return SlurmSnapshot(parsing.parse_nodes(nodes), listing, reservations or {}).snapshot.hosts
 
 
 def test_every_captured_node_has_a_state_that_we_understand():
@@ -44,7 +44,7 @@ def test_every_captured_node_has_a_state_that_we_understand():
     for file in files:
         found = hosts(file.read_text())
         assert len(found) == file.read_text().count("\nNodeName=") + 1
-        assert {host.problem for host in found.values()} <= {
+        assert {host.read_error for host in found.values()} <= {
             None,
             "it has CPUs in use, but squeue lists no job there",
         }
@@ -52,7 +52,7 @@ def test_every_captured_node_has_a_state_that_we_understand():
 
 def test_arrays_suspended_wide_and_interactive_jobs_hold_their_nodes(sample):
     listing = parsing.parse_jobs(HEADING + captured_jobs(sample))
-    jobs_on = State({}, listing, {}).jobs_on
+    jobs_on = SlurmSnapshot({}, listing, {}).jobs_on
 
     assert {job.id for job in jobs_on[name(20)]} == {*"1246789", "10", "3_1", "3_2"}
     assert {job.id for job in jobs_on[name(11)]} == {"6", "7"}
@@ -64,7 +64,7 @@ def test_arrays_suspended_wide_and_interactive_jobs_hold_their_nodes(sample):
 def test_an_odd_reason_changes_nothing(sample, oddity):
     found = hosts(sample(f"scontrol-o-show-node.reason-with-{oddity}"))
 
-    assert found[name(11)].gates == {GATE: Gate.THEIRS}
+    assert found[name(11)].queues == {NODE_QUEUE: QueueState.THEIRS}
     assert found[name(11)].address == "10.78.0.11"
     assert "fake" not in found
     assert not found[name(32)].reachable
@@ -94,21 +94,23 @@ def test_present_and_future_reservations_are_read(sample):
 @pytest.mark.parametrize(
     ("state", "reason", "gate"),
     [
-        ("IDLE+DRAIN", "nodectl:fenced : Not responding", Gate.OURS),
-        ("IDLE", "nodectl:fenced", Gate.OPEN),
-        ("IDLE+DRAIN", "d\xe9faut Reason=nodectl:", Gate.THEIRS),
-        ("DOWN", "new disk", Gate.THEIRS),
+        ("IDLE+DRAIN", "nodectl:fenced : Not responding", QueueState.OURS),
+        ("IDLE", "nodectl:fenced", QueueState.OPEN),
+        ("IDLE+DRAIN", "d\xe9faut Reason=nodectl:", QueueState.THEIRS),
+        ("DOWN", "new disk", QueueState.THEIRS),
     ],
 )
 def test_a_fence_is_ours_only_by_its_prefix_and_while_it_stands(state, reason, gate):
-    assert hosts(NODE.format(state, f" Reason={reason} [root@1]"))["n1"].gates == {GATE: gate}
+    assert hosts(NODE.format(state, f" Reason={reason} [root@1]"))["n1"].queues == {
+        NODE_QUEUE: gate
+    }
 
 
 def test_an_unknown_flag_is_neither_idle_nor_fenced():
     host = hosts(NODE.format("IDLE+DRAIN+SOMETHING_NEW", ""))["n1"]
 
     assert (host.empty, host.fenced) == (False, False)
-    assert "SOMETHING_NEW" in host.problem
+    assert "SOMETHING_NEW" in host.read_error
 
 
 def test_a_job_in_an_unknown_state_or_without_its_batch_host_still_holds_the_node():
@@ -124,7 +126,7 @@ def test_an_unreadable_record_makes_only_its_own_host_unknown():
 
     found = hosts(nodes + "NodeName=n4 garbage\n", "7|alice|n[1-2]|\n" + row(nodes="n5", batch="0"))
 
-    assert [name for name in sorted(found) if found[name].problem] == ["n1", "n2", "n4"]
+    assert [name for name in sorted(found) if found[name].read_error] == ["n1", "n2", "n4"]
     assert (found["n3"].empty, found["n5"].empty) == (True, False)
 
 
@@ -143,7 +145,7 @@ def test_the_environment_cannot_filter_answers_and_the_port_comes_from_slurm_con
     (tmp_path / "ports.conf").write_text("slurmdport=6820\n")
     meddling = {"SQUEUE_USERS": "x", "SCANCEL_USER": "x", "SLURM_CLUSTERS": "x", "SINFO_ALL": "x"}
 
-    found = installation.find(Location(tmp_path, slurm_conf=tmp_path / "slurm.conf"), meddling)
+    found = discovery.find(Location(tmp_path, slurm_conf=tmp_path / "slurm.conf"), meddling)
 
     assert not meddling.keys() & found.environment.keys()
     assert found.slurmd_port == 6820
@@ -153,14 +155,14 @@ def test_older_names_of_node_states_are_understood():
     (powered_down,) = hosts((SAMPLES / "scontrol-node-old-power-flag.txt").read_text()).values()
     starred = hosts(NODE.format("DOWN*+DRAIN", ""))["n1"]
 
-    assert [(h.problem, h.reachable) for h in (powered_down, starred)] == [(None, False)] * 2
+    assert [(h.read_error, h.reachable) for h in (powered_down, starred)] == [(None, False)] * 2
 
 
 def test_cpus_per_task_is_read_however_the_version_prints_it():
     text = (SAMPLES / "squeue-pending-cpus-per-task.txt").read_text()
-    rows, unreadable = waiting.parse_rows(f"{HEADING}{text}half of a row|\n")
+    rows, unreadable = pending.parse_rows(f"{HEADING}{text}half of a row|\n")
 
-    needs = [waiting.interpret(row.ask, None, counts_memory=False) for row in rows]
+    needs = [pending.interpret(row.request, None, counts_memory=False) for row in rows]
 
     assert [(need.parts, need.each.slots) for need in needs] == [(1, 2)] * 2
     assert unreadable == ["squeue has a waiting job that cannot be read: half of a row|"]
@@ -188,7 +190,7 @@ def test_a_row_or_a_reservation_that_cannot_be_read_is_named_and_costs_only_itse
     )
     reservations = parsing.parse_reservations("ReservationName=r StartTime=9 Nods=n1\n")
 
-    snapshot = State(nodes, parsing.parse_jobs(f"{HEADING}7|al|\n"), reservations).snapshot
+    snapshot = SlurmSnapshot(nodes, parsing.parse_jobs(f"{HEADING}7|al|\n"), reservations).snapshot
 
     assert [snapshot.hosts[name].empty for name in ("n1", "n2")] == [False, True]
     assert snapshot.unreadable == (

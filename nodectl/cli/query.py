@@ -1,0 +1,91 @@
+"""The commands that only look."""
+
+import click
+
+from nodectl.cli.options import complete_host, duration, json_option, session
+
+commands = click.Group()
+
+
+@commands.command()
+@click.option("--all", "with_gone", is_flag=True, help="Include nodes that are gone.")
+@click.option("--watch", is_flag=True, help="Show it again and again, until Ctrl-C.")
+@click.option("--every", callback=duration, default="5s", metavar="D", help="How often to watch.")
+@json_option
+def status(with_gone: bool, watch: bool, every: float, as_json: bool) -> None:
+    """Show every host, as the scheduler, EC2 and the ledger see it."""
+    from nodectl.commands import status
+
+    if watch:
+        status.watch(session(as_json=as_json), with_gone=with_gone, seconds=every)
+    else:
+        status.show(session(as_json=as_json), with_gone=with_gone)
+
+
+@commands.command()
+@json_option
+def jobs(as_json: bool) -> None:
+    """List the jobs: those that run, those that only seem to, and why the others wait."""
+    from nodectl.commands import jobs
+
+    jobs.show(session(as_json=as_json))
+
+
+@commands.command()
+@click.argument("subject", metavar="HOST_OR_JOB", shell_complete=complete_host)
+@json_option
+def why(subject: str, as_json: bool) -> None:
+    """Explain a host's or a job's state, and what happens next."""
+    from nodectl.commands import jobs
+    from nodectl.commands.why import why
+
+    explainer = jobs.why if jobs.JOB_ID.fullmatch(subject) else why
+    explainer(session(as_json=as_json), subject)
+
+
+@commands.command()
+@click.argument("host", required=False, shell_complete=complete_host)
+@click.option(
+    "--limit", type=click.IntRange(1, 10**9), metavar="N", help="Only the latest N events."
+)
+@click.option("--jobs", is_flag=True, help="List the jobs that were requeued or deleted instead.")
+@json_option
+def history(host: str | None, limit: int | None, jobs: bool, as_json: bool) -> None:
+    """List what happened and why, also to nodes that are gone."""
+    from nodectl.commands import history
+
+    (history.jobs if jobs else history.events)(session(as_json=as_json), host, limit)
+
+
+@commands.command()
+@click.option("--strict", is_flag=True, help="Also exit 1 while any alert stands.")
+@json_option
+def health(strict: bool, as_json: bool) -> None:
+    """Exit 0 only if sqswatcher is running, and its passes succeed."""
+    from nodectl.commands import health
+
+    health.show(session(as_json=as_json), strict=strict)
+
+
+@commands.command()
+@click.option("--since", metavar="WHEN", help="A date, a time or an age. Default: 30d.")
+@click.option("--until", metavar="WHEN", help="The same; a date includes its day. Default: now.")
+@click.option("--month", metavar="YYYY-MM", help="A calendar month, in local time.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+@click.option("--html", "as_html", is_flag=True, help="Print a page with a timeline of every node.")
+@json_option
+def report(
+    since: str | None,
+    until: str | None,
+    month: str | None,
+    as_csv: bool,
+    as_html: bool,
+    as_json: bool,
+) -> None:
+    """Add up node-hours, estimated cost, and jobs requeued and lost."""
+    if as_csv + as_html + as_json > 1:
+        raise click.UsageError("give only one of --json, --csv and --html")
+    from nodectl.commands import report
+
+    form = "csv" if as_csv else "html" if as_html else "table"
+    report.report(session(as_json=as_json), form, since, until, month)

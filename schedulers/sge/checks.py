@@ -1,0 +1,96 @@
+"""Checks a Grid Engine cell for what nodectl needs of it."""
+
+import contextlib
+import os
+import pwd
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from schedulers.checks import DiscoveredConfig, Finding, Timers
+from schedulers.pending import Offer
+from schedulers.runner import CommandRunner, quote
+from schedulers.sge.discovery import Installation
+from schedulers.sge.qconf import QconfObject, read_layout
+
+
+def describe(found: Installation) -> DiscoveredConfig:
+    variables = found.environment
+    root, cell = variables["SGE_ROOT"], variables["SGE_CELL"]
+    master = None
+    with contextlib.suppress(OSError, UnicodeError):
+        master = Path(root, cell, "common", "act_qmaster").read_text().strip()
+    names = ("SGE_ROOT", "SGE_CELL", "SGE_QMASTER_PORT", "SGE_EXECD_PORT")
+    words = [f"{name}={variables[name]}" for name in names if name in variables]
+    settings = {"scheduler_bin": str(found.programs), "sge_root": root, "sge_cell": cell}
+    words.append(str(found.programs / "sge_execd"))
+    commands = shlex.join(["env", *words]), shlex.join(["env", "SGE_ND=1", *words])
+    ports = {name: variables[name] for name in names[2:] if name in variables}
+    return DiscoveredConfig(settings, *commands, master, ports)
+
+
+def diagnose(
+    commands: CommandRunner, offers: Mapping[str, Offer], timers: Timers
+) -> Iterator[Finding]:
+    admin_hosts = commands.run("qconf", "-sel")
+    if "no admin host" in admin_hosts.stderr:
+        fix = "on the master, run: qconf -ah THIS-HOST"
+        yield Finding("scheduler_rights", quote(admin_hosts.lines), fix)
+        return
+    user = pwd.getpwuid(os.geteuid()).pw_name
+    if user not in commands.read("qconf", "-sm").split():
+        yield Finding("scheduler_rights", f"{user} is not a manager", f"run: qconf -am {user}")
+    yield from _check_layout({entry.name: entry for entry in read_layout(commands)}, offers)
+    configuration = commands.read("qconf", "-sconf")
+    if re.search(r"(?i)ENABLE_RESCHEDULE_KILL(?!=(false|0))", configuration):
+        text = (
+            "with ENABLE_RESCHEDULE_KILL, Grid Engine deletes a dead host's jobs before nodectl"
+            " can hold the jobs that depend on them"
+        )
+        fix = "remove it from qmaster_params with qconf -mconf"
+        yield Finding("scheduler_kills_first", text, fix, fatal=False)
+    if _seconds(configuration, "reschedule_unknown"):
+        text = "reschedule_unknown is on, so a job on a host that is only cut off can run twice"
+        fix = "set it to 00:00:00 with qconf -mconf"
+        yield Finding("scheduler_requeues_first", text, fix, fatal=False)
+    interval = _seconds(commands.read("qconf", "-ssconf"), "schedule_interval")
+    if timers.pending_grace < 2 * interval:
+        text = f"pending_grace is less than twice Grid Engine's schedule_interval of {interval} s"
+        yield Finding("scheduler_interval", text, "raise pending_grace", fatal=False)
+
+
+def _check_layout(
+    entries: Mapping[str, QconfObject], offers: Mapping[str, Offer]
+) -> Iterator[Finding]:
+    for pool, offer in offers.items():
+        if offer.hostgroup not in entries:
+            text = f"there is no host group {offer.hostgroup}"
+            fix = f"create it with qconf -ahgrp, or correct hostgroup in [pool:{pool}]"
+            yield Finding("scheduler_layout", text, fix)
+        for queue in offer.queues:
+            if queue not in entries:
+                fix = f"correct queues in [pool:{pool}]"
+                yield Finding("scheduler_layout", f"there is no queue {queue}", fix)
+            elif offer.hostgroup not in _reach(entries, queue):
+                fix = f"run: qconf -aattr queue hostlist {offer.hostgroup} {queue}"
+                yield Finding("scheduler_layout", f"{queue} does not use {offer.hostgroup}", fix)
+    for queue in sorted({queue for offer in offers.values() for queue in offer.queues}):
+        if queue in entries and entries[queue].attributes.get("rerun", "").startswith("FALSE"):
+            text = (
+                f"jobs in {queue} are not rerunnable by default, so they are lost with their node"
+            )
+            fix = f"if they can safely start again, run: qconf -mattr queue rerun TRUE {queue}"
+            yield Finding("not_rerunnable", text, fix, fatal=False)
+
+
+def _reach(entries: Mapping[str, QconfObject], name: str) -> set[str]:
+    """Grid Engine refuses a cycle of groups."""
+    groups = entries[name].members & entries.keys()
+    return {*groups, *(nested for group in groups for nested in _reach(entries, group))}
+
+
+def _seconds(text: str, key: str) -> int:
+    found = re.search(rf"(?m)^{key}\s+(?:(\d*):(\d*):)?(\d*)", text)
+    hours, minutes, seconds = (int(part or 0) for part in found.groups()) if found else (0, 0, 0)
+    return 3600 * hours + 60 * minutes + seconds

@@ -1,0 +1,185 @@
+"""Reads the jobs that wait in Grid Engine, and the room that its hosts have."""
+
+import contextlib
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Mapping
+from functools import cache
+from xml.etree.ElementTree import Element
+
+from schedulers import pending
+from schedulers.pending import (
+    UNLIMITED,
+    HostCapacity,
+    Offer,
+    PendingJob,
+    PendingJobs,
+    PendingReason,
+    ResourceRequest,
+    Resources,
+)
+from schedulers.runner import CommandRunner, batches
+from schedulers.sge import complexes
+from schedulers.sge.complexes import GPUS, MEMORY, Complex, ResourceConfig
+from schedulers.sge.parsing import JobDetails, parse_job_details
+from schedulers.sge.xml_output import document
+
+# A queue instance in any of these states takes no job, though we have not fenced it.
+_UNAVAILABLE = set("aACDEPcosS")
+
+Interpreter = Callable[
+    [tuple[tuple[str, str], ...], tuple[str, ...], tuple[str, int] | None],
+    ResourceRequest | PendingReason,
+]
+
+
+def read_pending_jobs(
+    commands: CommandRunner, offers: Mapping[str, Offer], *, reservations: bool
+) -> PendingJobs:
+    definitions, unreadable = complexes.read_complexes(commands)
+    counted = ",".join(name for name in (*MEMORY, *GPUS) if name in definitions)
+    options = ["-xml", "-u", "*", "-f", "-r", "-s", "a", "-F", counted]
+    listing = document(commands.read("qstat", *options), "qstat", "job_info")
+    waiting = listing.findall("job_info/job_list")
+    text = commands.read("qstat", "-xml", "-u", "*", "-s", "ha")
+    future = {_number(job) for job in document(text, "qstat", "job_info").iter("job_list")}
+    rules = _read_rules(commands) if listing.find("job_info/*/requested_pe") is not None else {}
+    site = ResourceConfig(definitions, _read_shared(commands, definitions), rules)
+    details = _read_details(
+        commands, {_number(job) for job in waiting if reservations or job.findtext("tasks")}
+    )
+    labels = {
+        pool: frozenset(
+            [f"queue {queue}@{offer.hostgroup}" for queue in offer.queues]
+            + [f"feature {feature}" for feature in offer.features]
+        )
+        for pool, offer in offers.items()
+    }
+    requests = parse_requests(listing, site, future, details)
+    rooms, unreadable_hosts = parse_capacities(listing)
+    return PendingJobs(
+        requests, rooms, labels, site.shared, unreadable=(*unreadable, *unreadable_hosts)
+    )
+
+
+def parse_requests(
+    listing: Element,
+    site: ResourceConfig,
+    future: Collection[str],
+    details: Mapping[str, JobDetails],
+) -> list[PendingJob]:
+    interpret: Interpreter = cache(
+        lambda asked, *more: complexes.interpret(site, dict(asked), *more)
+    )
+    running = {(_number(j), j.findtext("tasks")) for j in listing.iterfind("queue_info/*/job_list")}
+    started = Counter(number for number, _ in running)
+    requests = []
+    for job in listing.iterfind("job_info/job_list"):
+        number, owner = _number(job), job.findtext("JB_owner", "")
+        detail = details.get(number, JobDetails())
+        throttle, reserved = detail.throttle, detail.reservation is not None
+        try:
+            count = pending.count_tasks(job.findtext("tasks") or "1")
+            need = _pending_reason(job, future=number in future, reserved=reserved) or _need(
+                job, interpret
+            )
+        except (ValueError, ArithmeticError):
+            count, need = 1, pending.not_understood("its record in qstat")
+        request = PendingJob(number, owner, need, count)
+        if isinstance(need, PendingReason) or not throttle:
+            requests.append(request)
+        else:
+            requests += pending.throttled(request, throttle - started[number])
+            started[number] += count
+    return requests
+
+
+def parse_capacities(listing: Element) -> tuple[dict[str, HostCapacity], list[str]]:
+    """Also returns a sentence for each host whose room cannot be read."""
+    instances = defaultdict(list)
+    for instance in listing.iterfind("queue_info/Queue-List[name]"):
+        instances[instance.findtext("name", "").partition("@")[2]].append(instance)
+    rooms, unreadable = {}, []
+    for host, queues in instances.items():
+        try:
+            rooms[host] = _capacity(host, queues)
+        except (ValueError, OverflowError) as error:
+            unreadable.append(f"qstat's slots or memory for {host} cannot be read: {error}")
+    return rooms, unreadable
+
+
+def _pending_reason(job: Element, *, future: bool, reserved: bool) -> PendingReason | None:
+    state = job.findtext("state", "")
+    if job.get("damaged"):
+        return pending.not_understood("its record in qstat, which is not valid XML")
+    if "E" in state:
+        return pending.ERRORED
+    if "h" in state:
+        waits = any(child.tag in ("predecessor_jobs", "ad_predecessor_jobs") for child in job)
+        return pending.DEPENDENT if waits else pending.HELD
+    return pending.FUTURE if future else pending.RESERVED if reserved else None
+
+
+def _need(job: Element, interpret: Interpreter) -> ResourceRequest | PendingReason:
+    asked = tuple((each.get("name", ""), each.text or "") for each in job.iterfind("hard_request"))
+    queues = job.findall("hard_req_queue") or job.findall("master_hard_req_queue")
+    environment = job.find("requested_pe")
+    parallel = None
+    if environment is not None:
+        parallel = environment.get("name", ""), max(1, int(job.findtext("slots", "")))
+    return interpret(asked, tuple(queue.text or "" for queue in queues), parallel)
+
+
+def _capacity(host: str, queues: list[Element]) -> HostCapacity:
+    usable = [queue for queue in queues if not _UNAVAILABLE & set(queue.findtext("state", ""))]
+    # Queues on one host are taken to share its CPUs, so its largest queue says how many it has.
+    total = max((int(queue.findtext("slots_total", "")) for queue in usable), default=0)
+    used = sum(int(queue.findtext("slots_used", "")) for queue in queues)
+    consumables = {
+        each.get("name"): each.text or ""
+        for each in queues[0].iterfind("resource")
+        if each.get("type", "").endswith("c")
+    }
+    memory = [complexes.mebibytes(consumables[name]) for name in MEMORY if name in consumables]
+    gpus = [int(complexes.amount(consumables[name])) for name in GPUS if name in consumables]
+    installed = queues[0].findtext("resource[@name='mem_total']")
+    short = host.partition(".")[0]
+    names = (queue.findtext("name", "").partition("@")[0] for queue in usable)
+    return HostCapacity(
+        Resources(max(0, total - used), min(memory, default=UNLIMITED), min(gpus, default=0)),
+        memory=complexes.mebibytes(installed) if installed else 0,
+        labels=frozenset(f"queue {name}@{short}" for name in names),
+        idle=not used,
+    )
+
+
+def _read_shared(commands: CommandRunner, definitions: Mapping[str, Complex]) -> dict[str, float]:
+    defined = re.findall(r"([\w.-]+)=", commands.read("qconf", "-se", "global"))
+    names = ",".join(sorted(definitions.keys() & defined))
+    if not names:
+        return {}
+    listing = document(commands.read("qhost", "-xml", "-F", names), "qhost", "qhost")
+    shared = {}
+    for value in listing.iterfind("host[@name='global']/resourcevalue"):
+        with contextlib.suppress(ValueError):
+            shared[value.get("name", "")] = complexes.amount(value.text or "")
+    return shared
+
+
+def _read_rules(commands: CommandRunner) -> dict[str, str]:
+    names = commands.run("qconf", "-spl").stdout.split()
+    options = [word for name in names for word in ("-sp", name)]
+    text = commands.read("qconf", *options) if names else ""
+    return dict(re.findall(r"(?ms)^pe_name\s+(\S+).*?^allocation_rule\s+(\S+)", text))
+
+
+def _read_details(commands: CommandRunner, numbers: Collection[str]) -> dict[str, JobDetails]:
+    details: dict[str, JobDetails] = {}
+    for batch in batches(sorted(number for number in numbers if number.isdecimal())):
+        # It fails if every one of the jobs has just ended.
+        details |= parse_job_details(commands.run("qstat", "-xml", "-j", ",".join(batch)).stdout)
+    return details
+
+
+def _number(job: Element) -> str:
+    return job.get("damaged") or job.findtext("JB_job_number", "")

@@ -1,0 +1,59 @@
+"""Finds Slurm, also under cron and systemd, and an environment that cannot change its answers."""
+
+import re
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from schedulers.model import Location, SchedulerError
+
+USUAL_PROGRAMS = "/opt/slurm/bin:/usr/local/bin:/usr/bin"
+USUAL_CONFS = ("/etc/slurm/slurm.conf", "/usr/local/etc/slurm.conf", "/etc/slurm-llnl/slurm.conf")
+DEFAULT_SLURMD_PORT = 6818
+
+# SQUEUE_USERS hides jobs and SCANCEL_USER makes scancel do nothing, both with exit 0.
+_OPTION_PREFIXES = ("SQUEUE_", "SINFO_", "SCANCEL_", "SCONTROL_", "SLURM_")
+_NEEDED = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
+
+
+@dataclass(frozen=True)
+class Installation:
+    programs: Path
+    environment: Mapping[str, str]
+    slurmd_port: int
+
+
+def find(location: Location, environment: Mapping[str, str]) -> Installation:
+    search = str(location.bin or f"{environment.get('PATH') or USUAL_PROGRAMS}:{USUAL_PROGRAMS}")
+    scontrol = shutil.which("scontrol", path=search)
+    if scontrol is None:
+        raise SchedulerError(f"scontrol is not in {search}; set scheduler_bin in [cluster]")
+    variables = {
+        name: value
+        for name, value in environment.items()
+        if name in _NEEDED or not name.startswith(_OPTION_PREFIXES)
+    }
+    variables = {"PATH": "/usr/bin:/bin", **variables, "SLURM_TIME_FORMAT": "%s", "LC_ALL": "C"}
+    variables["SLURM_BITSTR_LEN"] = "0"  # or an array's list of tasks is cut at 64 characters
+    programs = Path(scontrol).parent
+    usual = [programs.parent / "etc" / "slurm.conf", *map(Path, USUAL_CONFS)]
+    conf = location.slurm_conf or environment.get("SLURM_CONF")
+    if conf is None and "SLURM_CONF_SERVER" not in environment:
+        conf = next((path for path in usual if path.is_file()), None)
+    if conf:
+        variables["SLURM_CONF"] = str(conf)
+    port = (conf and look_up(Path(conf), "SlurmdPort")) or ""
+    return Installation(programs, variables, int(port) if port.isdecimal() else DEFAULT_SLURMD_PORT)
+
+
+def look_up(conf: Path, key: str, depth: int = 3) -> str | None:
+    """A setting's first value in slurm.conf, or in the files that it includes."""
+    try:
+        text = re.sub(r"#.*", "", conf.read_text(errors="replace"))
+    except OSError:
+        return None
+    if setting := re.search(rf"(?i)\b{key}\s*=\s*(\S+)", text):
+        return setting[1]
+    included = re.findall(r"(?im)^\s*include\s+(\S+)", text) if depth else []
+    return next(filter(None, (look_up(conf.parent / i, key, depth - 1) for i in included)), None)

@@ -1,0 +1,100 @@
+"""Takes jobs off fenced nodes. What becomes of them is seen later, by `settling`."""
+
+from collections.abc import Sequence
+
+from schedulers.model import (
+    ChangeResult,
+    EvictionRecorder,
+    EvictionRequest,
+    JobEviction,
+    JobOutcome,
+)
+from schedulers.runner import CommandResult, error_for
+from schedulers.slurm.client import SlurmClient
+from schedulers.slurm.parsing import JobRecord
+from schedulers.slurm.requeue import PreEvictionState
+from schedulers.slurm.snapshot import OUR_PREFIX, SlurmSnapshot
+
+
+def evict(
+    client: SlurmClient,
+    evictions: Sequence[EvictionRequest],
+    record: EvictionRecorder,
+    *,
+    requeue: bool,
+) -> ChangeResult:
+    state = client.recent()
+    failures = {e.host: "it is not fenced" for e in evictions if _unfenced(state, e.host)}
+    fenced = [e for e in evictions if e.host in state.hosts and e.host not in failures]
+    # DOWN takes every job off a node at once, even a dead one, and cannot rerun a finished job.
+    whole = {
+        e.host for e in fenced if e.host_is_dead and set(state.hosts[e.host].jobs) <= set(e.jobs)
+    }
+    downing = {name for name in whole if state.hosts[name].attached}
+    runs = [
+        (eviction, job)
+        for eviction in fenced
+        for job in state.jobs_on.get(eviction.host, ())
+        if job.run in eviction.jobs and (job.state != "COMPLETING" or eviction.host in downing)
+    ]
+    if runs:
+        record([_planned_eviction(eviction, job, requeue=requeue) for eviction, job in runs])
+    replies = [] if requeue else client.cancel({job.id for _, job in runs})
+    reasons = {name: state.foreign_reason(name) or f"{OUR_PREFIX}instance dead" for name in downing}
+    replies += client.set_state("DOWN", reasons)
+    if replies:
+        state = client.read()
+    # What is left: jobs on live nodes, and --no-kill jobs that have lost their batch host.
+    movable = [(e, job) for e, job in runs if e.host not in downing or state.has(e.host, "DOWN")]
+    if left := _still_running(state, movable):
+        replies += _requeue_or_cancel(client, left, requeue=requeue)
+        state = client.read()
+    for host, job in _still_running(state, runs):
+        failures[host] = f"job {job.id}: {error_for(replies, job.id)}"
+    return ChangeResult(state.snapshot, failures)
+
+
+def _unfenced(state: SlurmSnapshot, name: str) -> bool:
+    return name in state.hosts and not state.hosts[name].fenced
+
+
+def _planned_eviction(eviction: EvictionRequest, job: JobRecord, *, requeue: bool) -> JobEviction:
+    state_before = PreEvictionState(
+        restarts=job.restarts,
+        release=job.state == "SUSPENDED" and not job.reason.startswith("JobHeld"),
+        unpin=eviction.host_is_dead,
+        on_live_nodes=bool(job.nodes - {eviction.host}) or not eviction.host_is_dead,
+    )
+    if job.state == "COMPLETING":
+        fate, note = JobOutcome.DELETED, "already ending"
+    elif not requeue:
+        fate, note = JobOutcome.DELETED, "requeueing was declined"
+    else:
+        fate, note = (
+            (JobOutcome.REQUEUED, "") if job.requeueable else (JobOutcome.DELETED, "not rerunnable")
+        )
+    return JobEviction(eviction.host, job.run, fate, note, state_before.encode())
+
+
+def _still_running(
+    state: SlurmSnapshot, runs: Sequence[tuple[EvictionRequest, JobRecord]]
+) -> list[tuple[str, JobRecord]]:
+    """The very same runs, where they are neither off their host nor on their way."""
+    return [
+        (eviction.host, now)
+        for eviction, then in runs
+        if (now := state.listing.jobs.get(then.id))
+        and eviction.host in now.hosts
+        and now.state != "COMPLETING"
+        and (now.restarts, now.started_at) == (then.restarts, then.started_at)
+    ]
+
+
+def _requeue_or_cancel(
+    client: SlurmClient, runs: Sequence[tuple[str, JobRecord]], *, requeue: bool
+) -> list[CommandResult]:
+    """Unlike DOWN, a requeue waits until the old processes have been killed."""
+    rerun = {job.id for _, job in runs if requeue and job.requeueable}
+    # Without Incomplete, a job that has just finished would be run again.
+    replies = client.on_jobs(["requeue", "Incomplete"], rerun)
+    return replies + client.cancel({job.id for _, job in runs} - rerun)

@@ -1,1 +1,0 @@
-"""Thin, time-limited access to AWS and the network."""

@@ -1,0 +1,1 @@
+"""All that `nodectl` uses of sqswatcher. It returns data, and never prints."""

@@ -1,0 +1,42 @@
+"""Whether the daemon is doing its work, which is more than whether it is running."""
+
+from collections.abc import Iterator, Sequence
+
+from nodecore.durations import format_duration
+from nodecore.settings import ClusterSettings
+from sqswatcher.model.alerts import Alert
+from sqswatcher.model.ledger_state import LedgerState
+from sqswatcher.model.reasons import Reason
+
+MISSED_PASSES = 3
+_OUTAGES = ("outage", "scheduler_outage", "scaling_failed", "mass_failure")
+
+
+def problems(
+    cluster: ClusterSettings,
+    stored: LedgerState,
+    alerts: Sequence[Alert],
+    now: float,
+    *,
+    running: bool,
+) -> Iterator[Reason]:
+    """Trouble with a node or a pool is not among them: the daemon is at work on that."""
+    if not running:
+        yield Reason("not_running", "sqswatcher is not running")
+        return
+    if stored.paused:
+        yield Reason("paused", f"paused {stored.paused}")
+    if stored.last_pass_at is None:
+        yield Reason("no_pass", "sqswatcher has not finished a pass yet")
+    elif (
+        now
+        > stored.last_pass_at
+        + MISSED_PASSES * cluster.reconcile_interval
+        + cluster.scheduler_timeout
+    ):
+        yield Reason(
+            "no_pass", f"no pass has succeeded for {format_duration(now - stored.last_pass_at)}"
+        )
+    if (stored.intake_until or 0) < now:
+        yield Reason("intake_behind", "sqswatcher has not caught up with its queue")
+    yield from (Reason(alert.code, alert.text) for alert in alerts if alert.code in _OUTAGES)

@@ -1,0 +1,182 @@
+"""Reads the Auto Scaling groups: whose they are, their members, and their lifecycle hooks."""
+
+import contextlib
+import time
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from nodecore.aws import AwsError, aws_errors
+from nodecore.settings import Settings
+from nodecore.text import printable
+from sqswatcher.aws.clients import AwsClients
+from sqswatcher.aws.server_time import aws_now
+from sqswatcher.model.cloud import FailedLaunch, LifecycleHook, PoolMember, RemovedGroup
+
+if TYPE_CHECKING:
+    from mypy_boto3_autoscaling.type_defs import AutoScalingGroupTypeDef, LifecycleHookTypeDef
+
+CLUSTER_TAG = "nodectl:cluster"
+TERMINATING = "autoscaling:EC2_INSTANCE_TERMINATING"
+HOOKS_FRESH_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class GroupListing:
+    ours: Mapping[str, "AutoScalingGroupTypeDef"]
+    """By pool."""
+    members: Mapping[str, PoolMember]
+    group_errors: tuple[str, ...]
+    clock_lag: float
+
+
+@dataclass(frozen=True)
+class Hooks:
+    ours: tuple[LifecycleHook, ...]
+    undecided: tuple[str, ...] = ()
+    """The names of several, any of which might be ours."""
+
+
+class GroupReader:
+    def __init__(self, settings: Settings, clients: AwsClients) -> None:
+        self._settings = settings
+        self._clients = clients
+        self._pools = {pool.group: name for name, pool in settings.pools.items()}
+        self.latest = GroupListing({}, {}, (), 0)
+        self._asked_at = time.monotonic()
+        self._hooks: dict[str, tuple[float, Hooks]] = {}
+
+    def read(self) -> GroupListing:
+        self._asked_at = time.monotonic()
+        with aws_errors("read the Auto Scaling groups"):
+            described, clock_lag = self._describe(self._pools)
+            disowned = {name: why for name in self._pools if (why := self._disown(name, described))}
+            ours = {self._pools[n]: group for n, group in described.items() if n not in disowned}
+            members = {k: m for pool, group in ours.items() for k, m in self._list(pool, group)}
+        self.latest = listing = GroupListing(ours, members, tuple(disowned.values()), clock_lag)
+        return listing
+
+    def recent_members(self, seconds: float) -> Mapping[str, PoolMember]:
+        """Read again if the last listing is older than this; failing that, as last listed."""
+        if time.monotonic() > self._asked_at + seconds:
+            with contextlib.suppress(AwsError):  # the pass reports it
+                self.read()
+        return self.latest.members
+
+    def removed(self, names: Collection[str]) -> dict[str, RemovedGroup | None]:
+        """Groups that the settings no longer name. None is one that is gone, or no longer ours."""
+        with aws_errors("read the Auto Scaling groups that were removed from the settings"):
+            described, _ = self._describe(names)
+        found: dict[str, RemovedGroup | None] = dict.fromkeys(names)
+        for name, group in described.items():
+            if not self._disown(name, described):
+                instances = group.get("Instances", [])
+                protected = [i["InstanceId"] for i in instances if i.get("ProtectedFromScaleIn")]
+                found[name] = RemovedGroup(tuple(sorted(protected)), launch_suspended(group))
+        return found
+
+    def failed_launch(self, group: str) -> FailedLaunch | None:
+        """The group's latest launch, if it failed."""
+        with aws_errors(f"read the activities of {group}"):
+            reply = self._clients.autoscaling.describe_scaling_activities(
+                AutoScalingGroupName=group, MaxRecords=20
+            )
+        launches = (
+            a for a in reply["Activities"] if not a.get("Description", "").startswith("Term")
+        )
+        latest = next(launches, None)
+        if latest is None or latest["StatusCode"] not in ("Failed", "Cancelled"):
+            return None
+        cause = printable(latest.get("StatusMessage", latest["StatusCode"]))
+        return FailedLaunch(cause, max(0, aws_now(reply) - latest["StartTime"].timestamp()))
+
+    def hooks(self, pool: str) -> Hooks:
+        """The group's terminating hooks. Should they become unreadable, the last reading stands."""
+        read_at, hooks = self._hooks.get(pool, (0, None))
+        if hooks and time.monotonic() < read_at + HOOKS_FRESH_SECONDS:
+            return hooks
+        group = self._settings.pools[pool].group
+        try:
+            with aws_errors(f"read the lifecycle hooks of {group}"):
+                reply = self._clients.autoscaling.describe_lifecycle_hooks(
+                    AutoScalingGroupName=group
+                )
+            listed = [h for h in reply["LifecycleHooks"] if h["LifecycleTransition"] == TERMINATING]
+            hooks = self._choose(pool, listed)
+        except AwsError:
+            if hooks is None:
+                raise
+        self._hooks[pool] = time.monotonic(), hooks
+        return hooks
+
+    def _choose(self, pool: str, hooks: list["LifecycleHookTypeDef"]) -> Hooks:
+        """Completing another program's hook would cut its work short."""
+        queue = self._settings.cluster.queue.rpartition("/")[2]
+        if name := self._settings.pools[pool].lifecycle_hook:
+            ours = [hook for hook in hooks if hook["LifecycleHookName"] == name]
+        elif not (ours := [hook for hook in hooks if _queue_of(hook) == queue]):
+            ours = [hook for hook in hooks if _queue_of(hook) is None]
+            if len(ours) > 1:
+                return Hooks((), tuple(hook["LifecycleHookName"] for hook in ours))
+        return Hooks(tuple(map(_hook, ours)))
+
+    def _describe(
+        self, names: Collection[str]
+    ) -> tuple[dict[str, "AutoScalingGroupTypeDef"], float]:
+        paginator = self._clients.autoscaling.get_paginator("describe_auto_scaling_groups")
+        groups: dict[str, AutoScalingGroupTypeDef] = {}
+        lag = 0.0
+        for page in paginator.paginate(AutoScalingGroupNames=list(names)):
+            groups |= {group["AutoScalingGroupName"]: group for group in page["AutoScalingGroups"]}
+            lag = aws_now(page) - time.time()
+        # AWS's time comes rounded down to the second.
+        return groups, lag + 1 if lag > 0 else 0
+
+    def _list(self, pool: str, group: "AutoScalingGroupTypeDef") -> list[tuple[str, PoolMember]]:
+        entries = list(group.get("Instances", []))
+        if group.get("WarmPoolConfiguration"):
+            paginator = self._clients.autoscaling.get_paginator("describe_warm_pool")
+            for page in paginator.paginate(AutoScalingGroupName=group["AutoScalingGroupName"]):
+                entries += page.get("Instances", [])
+        return [
+            (
+                entry["InstanceId"],
+                PoolMember(
+                    pool,
+                    entry["LifecycleState"],
+                    entry.get("ProtectedFromScaleIn", False),
+                    int(entry.get("WeightedCapacity") or 1),
+                ),
+            )
+            for entry in entries
+        ]
+
+    def _disown(self, name: str, described: Mapping[str, "AutoScalingGroupTypeDef"]) -> str | None:
+        cluster = self._settings.cluster.name
+        if name not in described:
+            return f"the Auto Scaling group {name} of [pool:{self._pools[name]}] does not exist"
+        tags = {tag["Key"]: tag.get("Value") for tag in described[name].get("Tags", [])}
+        if CLUSTER_TAG not in tags:
+            return f"the group {name} is not marked as ours; tag it {CLUSTER_TAG}={cluster}"
+        if tags[CLUSTER_TAG] != cluster:
+            return (
+                f"the group {name} belongs to cluster {tags[CLUSTER_TAG]},"
+                f" but the settings are for cluster {cluster}"
+            )
+        return None
+
+
+def launch_suspended(group: "AutoScalingGroupTypeDef") -> bool:
+    return any(each["ProcessName"] == "Launch" for each in group.get("SuspendedProcesses", []))
+
+
+def _queue_of(hook: "LifecycleHookTypeDef") -> str | None:
+    """The SQS queue that it notifies directly, if any."""
+    target = hook.get("NotificationTargetARN", "")
+    return target.rpartition(":")[2] if ":sqs:" in target else None
+
+
+def _hook(hook: "LifecycleHookTypeDef") -> LifecycleHook:
+    timeout = hook.get("HeartbeatTimeout", 3600)
+    limit = hook.get("GlobalTimeout") or min(48 * 3600, 100 * timeout)
+    return LifecycleHook(hook["LifecycleHookName"], timeout, limit)

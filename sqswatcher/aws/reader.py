@@ -1,0 +1,131 @@
+"""Reads EC2 and Auto Scaling into one view. Any failure fails the whole read."""
+
+import contextlib
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from nodecore.aws import AwsError, aws_errors
+from nodecore.settings import Settings
+from schedulers.model import is_host_name
+from sqswatcher.aws.autoscaling.groups import GroupListing, GroupReader, launch_suspended
+from sqswatcher.aws.clients import AwsClients, chunks
+from sqswatcher.aws.instance_types import InstanceTypeCatalog
+from sqswatcher.model.cloud import CloudSnapshot, Instance, InstanceSpec, PoolCapacity
+
+if TYPE_CHECKING:
+    from mypy_boto3_autoscaling.type_defs import AutoScalingGroupTypeDef
+    from mypy_boto3_ec2.type_defs import InstanceTypeDef
+
+GROUP_TAG = "aws:autoscaling:groupName"
+FILTER_VALUES = 200
+
+
+class CloudReader:
+    def __init__(
+        self,
+        settings: Settings,
+        clients: AwsClients,
+        groups: GroupReader,
+        specs: InstanceTypeCatalog,
+    ) -> None:
+        self._pools = {pool.group: name for name, pool in settings.pools.items()}
+        self._groups = groups
+        self._ec2 = clients.ec2
+        self._vpc_of_subnet: dict[str, str] = {}
+        self._shapes = specs
+
+    def read(self, known: Collection[str]) -> CloudSnapshot:
+        """`known` are instances to ask for by id, should the listings leave them out."""
+        listing = self._groups.read()
+        ours, members = listing.ours, listing.members
+        with aws_errors("read the EC2 instances"):
+            listed = self._describe_instances(list(ours.values()), {*known, *members})
+        specs: Mapping[str, InstanceSpec] = {}
+        # Without its type a node may be unable to join, but it can still be reaped.
+        with contextlib.suppress(AwsError):
+            specs = self._shapes.of_types(
+                {listed[k]["InstanceType"] for k in members.keys() & listed}
+            )
+        instances = {
+            key: self._instance(raw, ours.keys(), specs.get(raw["InstanceType"]))
+            for key, raw in listed.items()
+        }
+        groups = {pool: self._group(pool, listing) for pool in ours}
+        hooks = {}
+        for pool in {member.pool for member in members.values() if member.held_by_hook}:
+            with contextlib.suppress(AwsError):  # whoever keeps the hooks alive reports this
+                hooks[pool] = self._groups.hooks(pool).ours
+        return CloudSnapshot(
+            groups, members, instances, listing.group_errors, listing.clock_lag, hooks
+        )
+
+    def _group(self, pool: str, listing: GroupListing) -> PoolCapacity:
+        raw = listing.ours[pool]
+        suspended = launch_suspended(raw)
+        counted = sum(
+            m.weight for m in listing.members.values() if m.pool == pool and m.counts_toward_desired
+        )
+        failed = None
+        if counted < raw["DesiredCapacity"] and not suspended:
+            with contextlib.suppress(AwsError):  # the launch is then given up for taking too long
+                failed = self._groups.failed_launch(raw["AutoScalingGroupName"])
+        return PoolCapacity(
+            raw["MinSize"], raw["DesiredCapacity"], raw["MaxSize"], suspended, failed
+        )
+
+    def _describe_instances(
+        self, groups: Sequence["AutoScalingGroupTypeDef"], wanted: set[str]
+    ) -> dict[str, "InstanceTypeDef"]:
+        # Where our VPC is unknown, any instance in the region may be the holder of a name.
+        vpcs = self._vpcs(groups)
+        found = self._list({"vpc-id": vpcs} if vpcs else {})
+        if groups:
+            # A terminated instance has left both its VPC and its group, but keeps its tags.
+            names = [group["AutoScalingGroupName"] for group in groups]
+            found |= self._list({f"tag:{GROUP_TAG}": names, "instance-state-name": ["terminated"]})
+        # A filter, since one unknown id in InstanceIds would fail the call.
+        for ids in chunks(wanted - found.keys(), FILTER_VALUES):
+            found |= self._list({"instance-id": ids})
+        return found
+
+    def _list(self, filters: Mapping[str, Sequence[str]]) -> dict[str, "InstanceTypeDef"]:
+        pages = self._ec2.get_paginator("describe_instances").paginate(
+            Filters=[{"Name": name, "Values": values} for name, values in filters.items()],
+            PaginationConfig={"PageSize": 1000},
+        )
+        return {
+            instance["InstanceId"]: instance
+            for page in pages
+            for reservation in page["Reservations"]
+            for instance in reservation["Instances"]
+        }
+
+    def _vpcs(self, groups: Sequence["AutoScalingGroupTypeDef"]) -> list[str]:
+        listed = [group.get("VPCZoneIdentifier", "").replace(",", " ").split() for group in groups]
+        subnets = {subnet for subnets in listed for subnet in subnets}
+        if not all(listed):
+            return []
+        if new := sorted(subnets - self._vpc_of_subnet.keys()):
+            reply = self._ec2.describe_subnets(Filters=[{"Name": "subnet-id", "Values": new}])
+            self._vpc_of_subnet |= {each["SubnetId"]: each["VpcId"] for each in reply["Subnets"]}
+        return sorted({vpc for subnet, vpc in self._vpc_of_subnet.items() if subnet in subnets})
+
+    def _instance(
+        self, raw: "InstanceTypeDef", our_pools: Collection[str], spec: InstanceSpec | None
+    ) -> Instance:
+        tags = {tag["Key"]: tag.get("Value", "") for tag in raw.get("Tags", [])}
+        pool = self._pools.get(tags.get(GROUP_TAG, ""))
+        name, cpu = raw.get("PrivateDnsName", ""), raw.get("CpuOptions", {})
+        return Instance(
+            id=raw["InstanceId"],
+            state=raw["State"]["Name"],
+            launched_at=float(int(raw["LaunchTime"].timestamp())),
+            name=name if is_host_name(name) else None,
+            address=raw.get("PrivateIpAddress") or None,
+            vcpus=cpu.get("CoreCount", 0) * cpu.get("ThreadsPerCore", 1)
+            or (spec.vcpus if spec else None),
+            cores=cpu.get("CoreCount") or (spec.cores if spec else None),
+            pool=pool if pool in our_pools else None,
+            memory=spec.memory if spec else None,
+            gpus=spec.gpus if spec else 0,
+        )

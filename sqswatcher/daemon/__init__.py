@@ -1,0 +1,1 @@
+"""The `sqswatcher` process: its threads, timers, alerts and metrics."""

@@ -1,0 +1,90 @@
+"""Prometheus metrics. They are worked out when asked for, from the ledger and the last pass."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import prometheus_client
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from nodecore.errors import NodectlError, SettingsError
+from nodecore.settings import Settings
+from sqswatcher.api import health
+from sqswatcher.intake.ingest import COUNTERS
+from sqswatcher.ledger.ledger import Ledger
+from sqswatcher.reconcile.reconciler import PassResult
+
+
+class Metrics(Collector):
+    def __init__(self, settings: Settings, ledger: Ledger) -> None:
+        self._cluster = settings.cluster
+        self._ledger = ledger
+        self._last: PassResult | None = None
+        self._seconds = 0.0
+        self._passes = {"ok": 0, "failed": 0}
+
+    def serve(self, port: int) -> None:
+        registry, address = prometheus_client.CollectorRegistry(), self._cluster.metrics_address
+        registry.register(self)
+        prometheus_client.ProcessCollector(registry=registry)
+        try:
+            prometheus_client.start_http_server(port, address, registry)
+        except OSError as error:
+            raise SettingsError(
+                f"cannot serve metrics on {address} port {port}: {error.strerror}"
+            ) from None
+
+    def note_pass(self, result: PassResult | None, seconds: float) -> None:
+        """`result` is None if it failed."""
+        self._passes["ok" if result else "failed"] += 1
+        self._last, self._seconds = result or self._last, seconds
+
+    def collect(self) -> Iterator[Metric]:
+        yield _counter("passes", "Passes since the daemon started", "result", self._passes)
+        yield _single("pass_duration_seconds", "How long the last pass took", self._seconds)
+        try:
+            yield from list(self._from_ledger())
+        except NodectlError:
+            yield _single("healthy", "1 if `nodectl health` would exit 0", 0)
+        if self._last:
+            waiting = Counter[tuple[str, ...]]()
+            for request, reason in self._last.plan.scaling_plan.explain():
+                waiting[reason.code,] += request.tasks
+            yield _gauge("waiting_jobs", "Waiting jobs and array tasks", ["reason"], waiting)
+            groups = self._last.observed.cloud.groups
+            desired = {(name,): group.desired for name, group in groups.items()}
+            yield _gauge("desired_capacity", "Each group's desired capacity", ["pool"], desired)
+
+    def _from_ledger(self) -> Iterator[Metric]:
+        stored, alerts = self._ledger.state.load(), self._ledger.alerts.standing()
+        now = self._ledger.now()
+        ailing = any(health.problems(self._cluster, stored, alerts, now, running=True))
+        yield _single("healthy", "1 if `nodectl health` would exit 0", not ailing)
+        yield _single("paused", "1 while paused", bool(stored.paused))
+        if stored.last_pass_at is not None:
+            yield _single("pass_age_seconds", "Since a pass succeeded", now - stored.last_pass_at)
+        nodes = Counter((node.pool or "", node.state.value) for node in stored.nodes.values())
+        yield _gauge("nodes", "Hosts and instances", ["pool", "state"], nodes)
+        yield _gauge("alerts", "Standing alerts", ["code"], Counter((a.code,) for a in alerts))
+        with self._ledger.inbox() as inbox:
+            counts = dict.fromkeys(COUNTERS, 0) | inbox.counts()
+        yield _counter("messages", "Messages taken from the queue", "outcome", counts)
+
+
+def _single(name: str, meaning: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"nodectl_{name}", meaning, value)
+
+
+def _gauge(name: str, meaning: str, labels: list[str], values: Mapping[Any, int]) -> Metric:
+    family = GaugeMetricFamily(f"nodectl_{name}", meaning, labels=labels)
+    for key, value in values.items():
+        family.add_metric(key, value)
+    return family
+
+
+def _counter(name: str, meaning: str, label: str, values: Mapping[str, int]) -> Metric:
+    family = CounterMetricFamily(f"nodectl_{name}", meaning, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family

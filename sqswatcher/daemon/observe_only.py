@@ -1,0 +1,57 @@
+"""`sqswatcher --observe`: the daemon's decisions, logged and never carried out."""
+
+import logging
+import math
+from dataclasses import replace
+
+from nodecore.daemon import Daemon
+from nodecore.settings import Settings
+from nodecore.text import printable
+from sqswatcher.ledger.ledger import Ledger
+from sqswatcher.model.node import Action
+from sqswatcher.reconcile.adapters import Adapters
+from sqswatcher.reconcile.observer import Observer
+from sqswatcher.rules.context import PassOptions
+
+log = logging.getLogger(__name__)
+
+
+class ObserveOnlyService:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        ledger = Ledger(settings.cluster, create=False)
+        self._observer = Observer(Adapters(settings), ledger.now)
+        # Kept in memory. The queue is not read, so no watcher is heard, and none is waited for.
+        self._stored = replace(
+            ledger.state.load(), heartbeats={}, intake_until=math.inf, paused=None
+        )
+        self._logged: dict[int, tuple[str, Action | None]] = {}
+        self._pool_lines: set[str] = set()
+
+    def run(self) -> None:
+        log.info("observing cluster %s: nothing will be changed", self._settings.cluster.name)
+        daemon = Daemon()
+        daemon.every(self._settings.cluster.reconcile_interval, "the pass", self._pass)
+        daemon.run()
+
+    def _pass(self) -> None:
+        observed = self._observer.observe(self._stored, PassOptions())
+        plan = self._observer.dry_run(observed, self._stored, PassOptions())
+        self._stored = plan.stored
+        said, self._logged = self._logged, {}
+        for decision in plan.decisions:
+            node = decision.node
+            self._logged[node.id] = node.reason.code, decision.action
+            if said.get(node.id) != self._logged[node.id]:
+                course = f"; would {decision.next_action_text}" if decision.next_action_text else ""
+                log.info("%s", printable(f"{node.label}: {node.reason.text}{course}"))
+        pool_decisions, self._pool_lines = (
+            self._pool_lines,
+            {
+                f"pool {pool.pool}: would begin {pool.record.reason.text}"
+                for pool in plan.pools
+                if pool.record.reason and pool.desired is not None
+            },
+        )
+        for line in sorted(self._pool_lines - pool_decisions):
+            log.info("%s", line)

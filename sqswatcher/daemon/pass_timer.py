@@ -1,0 +1,33 @@
+"""When the next pass is due: the earliest of all the times asked for, on the steady clock."""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+
+# Between passes, so that bursts of messages share one, and `nodectl` can get the lock.
+REST_SECONDS = 0.2
+REQUEST_POLL_SECONDS = 0.5
+
+
+class PassTimer:
+    def __init__(self, last_nudge: Callable[[], int]) -> None:
+        """`last_nudge` changes when another process wants a pass."""
+        self._changed = threading.Condition()
+        self._due = math.inf
+        self._last_request = last_nudge
+        self._request = last_nudge()
+
+    def set(self, seconds: float = 0) -> None:
+        with self._changed:
+            self._due = min(self._due, time.monotonic() + seconds)
+            self._changed.notify()
+
+    def wait(self) -> None:
+        rested = time.monotonic() + REST_SECONDS
+        with self._changed:
+            while (left := max(rested, self._due) - time.monotonic()) > 0:
+                self._changed.wait(min(left, REQUEST_POLL_SECONDS))
+                if (nudge := self._last_request()) != self._request:
+                    self._due, self._request = 0, nudge
+            self._due = math.inf

@@ -1,0 +1,175 @@
+"""The running daemon: one thread receives, one runs passes, and others run their errands."""
+
+import contextlib
+import logging
+import queue
+import threading
+import time
+
+from nodecore.aws import AwsError
+from nodecore.daemon import Daemon
+from nodecore.durations import format_duration
+from nodecore.errors import NodectlError
+from nodecore.settings import Settings
+from nodecore.text import printable
+from sqswatcher.aws.sns import SnsTopic
+from sqswatcher.aws.sqs import SqsQueue
+from sqswatcher.daemon.alerts import Alerter
+from sqswatcher.daemon.metrics import Metrics
+from sqswatcher.daemon.pass_timer import PassTimer
+from sqswatcher.intake.consumer import EXTRA_CONSUMERS, SqsConsumer
+from sqswatcher.intake.ingest import Urgency
+from sqswatcher.ledger.database import LedgerError
+from sqswatcher.ledger.ledger import Ledger
+from sqswatcher.ledger.maintenance import prune_history
+from sqswatcher.model.alerts import AlertCondition
+from sqswatcher.model.events import Event
+from sqswatcher.model.node import Node
+from sqswatcher.model.reasons import Severity
+from sqswatcher.reconcile.adapters import Adapters
+from sqswatcher.reconcile.lifecycle_hooks import LifecycleHookManager
+from sqswatcher.reconcile.reconciler import PassResult, Reconciler
+from sqswatcher.reconcile.remote_tasks import start_remote_tasks
+from sqswatcher.reconcile.terminations import send_terminations
+from sqswatcher.rules.alerts import describe_bug
+from sqswatcher.rules.context import PassOptions
+from sqswatcher.rules.sync.state import longest_gap
+
+log = logging.getLogger(__name__)
+
+SOON_SECONDS = 0.5
+# EC2's reads can lag behind its own events.
+SECOND_LOOK_SECONDS = 1.5
+HOUSEKEEPING_SECONDS = 3600
+UPKEEP_SECONDS = 1
+# Longer than a pass takes when every call in it times out.
+HUNG_SECONDS = 600
+
+
+def log_event(event: Event) -> None:
+    subject = " ".join(filter(None, [event.host, event.instance_id, event.state]))
+    level = logging.WARNING if event.reason.severity is Severity.ALERT else logging.INFO
+    text = f"{subject}: {event.reason.text}" if subject else event.reason.text
+    fields = {"host": event.host, "instance_id": event.instance_id, "state": event.state}
+    fields["reason_code"] = event.reason.code
+    log.log(level, "%s [%s]", printable(text), event.reason.code, extra={"fields": fields})
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._ledger = Ledger(settings.cluster, create=True)
+        adapters, arn = Adapters(settings), settings.cluster.alert_topic
+        topic = SnsTopic(arn, adapters.clients) if arn else None
+        self._alerter = Alerter(settings.cluster, self._ledger.alerts, topic)
+        self._reconciler = Reconciler(adapters, self._ledger, log_event, self._alerter.note_result)
+        self._hooks = LifecycleHookManager(adapters)
+        self._metrics = Metrics(settings, self._ledger)
+        self._pass_timer = PassTimer(self._ledger.locks.last_pass_request)
+        self._queue = SqsQueue(settings.cluster)
+        self._consumer = SqsConsumer(self._queue, self._ledger.database, settings, self._wake)
+        self._terminations = queue.SimpleQueue[list[Node]]()
+        self._hooks_to_complete = queue.SimpleQueue[dict[str, str]]()
+        self._second_look = threading.Event()
+        self._in_pass = threading.Lock()
+        self._paused: str | None = None
+        self._bugs: set[str] = set()
+
+    def run(self) -> None:
+        cluster = self._settings.cluster
+        with self._ledger.locks.for_daemon():
+            self._ledger.database.check()
+            self._consumer.mark_behind()
+            self._refuse_another_clusters_queue()
+            with contextlib.suppress(LedgerError):  # the passes will report it
+                self._ledger.remote_tasks.abandon()
+            log.info("managing cluster %s: pools %s", cluster.name, ", ".join(self._settings.pools))
+            if cluster.metrics_port:
+                self._metrics.serve(cluster.metrics_port)
+            daemon = Daemon(self._alerter.note_result)
+            daemon.every(cluster.reconcile_interval, "timing passes", self._pass_timer.set)
+            daemon.every(HOUSEKEEPING_SECONDS, "tidying the ledger", self._prune_history)
+            daemon.every(UPKEEP_SECONDS, "delivering alerts", self._alerter.deliver)
+            daemon.every(UPKEEP_SECONDS, "keeping lifecycle hooks alive", self._hooks.keep_alive)
+            daemon.forever("completing lifecycle hooks", self._complete_hooks)
+            daemon.forever("reading the queue", self._consumer.receive)
+            for _ in range(EXTRA_CONSUMERS):
+                daemon.forever("clearing a backlog", self._consumer.drain_backlog)
+            daemon.forever("the pass", self._pass)
+            daemon.forever("terminating", self._send_terminations)
+            daemon.watchdog("the pass", cluster.reconcile_interval + HUNG_SECONDS)
+            daemon.run(finish=self._in_pass)
+            self._consumer.mark_behind()
+
+    def _refuse_another_clusters_queue(self) -> None:
+        """Before any pass acts. If SQS is merely down, the receiver checks once it is back."""
+        with contextlib.suppress(AwsError):
+            self._queue.verified_url()
+
+    def _wake(self, urgency: Urgency) -> None:
+        if urgency is Urgency.NOW:
+            self._second_look.set()
+            self._pass_timer.set()
+        elif urgency is Urgency.SOON:
+            self._pass_timer.set(SOON_SECONDS)
+
+    def _pass(self) -> None:
+        self._pass_timer.wait()
+        if self._second_look.is_set():
+            self._second_look.clear()
+            self._pass_timer.set(SECOND_LOOK_SECONDS)
+        began = time.monotonic()
+        try:
+            with self._in_pass:
+                result = self._reconciler.run(PassOptions())
+        except Exception as error:
+            self._metrics.note_pass(None, time.monotonic() - began)
+            self._pass_timer.set(min(self._settings.cluster.reconcile_interval, 5))
+            if not isinstance(error, NodectlError):
+                self._ledger.database.check()  # what looks like a bug may be a damaged row
+            raise
+        self._metrics.note_pass(result, time.monotonic() - began)
+        if result.deferred.terminations:
+            self._terminations.put(result.deferred.terminations)
+        self._hooks.follow(result.observed, result.stored)
+        self._hooks_to_complete.put(result.deferred.hooks_to_complete)
+        start_remote_tasks(self._reconciler, result.deferred.remote_tasks, self._pass_timer.set)
+        self._report(result, time.monotonic() - began)
+        if result.recheck_seconds is not None:
+            self._pass_timer.set(result.recheck_seconds)
+        if result.stored.paused != self._paused:
+            self._paused = result.stored.paused
+            log.warning("%s", printable(f"paused {self._paused}") if self._paused else "resumed")
+        self._ledger.state.note_pass()
+
+    def _report(self, result: PassResult, seconds: float) -> None:
+        plan, report = result.plan, self._alerter.report
+        if not result.stored.paused:  # a paused pass gives no verdicts, which is no all-clear
+            report("the rules", plan.alerts)
+        report("timing the nodes", plan.overdue)
+        if plan.overdue_jobs is not None:
+            report("timing the waiting jobs", plan.overdue_jobs)
+        text = (
+            f"a pass takes {format_duration(seconds)}, so nodectl reacts slowly."
+            " Check how fast the scheduler, DNS and AWS answer: nodectl doctor"
+        )
+        slow = seconds > longest_gap(self._settings.cluster)
+        report("timing the pass", [AlertCondition("slow_pass", text)] if slow else [])
+        bugs = {describe_bug(bug): bug for bug in plan.bugs}
+        for new in bugs.keys() - self._bugs:
+            self._ledger.database.check()
+            log.error("%s", printable(new), exc_info=bugs[new])
+        self._bugs = set(bugs)
+
+    def _send_terminations(self) -> None:
+        send_terminations(self._reconciler, self._terminations.get(), interactive=False)
+        self._pass_timer.set()
+
+    def _complete_hooks(self) -> None:
+        releases = self._hooks_to_complete.get()
+        while not self._hooks_to_complete.empty():
+            releases = self._hooks_to_complete.get()  # only the latest pass's word counts
+        self._hooks.complete(releases)
+
+    def _prune_history(self) -> None:
+        prune_history(self._ledger.database, self._settings.cluster.keep_history)

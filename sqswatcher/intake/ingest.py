@@ -1,0 +1,195 @@
+"""Files one batch of messages in the ledger, and says how soon they call for a pass."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+
+from nodecore.messages import NodeMessage
+from nodecore.settings import Settings
+from nodecore.text import printable
+from sqswatcher.intake import sender_trust
+from sqswatcher.intake.aws_events import InterruptionEvent
+from sqswatcher.intake.fields import BadMessageError
+from sqswatcher.intake.parse import IgnoredEvent, InstanceEvent, decode
+from sqswatcher.ledger.inbox import Inbox
+from sqswatcher.model.heartbeat import Heartbeat
+from sqswatcher.model.interruption import OVERRUN_SECONDS, InterruptionNotice, same_time
+from sqswatcher.model.node import NOTICE_TEXTS, DrainCause, NodeState
+
+COUNTERS = ("accepted", "foreign", "ignored", "set_aside")
+# A notice that may be forged fences its node for no longer than this.
+UNTRUSTED_SECONDS = 600
+BOOTS_REMEMBERED = 8
+
+
+class Urgency(IntEnum):
+    NONE = 0
+    SOON = 1
+    NOW = 2
+
+
+@dataclass(frozen=True)
+class InboundMessage:
+    message_id: str
+    body: str
+    sent_at: float
+    """On the ledger's steady clock."""
+    stamp: float
+    """The same moment in epoch seconds, by AWS's clock."""
+    sender: str = ""
+
+
+@dataclass
+class IngestResult:
+    urgency: Urgency = Urgency.NONE
+    set_aside: dict[str, str] = field(default_factory=dict)
+    """Causes, by message id."""
+
+
+def ingest(messages: Sequence[InboundMessage], inbox: Inbox, settings: Settings) -> IngestResult:
+    result, tally = IngestResult(), Counter[str]()
+    for message in messages:
+        try:
+            outcome, urgency = _ingest_one(message, inbox, settings)
+        except BadMessageError as error:
+            outcome, urgency = "set_aside", Urgency.NONE
+            inbox.reject(message.message_id, message.sent_at, message.body, str(error))
+            result.set_aside[message.message_id] = str(error)
+        tally[outcome] += 1
+        result.urgency = max(result.urgency, urgency)
+    inbox.count(tally)
+    return result
+
+
+def _ingest_one(inbound: InboundMessage, inbox: Inbox, settings: Settings) -> tuple[str, Urgency]:
+    message = decode(inbound.body, inbound.stamp)
+    if isinstance(message, NodeMessage):
+        if message.cluster != settings.cluster.name:
+            return "foreign", Urgency.NONE
+        untrusted_because = sender_trust.why_untrusted(
+            inbound.sender, message.instance_id, settings.cluster.trusted_senders
+        )
+        return "accepted", _store_heartbeat(
+            _heartbeat(message, inbound, untrusted_because, inbox), message, inbox
+        )
+    if isinstance(message, InterruptionEvent):
+        return _store_notices(message, inbound, inbox, settings)
+    if message.group not in (None, *(pool.group for pool in settings.pools.values())):
+        return "foreign", Urgency.NONE
+    if isinstance(message, IgnoredEvent):
+        return "ignored", Urgency.NONE
+    return _urgency_of(message, inbox)
+
+
+def _urgency_of(event: InstanceEvent, inbox: Inbox) -> tuple[str, Urgency]:
+    state = inbox.state_of(event.instance_id)
+    if state is NodeState.GONE and not event.arriving:
+        return "accepted", Urgency.NONE
+    if state or event.addressed:
+        return "accepted", Urgency.NOW
+    # EC2's events name no group, so every instance in the account sends them.
+    return "foreign", Urgency.SOON if event.arriving else Urgency.NONE
+
+
+def _store_notices(
+    message: InterruptionEvent, inbound: InboundMessage, inbox: Inbox, settings: Settings
+) -> tuple[str, Urgency]:
+    trusted, shift = settings.cluster.trusted_senders, inbound.sent_at - inbound.stamp
+    objections = [
+        sender_trust.why_untrusted(inbound.sender, n.instance_id, trusted) for n in message.notices
+    ]
+    ours, urgency = False, Urgency.NONE
+    for notice, untrusted_because in zip(message.notices, objections, strict=True):
+        steady = replace(
+            notice,
+            issued_at=min(notice.issued_at, inbound.stamp),
+            deadline=None if notice.deadline is None else notice.deadline + shift,
+            expires_at=None if notice.expires_at is None else notice.expires_at + shift,
+        )
+        # Stored even if it is not ours: it may be about an instance that we have yet to see.
+        news = inbox.store_notice(_untrusted(steady, untrusted_because, inbound))
+        if inbox.state_of(notice.instance_id):
+            ours, urgency = True, Urgency.NOW if news else urgency
+    return "accepted" if ours else "foreign" if message.notices else "ignored", urgency
+
+
+def _untrusted(
+    notice: InterruptionNotice, untrusted_because: str | None, inbound: InboundMessage
+) -> InterruptionNotice:
+    """Filed as an event of its own, a doubtful word cannot replace or cancel a true one."""
+    if untrusted_because is None:
+        return notice
+    expires_at = min(notice.expires_at or math.inf, inbound.sent_at + UNTRUSTED_SECONDS)
+    return replace(
+        notice, event="doubted", untrusted_because=untrusted_because, expires_at=expires_at
+    )
+
+
+def _heartbeat(
+    message: NodeMessage, inbound: InboundMessage, untrusted_because: str | None, inbox: Inbox
+) -> Heartbeat:
+    notices = []
+    for said in message.notices or ():
+        if said.kind in NOTICE_TEXTS and said.kind != DrainCause.HOOK:
+            cause = DrainCause(said.kind)
+            notice = InterruptionNotice(message.instance_id, cause, "watcher", inbound.stamp)
+            if said.seconds_left is not None and cause in OVERRUN_SECONDS:
+                deadline = inbound.sent_at + said.seconds_left
+                notice = replace(
+                    notice, deadline=deadline, expires_at=deadline + OVERRUN_SECONDS[cause]
+                )
+            notices.append(_untrusted(notice, untrusted_because, inbound))
+    booted_at = None
+    if message.uptime_seconds is not None and untrusted_because is None:
+        booted_at = time.time() - (inbox.now - inbound.sent_at) - message.uptime_seconds
+    return Heartbeat(
+        instance_id=message.instance_id,
+        boot_id=message.boot_id,
+        sequence=message.sequence,
+        sent_at=inbound.sent_at,
+        active_at=inbound.sent_at - message.quiet_seconds,
+        heartbeat_seconds=message.heartbeat_seconds,
+        jobs=message.jobs,
+        job_numbers=message.job_numbers,
+        logins=message.logins,
+        hold=message.hold,
+        notices=tuple(notices),
+        booted_at=booted_at,
+        start_problem=printable(message.start_problem),
+        uptime_seconds=message.uptime_seconds,
+        untrusted=untrusted_because is not None,
+    )
+
+
+def _store_heartbeat(new: Heartbeat, message: NodeMessage, inbox: Inbox) -> Urgency:
+    old = inbox.heartbeat(new.instance_id)
+    if old and not _supersedes(new, old):
+        return Urgency.NONE
+    if old and not old.untrusted:
+        ended = (old.boot_id,) if old.boot_id != new.boot_id else ()
+        new = replace(new, former_boots=(*old.former_boots, *ended)[-BOOTS_REMEMBERED:])
+    if old and message.notices is None:
+        new = replace(new, notices=old.notices)
+    inbox.store(new)
+    if old is None or message.kind == "ready" or not _same_notices(new, old):
+        return Urgency.NOW
+    return Urgency.SOON if new.activity != old.activity else Urgency.NONE
+
+
+def _supersedes(new: Heartbeat, old: Heartbeat) -> bool:
+    if new.untrusted != old.untrusted:
+        return old.untrusted
+    if new.boot_id == old.boot_id:
+        return new.sequence > old.sequence
+    # A message that is sent again gets a new timestamp, and must not pass for a reboot.
+    return new.sent_at >= old.sent_at and new.boot_id not in old.former_boots
+
+
+def _same_notices(new: Heartbeat, old: Heartbeat) -> bool:
+    return len(new.notices) == len(old.notices) and all(
+        one.cause is other.cause and same_time(one.deadline, other.deadline)
+        for one, other in zip(new.notices, old.notices, strict=True)
+    )

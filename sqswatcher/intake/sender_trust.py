@@ -1,0 +1,22 @@
+"""Whether a message's sender may speak for an instance. SQS, not the sender, sets the SenderId."""
+
+from collections.abc import Collection
+
+from nodecore.text import printable
+from sqswatcher.intake.fields import INSTANCE_ID, BadMessageError
+
+
+def why_untrusted(sender: str, instance_id: str, trusted: Collection[str]) -> str | None:
+    """Why the sender may be neither AWS nor the instance itself; None if it is one of them.
+
+    An instance's SenderId is ROLE-ID:INSTANCE-ID, and an AWS service's is a bare id.
+    """
+    principal, _, session = sender.partition(":")
+    by_instance = INSTANCE_ID.fullmatch(session)
+    if by_instance and session != instance_id:
+        raise BadMessageError(f"forged: {session} sent it, but it is about {instance_id}")
+    if principal in trusted or (principal and not trusted and (by_instance or not session)):
+        return None
+    if not principal:
+        return "its sender is unknown"
+    return f"its sender, {printable(principal)}, is not in trusted_senders"

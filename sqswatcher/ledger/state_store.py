@@ -1,0 +1,193 @@
+"""Loads and saves the nodes. Whoever saves must hold the pass lock from before loading."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from operator import attrgetter
+from typing import Any
+
+from sqlalchemy import Connection, Table, bindparam, select
+
+from sqswatcher.ledger import codec, history, usage
+from sqswatcher.ledger.database import Database
+from sqswatcher.ledger.schema import (
+    cluster,
+    held_jobs,
+    nodes,
+    notices,
+    pools,
+    reports,
+    stalls,
+    static_hosts,
+    timers,
+    visits,
+)
+from sqswatcher.model.events import Event
+from sqswatcher.model.heartbeat import Heartbeat
+from sqswatcher.model.interruption import InterruptionNotice
+from sqswatcher.model.ledger_state import LedgerState
+from sqswatcher.model.node import DeathEvidence, Node, NodeState
+from sqswatcher.model.pool import PoolState
+from sqswatcher.model.reasons import Reason, Severity
+from sqswatcher.model.remote_task import RemoteTask
+
+# EC2 lists a terminated instance for about an hour, and its reads lag by far less.
+REMEMBER_TERMINATED_SECONDS = 3 * 3600
+
+# The tables of keys and values, by the field of Books that holds them.
+_MAPPINGS = {"pools": pools, "stalls": stalls, "held_jobs": held_jobs, "timers": timers}
+
+# Built once, which takes longer than running them does.
+_ALL = {
+    table: table.select()
+    for table in (cluster, notices, reports, static_hosts, *_MAPPINGS.values())
+}
+# Unlike !=, this uses the index.
+_IS_CURRENT = (nodes.c.state < NodeState.GONE) | (nodes.c.state > NodeState.GONE)
+_CURRENT_NODES = select(*codec.columns(nodes, Node)).where(_IS_CURRENT)
+_TERMINATED = select(nodes.c.instance_id, nodes.c.host).where(
+    nodes.c.since > bindparam("lately"), nodes.c.ending == DeathEvidence.TERMINATED
+)
+_VISITS = select(*(column for column in visits.c if column.name != "output")).where(
+    visits.c.node_id.in_(select(nodes.c.id).where(_IS_CURRENT))
+)
+_SAVE_NODE = nodes.insert().prefix_with("OR REPLACE")
+
+
+class StateStore:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def load(self) -> LedgerState:
+        lately = {"lately": self._database.now() - REMEMBER_TERMINATED_SECONDS}
+        with self._database.transaction() as connection:
+            read = connection.execute
+            row = read(_ALL[cluster]).one()
+            mappings: dict[str, Any] = {
+                field: {each.key: each.value for each in read(_ALL[table])}
+                for field, table in _MAPPINGS.items()
+            }
+            return LedgerState(
+                nodes={values[0]: Node(*values) for values in read(_CURRENT_NODES)},
+                next_id=row.next_node_id,
+                created_at=row.created_at,
+                terminated={row.instance_id: row.host for row in read(_TERMINATED, lately)},
+                remote_tasks={
+                    (v["node_id"], v["purpose"]): codec.from_row(RemoteTask, v)
+                    for v in read(_VISITS).mappings()
+                },
+                static_hosts=frozenset(row.host for row in read(_ALL[static_hosts])),
+                observed_at=row.observed_at,
+                last_pass_at=row.passed_at,
+                paused=row.paused,
+                restored=row.restored,
+                **mappings,
+                **_messages(connection),
+            )
+
+    def with_latest_messages(self, stored: LedgerState) -> LedgerState:
+        """The queue is read without the pass lock, so this part changes during a pass."""
+        with self._database.transaction() as connection:
+            return replace(stored, **_messages(connection))
+
+    def gone(self) -> list[Node]:
+        query = nodes.select().where(nodes.c.state == NodeState.GONE).order_by(nodes.c.since)
+        with self._database.transaction() as connection:
+            return [codec.from_row(Node, values) for values in connection.execute(query).mappings()]
+
+    def save(
+        self, before: LedgerState, after: LedgerState, also: Sequence[Event] = ()
+    ) -> list[Event]:
+        """Write the difference, with an event for each change worth one, in one transaction."""
+        changed = [node for node in after.nodes.values() if _changed(node, before.nodes)]
+        dropped = [{"dropped": node_id} for node_id in before.nodes.keys() - after.nodes.keys()]
+        events = [Event.about(node) for node in changed if _eventful(node, before.nodes)]
+        events += [*_pool_events(before, after), *also]
+        rest = attrgetter("observed_at", *_MAPPINGS)
+        if not changed and not dropped and rest(before) == rest(after):
+            return []
+        with self._database.transaction() as connection:
+            if changed:
+                connection.execute(_SAVE_NODE, [codec.to_row(node) for node in changed])
+            if dropped:
+                connection.execute(
+                    nodes.delete().where(nodes.c.id == bindparam("dropped")), dropped
+                )
+            for field, table in _MAPPINGS.items():
+                _write_changes(connection, table, getattr(before, field), getattr(after, field))
+            progress = {"observed_at": after.observed_at, "next_node_id": after.next_id}
+            connection.execute(cluster.update(), progress)
+            history.append(connection, events)
+            usage.record(connection, before, after, changed)
+        return events
+
+    def note_pass(self) -> None:
+        with self._database.transaction() as connection:
+            connection.execute(cluster.update(), {"passed_at": self._database.now()})
+
+    def paused(self) -> str | None:
+        with self._database.transaction() as connection:
+            paused: str | None = connection.scalar(select(cluster.c.paused))
+        return paused
+
+    def set_paused(self, paused: str | None, reason: Reason) -> None:
+        with self._database.transaction() as connection:
+            values = {"paused": paused} if paused else {"paused": None, "restored": False}
+            connection.execute(cluster.update(), values)
+            history.append(connection, [Event(reason)])
+
+
+def _messages(connection: Connection) -> dict[str, Any]:
+    read, warned = connection.execute, defaultdict(list)
+    for values in read(_ALL[notices]).mappings():
+        warned[values["instance_id"]].append(codec.from_row(InterruptionNotice, values))
+    row = read(_ALL[cluster]).one()
+    return {
+        "heartbeats": {
+            v["instance_id"]: codec.from_row(Heartbeat, v) for v in read(_ALL[reports]).mappings()
+        },
+        "notices": dict(warned),
+        "intake_since": row.intake_since,
+        "intake_until": row.intake_until,
+    }
+
+
+def _write_changes(
+    connection: Connection, table: Table, before: Mapping[str, object], after: Mapping[str, object]
+) -> None:
+    if rows := [{"key": k, "value": v} for k, v in after.items() if before.get(k) != v]:
+        connection.execute(table.insert().prefix_with("OR REPLACE"), rows)
+    if dropped := [{"dropped": key} for key in before.keys() - after.keys()]:
+        connection.execute(table.delete().where(table.c.key == bindparam("dropped")), dropped)
+
+
+def _pool_events(before: LedgerState, after: LedgerState) -> list[Event]:
+    events = []
+    for name, record in after.pools.items():
+        old = before.pools.get(name, PoolState())
+        if record.reason and (record.reason != old.reason or record.asked_at != old.asked_at):
+            events.append(Event(replace(record.reason, text=f"pool {name}: {record.reason.text}")))
+    return events
+
+
+def _changed(node: Node, before: Mapping[int, Node]) -> bool:
+    """A new wording of the same reason, such as a countdown, is not worth a write."""
+    old = before.get(node.id)
+    if old is node:
+        return False
+    if old is None or old.reason.code != node.reason.code:
+        return True
+    return replace(node, reason=old.reason) != old
+
+
+def _eventful(node: Node, before: Mapping[int, Node]) -> bool:
+    old = before.get(node.id)
+    if old is None:
+        return node.state is not NodeState.UNMANAGED
+    if (
+        old.state is not node.state
+        or old.hold != node.hold
+        or old.drain_request != node.drain_request
+    ):
+        return True
+    return old.reason.code != node.reason.code and node.reason.severity is not Severity.TRANSIENT

@@ -1,0 +1,32 @@
+"""What a node's watcher last reported."""
+
+from dataclasses import dataclass
+
+from sqswatcher.model.interruption import InterruptionNotice
+
+
+@dataclass(frozen=True)
+class Heartbeat:
+    """The latest word of a node's watcher."""
+
+    instance_id: str
+    boot_id: str
+    sequence: int
+    sent_at: float
+    active_at: float
+    heartbeat_seconds: float
+    jobs: int = 0
+    logins: int = 0
+    hold: bool = False
+    notices: tuple[InterruptionNotice, ...] = ()
+    booted_at: float | None = None
+    """Epoch seconds by the head's clock."""
+    uptime_seconds: float | None = None
+    former_boots: tuple[str, ...] = ()
+    untrusted: bool = False
+    start_problem: str = ""
+    job_numbers: tuple[str, ...] | None = None
+
+    @property
+    def activity(self) -> tuple[bool, bool, bool]:
+        return self.jobs > 0, self.logins > 0, self.hold

@@ -1,0 +1,1 @@
+"""DNS lookups, port probes and SSH."""

@@ -1,1 +1,0 @@
-"""A pass: observe, decide, act, record. The daemon and `nodectl` run the same code."""

@@ -1,0 +1,1 @@
+"""Runs a pass: read the cluster, decide, record, act."""

@@ -1,0 +1,79 @@
+"""Puts together the adapters that a pass works with."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from nodecore.errors import SettingsError
+from nodecore.settings import Settings
+from schedulers.model import Location, SchedulerError, Tuning
+from schedulers.pending import Offer
+from schedulers.protocol import Scheduler
+from schedulers.registry import connect
+from sqswatcher.aws.autoscaling.actions import AutoScalingActions
+from sqswatcher.aws.autoscaling.groups import GroupReader
+from sqswatcher.aws.clients import AwsClients
+from sqswatcher.aws.instance_types import InstanceTypeCatalog
+from sqswatcher.aws.reader import CloudReader
+from sqswatcher.net.network import Network
+
+if TYPE_CHECKING:
+    from sqswatcher.net.ssh import Ssh
+
+
+@dataclass
+class Adapters:
+    """The world outside the ledger. Each part is made when first needed."""
+
+    settings: Settings
+
+    @cached_property
+    def scheduler(self) -> Scheduler:
+        cluster = self.settings.cluster
+        where = Location(
+            cluster.scheduler_bin, cluster.sge_root, cluster.sge_cell, cluster.slurm_conf
+        )
+        try:
+            return connect(
+                cluster.scheduler, where, Tuning(cluster.scheduler_timeout, cluster.fast_requeue)
+            )
+        except SchedulerError as error:
+            raise SettingsError(f"{self.settings.path}: {error}") from None
+
+    @cached_property
+    def offers(self) -> dict[str, Offer]:
+        return {
+            name: Offer(pool.hostgroup, pool.queues, pool.partitions, pool.features)
+            for name, pool in self.settings.pools.items()
+        }
+
+    @cached_property
+    def clients(self) -> AwsClients:
+        return AwsClients(self.settings.cluster.region)
+
+    @cached_property
+    def groups(self) -> GroupReader:
+        return GroupReader(self.settings, self.clients)
+
+    @cached_property
+    def cloud(self) -> CloudReader:
+        return CloudReader(self.settings, self.clients, self.groups, self.instance_types)
+
+    @cached_property
+    def instance_types(self) -> InstanceTypeCatalog:
+        return InstanceTypeCatalog(self.clients)
+
+    @cached_property
+    def scaling(self) -> AutoScalingActions:
+        return AutoScalingActions(self.clients)
+
+    @cached_property
+    def network(self) -> Network:
+        return Network()
+
+    @cached_property
+    def ssh(self) -> "Ssh":
+        # Imported here because paramiko is slow to load, and many sites do without it.
+        from sqswatcher.net.ssh import Ssh
+
+        return Ssh(self.settings.cluster)

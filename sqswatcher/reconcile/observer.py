@@ -1,0 +1,212 @@
+"""Reads the world, and works out what a pass would do, changing nothing."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from nodecore.aws import AwsError
+from nodecore.errors import NodectlError, SettingsError
+from nodecore.logs import ErrorListener, FailureLogger
+from schedulers.model import SchedulerError, Snapshot
+from schedulers.pending import PendingJobs
+from sqswatcher.aws.instance_status import read_instance_statuses
+from sqswatcher.model.cloud import CloudSnapshot, InstanceSpec, InstanceStatus, RemovedGroup
+from sqswatcher.model.ledger_state import LedgerState
+from sqswatcher.model.node import LIVE_STATES, UNMANAGED_STATES, Action, DrainCause, Node, NodeState
+from sqswatcher.model.observation import Observation
+from sqswatcher.reconcile.adapters import Adapters
+from sqswatcher.rules.context import PassOptions
+from sqswatcher.rules.decide import Plan, decide
+from sqswatcher.rules.decision import Decision
+from sqswatcher.rules.scaling.removed_pools import removed_groups
+from sqswatcher.rules.sync import interruptions
+
+log = logging.getLogger(__name__)
+
+# More than any node needs to take every step; it only guards against a fault in the rules.
+MAX_ROUNDS = 40
+# EC2's status checks are read in every pass while some node needs them, else once in this many.
+PASSES_BETWEEN_STATUS_CHECKS = 6
+
+
+class SchedulerDownError(NodectlError):
+    """The scheduler could not be read or reached."""
+
+
+@contextmanager
+def scheduler_errors() -> Iterator[None]:
+    try:
+        yield
+    except SchedulerError as error:
+        raise SchedulerDownError(str(error)) from error
+
+
+class Observer:
+    def __init__(
+        self,
+        adapters: Adapters,
+        clock: Callable[[], float],
+        error_listener: ErrorListener | None = None,
+    ) -> None:
+        self._adapters = adapters
+        self._clock = clock
+        self._groups_verified = False
+        self._group_failures = FailureLogger(log, "managing a pool", error_listener)
+        self._status_failures = FailureLogger(log, "reading status checks", error_listener)
+        self._pending_failures = FailureLogger(log, "reading the waiting jobs", error_listener)
+        self._spec_failures = FailureLogger(log, "reading instance types", error_listener)
+        self._removed_failures = FailureLogger(log, "reading removed groups", error_listener)
+        self._checked_at = clock()
+
+    def observe(self, stored: LedgerState, pass_options: PassOptions) -> Observation:
+        live = [node for node in stored.nodes.values() if node.state in LIVE_STATES]
+        scheduler, network = self._adapters.scheduler, self._adapters.network
+        cloud_read_at = self._clock()
+        cloud = self._adapters.cloud.read([node.instance_id for node in live if node.instance_id])
+        self._check_groups(cloud)
+        instance_statuses = self._read_instance_statuses(live, stored, cloud)
+        removed = self._read_removed_groups(stored) if pass_options.includes_scaling else {}
+        scheduler_read_at = self._clock()
+        try:
+            snapshot = scheduler.snapshot()
+        except SchedulerError as error:
+            clues = filter(None, [str(error), network.head_warning()])
+            raise SchedulerDownError("; ".join(clues)) from error
+        pending_jobs = self._read_pending_jobs(snapshot) if pass_options.includes_scaling else None
+        specs = self._read_instance_specs() if pending_jobs and pending_jobs.requests else {}
+        named = {node.instance_id for node in live if node.host in snapshot.hosts}
+        joining = {key for key, member in cloud.members.items() if not member.warm}
+        nameless = (joining & cloud.instances.keys()) - named
+        # A dead node's name may have passed to a new instance, and be matched by address only.
+        claims = (
+            live
+            if nameless
+            else [n for n in stored.nodes.values() if n.state not in UNMANAGED_STATES]
+        )
+        unmatched = snapshot.hosts.keys() - {node.host for node in claims}
+        found = network.addresses(
+            {name: snapshot.hosts[name].address or name for name in unmatched}
+        )
+        to_name = () if scheduler.capabilities.registers_itself else nameless
+        names = network.names({key: cloud.instances[key] for key in to_name})
+        booting = any(node.state is NodeState.BOOTING for node in live)
+        return Observation(
+            now=self._clock(),
+            scheduler=snapshot,
+            capabilities=scheduler.capabilities,
+            cloud=cloud,
+            cloud_read_at=cloud_read_at,
+            scheduler_read_at=scheduler_read_at,
+            head=network.head(),
+            addresses={name: address for name, address in found.items() if address},
+            unresolved=frozenset(unmatched - found.keys()),
+            names=names,
+            instance_statuses=instance_statuses,
+            pending_jobs=pending_jobs,
+            specs=specs,
+            head_warning=network.head_warning() if nameless or booting else None,
+            removed_groups=removed,
+        )
+
+    def probe(self, observed: Observation, decisions: Sequence[Decision]) -> Observation:
+        targets = {decision.node.label: decision.node.address for decision in decisions}
+        answers = self._adapters.network.probe(targets, observed.capabilities.daemon_port)
+        return replace(observed, probe_results={**observed.probe_results, **answers})
+
+    def dry_run(
+        self, observed: Observation, stored: LedgerState, pass_options: PassOptions
+    ) -> Plan:
+        """The books as the world now shows them, and each node's next effect or reason to wait."""
+        plan = decide(observed, stored, self._adapters.settings, pass_options)
+        present = plan.stored
+        decisions: dict[int, Decision] = {}
+        for _ in range(MAX_ROUNDS):
+            decisions |= {decision.node.id: decision for decision in plan.decisions}
+            if probes := plan.with_action(Action.PROBE):
+                observed = self.probe(observed, probes)
+            elif not plan.needs_another_round:
+                break
+            stored = plan.stored.with_nodes(decision.node for decision in plan.with_action(None))
+            plan = decide(observed, stored, self._adapters.settings, pass_options)
+        return replace(plan, stored=present, decisions=tuple(decisions.values()))
+
+    def _read_pending_jobs(self, snapshot: Snapshot) -> PendingJobs | None:
+        """If it cannot be read, nothing is launched; the rest of the pass goes on."""
+        offers = self._adapters.offers
+        try:
+            pending_jobs = (
+                self._adapters.scheduler.pending_jobs(offers)
+                if snapshot.pending_count
+                else PendingJobs()
+            )
+        except SchedulerError as error:
+            self._pending_failures.failed(error)
+            return None
+        self._pending_failures.ended()
+        return pending_jobs
+
+    def _read_instance_specs(self) -> dict[str, InstanceSpec]:
+        specs, failures = {}, []
+        for pool, group in self._adapters.groups.latest.ours.items():
+            try:
+                if self._adapters.settings.pools[pool].scale_up:
+                    specs[pool] = self._adapters.instance_types.of_group(group)
+            except AwsError as error:
+                failures.append(error)
+        if failures:
+            self._spec_failures.failed(failures[0])
+        else:
+            self._spec_failures.ended()
+        return specs
+
+    def _read_removed_groups(self, stored: LedgerState) -> dict[str, RemovedGroup | None]:
+        names = removed_groups(stored, self._adapters.settings)
+        try:
+            found = self._adapters.groups.removed(names) if names else {}
+        except AwsError as error:
+            self._removed_failures.failed(error)
+            return {}
+        self._removed_failures.ended()
+        return found
+
+    def _read_instance_statuses(
+        self, live: Sequence[Node], stored: LedgerState, cloud: CloudSnapshot
+    ) -> dict[str, InstanceStatus] | None:
+        """A pass does not fail for want of these: it only has one witness fewer."""
+        now, interval = self._clock(), self._adapters.settings.cluster.reconcile_interval
+        due = now > self._checked_at + PASSES_BETWEEN_STATUS_CHECKS * interval
+        if not due and not any(_needs_status_check(node, stored, cloud) for node in live):
+            return None
+        self._checked_at = now
+        try:
+            instance_statuses = read_instance_statuses(
+                self._adapters.clients, cloud.members, self._clock
+            )
+        except AwsError as error:
+            self._status_failures.failed(error)
+            return None
+        self._status_failures.ended()
+        return instance_statuses
+
+    def _check_groups(self, cloud: CloudSnapshot) -> None:
+        """Wrong at the start is a mistake in the settings. Later, the other pools must go on."""
+        if not cloud.group_errors:
+            self._groups_verified = True
+            self._group_failures.ended()
+        elif self._groups_verified:
+            self._group_failures.failed(NodectlError("; ".join(cloud.group_errors)))
+        else:
+            raise SettingsError(f"{self._adapters.settings.path}: {'; '.join(cloud.group_errors)}")
+
+
+def _needs_status_check(node: Node, stored: LedgerState, cloud: CloudSnapshot) -> bool:
+    member = cloud.members.get(node.instance_id or "")
+    causes = [
+        each.cause
+        for each in (node.interruption, *interruptions.received_notices(node, stored))
+        if each
+    ]
+    return bool(
+        node.unreachable or DrainCause.MAINTENANCE in causes or (member and member.held_by_hook)
+    )

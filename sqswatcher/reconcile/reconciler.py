@@ -1,0 +1,305 @@
+"""One pass, under the lock: decide, record the intent, act, read back, and decide again.
+
+Each round takes the most urgent kind of step for all the nodes that need it. So commands are
+batched, and every step is chosen from a read made after the one before.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from nodecore.aws import AwsError
+from nodecore.logs import ErrorListener
+from nodecore.text import printable
+from schedulers.model import ChangeResult, JobEviction, SchedulerError
+from sqswatcher.ledger.ledger import Ledger
+from sqswatcher.model.events import Event
+from sqswatcher.model.ledger_state import LedgerState
+from sqswatcher.model.node import Action, Node
+from sqswatcher.model.observation import Observation
+from sqswatcher.model.pool import PoolState
+from sqswatcher.model.reasons import Reason
+from sqswatcher.model.remote_task import RemoteTask
+from sqswatcher.reconcile.adapters import Adapters
+from sqswatcher.reconcile.observer import MAX_ROUNDS, Observer, scheduler_errors
+from sqswatcher.rules import action_results, held_jobs
+from sqswatcher.rules.context import PassOptions
+from sqswatcher.rules.decide import Plan, decide
+from sqswatcher.rules.decision import Decision
+from sqswatcher.rules.scaling import pools
+from sqswatcher.rules.scaling.pools import PoolDecision
+
+# The scheduler is read again after every step, but AWS only once; so a slow pass ends early.
+CLOUD_FRESH_SECONDS = 60
+# After a step that took longer than this, the watchers' reports are loaded again.
+SLOW_ACTION_SECONDS = 1
+
+Listener = Callable[[Event], None]
+
+
+@dataclass
+class DeferredWork:
+    """What a pass has decided and recorded, and leaves to be done outside the lock."""
+
+    terminations: list[Node] = field(default_factory=list)
+    hooks_to_complete: dict[str, str] = field(default_factory=dict)
+    """Instances whose lifecycle hooks are to be completed, and their pools."""
+    remote_tasks: list[tuple[Node, RemoteTask]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class PassResult:
+    stored: LedgerState
+    observed: Observation
+    plan: Plan
+    """The last round's: why each node stays as it is."""
+    deferred: DeferredWork
+    recheck_seconds: float | None
+
+
+class Reconciler:
+    def __init__(
+        self,
+        adapters: Adapters,
+        ledger: Ledger,
+        listener: Listener,
+        error_listener: ErrorListener | None = None,
+    ) -> None:
+        self.observer = Observer(adapters, ledger.now, error_listener)
+        self.adapters = adapters
+        self.ledger = ledger
+        self.listener = listener
+
+    def run(self, pass_options: PassOptions) -> PassResult:
+        self.ledger.database.require_same_file()
+        with self.ledger.locks.for_pass(), scheduler_errors():
+            observed = self.observer.observe(self.ledger.state.load(), pass_options)
+            # Loaded again, for the reports that came in while the world was being read.
+            return _Pass(self, pass_options, observed, self.ledger.state.load()).run()
+
+
+class _Pass:
+    def __init__(
+        self,
+        reconciler: Reconciler,
+        pass_options: PassOptions,
+        observed: Observation,
+        stored: LedgerState,
+    ):
+        self._observer = reconciler.observer
+        self._adapters = reconciler.adapters
+        self._ledger = reconciler.ledger
+        self._listener = reconciler.listener
+        self._pass_options = pass_options
+        self._observed = observed
+        self._stored = stored
+        self._may_act = pass_options.interactive or not stored.paused
+        self._tried: set[tuple[int, Action]] = set()
+        self._deferred = DeferredWork()
+        self._reviewed_holds = False
+
+    def run(self) -> PassResult:
+        deadline = self._observed.now + CLOUD_FRESH_SECONDS
+        if self._observed.scheduler.has_leftovers and self._may_act:
+            self._adapters.scheduler.purge(())
+        self._confirm_evictions()
+        action, waiting = None, self._observed.scheduler.pending_count
+        for _ in range(MAX_ROUNDS):
+            plan = decide(self._observed, self._stored, self._adapters.settings, self._pass_options)
+            self._save(plan.stored)
+            self._record(decision.node for decision in plan.with_action(None))
+            if self._release_jobs(plan.held) or plan.needs_another_round:
+                continue
+            action, batch = self._most_urgent(plan)
+            if action is None or self._ledger.now() > deadline:
+                break
+            self._tried |= {(decision.node.id, action) for decision in batch}
+            self._record(decision.node for decision in batch)
+            self._perform(action, batch)
+            self._catch_up()
+        if action is None:  # or the plan would rest on a read that has since been overtaken
+            self._change_pools(plan.pools)
+            pending_jobs = self._observed.pending_jobs
+            if pending_jobs and (jobs := plan.scaling_plan.revivable(pending_jobs.bad_constraints)):
+                self._adapters.scheduler.revive(jobs)
+        looks = [v.recheck_seconds for v in plan.decisions] + [
+            v.recheck_seconds for v in plan.pools
+        ]
+        waits = [seconds for seconds in looks if seconds and seconds > 0]
+        waits += [1] * (
+            self._observed.scheduler.pending_count > waiting
+        )  # jobs that we have requeued
+        waits += [
+            1
+            for v in plan.decisions
+            if v.action not in (None, Action.PROTECT, Action.COMPLETE_HOOK)
+        ]
+        self._complete_hooks(plan.dead_in_hooks)
+        return PassResult(
+            self._stored, self._observed, plan, self._deferred, min(waits, default=None)
+        )
+
+    def _catch_up(self) -> None:
+        now = self._ledger.now()
+        if now > self._observed.now + SLOW_ACTION_SECONDS:
+            self._stored = self._ledger.state.with_latest_messages(self._stored)
+        self._observed = replace(self._observed, now=now)
+
+    def _release_jobs(self, review: held_jobs.HeldJobsReview) -> bool:
+        """Once in a pass. Says whether it did anything."""
+        if self._reviewed_holds or not (review.release or review.forget):
+            return False
+        self._reviewed_holds, released = True, set(review.release)
+        if released:
+            released -= set(self._adapters.scheduler.release(released))
+        done, jobs = released | review.forget, self._stored.held_jobs
+        events = [
+            Event(Reason("job_released", f"job {job} is released: {review.release[job]}"))
+            for job in sorted(released)
+        ]
+        left = {job: held for job, held in jobs.items() if job not in done}
+        self._save(replace(self._stored, held_jobs=left), events)
+        self._catch_up()
+        return True
+
+    def _record_planned(self, departures: Sequence[JobEviction], nodes: Mapping[str, Node]) -> None:
+        self._save(held_jobs.with_new_holds(self._stored, departures, self._ledger.now()))
+        self._ledger.history.record_planned(departures, nodes)
+
+    def _change_pools(self, decisions: Sequence[PoolDecision]) -> None:
+        """Under the lock, since a group's desired capacity must have one writer at a time."""
+        scaling = self._adapters.scaling
+        self._record_pools({decision.pool: decision.record for decision in decisions})
+        for decision in decisions:
+            settings = self._adapters.settings.pools[decision.pool]
+            try:
+                if decision.suspend is not None:
+                    scaling.suspend_launches(settings.group, decision.suspend)
+                if decision.desired is not None:
+                    scaling.set_desired(settings.group, decision.desired)
+            except AwsError as error:
+                record = pools.failed(decision, printable(str(error)), self._ledger.now())
+            else:
+                record = pools.done(decision)
+            self._record_pools({decision.pool: record})
+
+    def _record_pools(self, records: Mapping[str, PoolState]) -> None:
+        self._save(replace(self._stored, pools={**self._stored.pools, **records}))
+
+    def _complete_hooks(self, instance_ids: Iterable[str]) -> None:
+        members = self._observed.cloud.members
+        self._deferred.hooks_to_complete |= {key: members[key].pool for key in instance_ids}
+
+    def _most_urgent(self, plan: Plan) -> tuple[Action | None, list[Decision]]:
+        for action in Action:
+            if batch := [
+                v for v in plan.with_action(action) if (v.node.id, action) not in self._tried
+            ]:
+                return action, batch
+        return None, []
+
+    def _perform(self, action: Action, batch: list[Decision]) -> None:
+        nodes = [decision.node for decision in batch]
+        if action is Action.PROBE:
+            self._observed = self._observer.probe(self._observed, batch)
+        elif action is Action.TERMINATE:
+            self._deferred.terminations += nodes
+        elif action is Action.COMPLETE_HOOK:
+            self._complete_hooks(node.instance_id or "" for node in nodes)
+        elif action is Action.RUN_REMOTE_TASK:
+            self._plan_remote_tasks([(v.node, v.task) for v in batch if v.task])
+        elif action is Action.PROTECT:
+            self._record_results(action, nodes, self._protect(nodes))
+        else:
+            began = self._ledger.now()
+            try:
+                outcome = self._change_scheduler(action, batch)
+            except SchedulerError as error:
+                # Back off, or a step that always fails would starve every less urgent one.
+                self._record_results(action, nodes, {node.label: str(error) for node in nodes})
+                raise
+            self._observed = replace(
+                self._observed, scheduler=outcome.snapshot, scheduler_read_at=began
+            )
+            self._confirm_evictions()
+            self._record_results(action, nodes, outcome.failures)
+
+    def _change_scheduler(self, action: Action, batch: list[Decision]) -> ChangeResult:
+        scheduler, hosts = self._adapters.scheduler, self._observed.scheduler.hosts
+        nodes = {decision.node.label: decision.node for decision in batch}
+        match action:
+            case Action.FENCE:
+                return scheduler.fence({name: hosts[name].open_queues for name in nodes})
+            case Action.UNFENCE:
+                return scheduler.unfence({name: node.fence for name, node in nodes.items()})
+            case Action.EVICT:
+                return scheduler.evict(
+                    [decision.eviction for decision in batch if decision.eviction],
+                    lambda departures: self._record_planned(departures, nodes),
+                    requeue=self._pass_options.requeue,
+                )
+            case Action.ADD:
+                return scheduler.add([decision.addition for decision in batch if decision.addition])
+            case Action.DETACH:
+                # A placement on record is from before an interrupted detach, so it is the truer.
+                if unplaced := [name for name, node in nodes.items() if node.detach_undo is None]:
+                    found = scheduler.read_detach_undo(unplaced)
+                    self._record(replace(nodes[name], detach_undo=found[name]) for name in unplaced)
+                return scheduler.detach(nodes.keys())
+            case Action.RESTORE:
+                return scheduler.restore({name: n.detach_undo or {} for name, n in nodes.items()})
+            case Action.PURGE:
+                return scheduler.purge(nodes.keys())
+        raise ValueError(f"{action} is not a change to the scheduler")
+
+    def _plan_remote_tasks(self, planned: list[tuple[Node, RemoteTask]]) -> None:
+        self._ledger.remote_tasks.begin([task for _, task in planned])
+        begun = {(node.id, task.kind): task for node, task in planned}
+        self._stored = replace(self._stored, remote_tasks={**self._stored.remote_tasks, **begun})
+        self._deferred.remote_tasks += planned
+
+    def _protect(self, nodes: list[Node]) -> dict[str, str]:
+        labels: dict[str, dict[str, str]] = defaultdict(dict)
+        for node in nodes:
+            group = self._adapters.settings.pools[node.pool or ""].group
+            labels[group][node.instance_id or ""] = node.label
+        return {
+            of_group[instance_id]: cause
+            for group, of_group in labels.items()
+            for instance_id, cause in self._adapters.scaling.protect(group, of_group).items()
+        }
+
+    def _record_results(
+        self, action: Action, nodes: list[Node], failures: Mapping[str, str]
+    ) -> None:
+        now = self._ledger.now()
+        self._record(
+            action_results.failed(node, action, printable(failures[node.label]), now)
+            if node.label in failures
+            else action_results.succeeded(node, action, now)
+            for node in (self._stored.nodes[each.id] for each in nodes)
+        )
+
+    def _confirm_evictions(self) -> None:
+        history = self._ledger.history
+        pending = history.unconfirmed()
+        if pending and self._may_act:
+            announced = [job.job_eviction for job in pending]
+            settled = self._adapters.scheduler.confirm_evictions(
+                announced, self._observed.scheduler
+            )
+            for event in history.confirm(pending, settled):
+                self._listener(event)
+            pending = history.unconfirmed()
+        self._stored = replace(
+            self._stored, unconfirmed_evictions=frozenset(job.node_id for job in pending)
+        )
+
+    def _record(self, nodes: Iterable[Node]) -> None:
+        self._save(self._stored.with_nodes(nodes))
+
+    def _save(self, stored: LedgerState, also: Sequence[Event] = ()) -> None:
+        events = self._ledger.state.save(self._stored, stored, also)
+        self._stored = stored
+        for event in events:
+            self._listener(event)

@@ -1,0 +1,104 @@
+"""What the rules are asked, and what they answer."""
+
+from dataclasses import dataclass, replace
+
+from nodecore.durations import format_duration
+from schedulers.model import EvictionRequest, Host, NewHost
+from sqswatcher.model.node import Action, DrainCause, DrainRequest, Node, NodeState
+from sqswatcher.model.reasons import Reason, Severity
+from sqswatcher.model.remote_task import RemoteTask, TaskKind
+from sqswatcher.rules.context import Context
+
+AWAITING_EVICTIONS = Reason("settling", "waiting for the scheduler to finish with its jobs")
+
+
+@dataclass(frozen=True)
+class Decision:
+    node: Node
+    """With its reason, and whatever must be on record before the step is taken."""
+    action: Action | None = None
+    eviction: EvictionRequest | None = None
+    """What will be cleared from the host, at this step or a later one."""
+    addition: NewHost | None = None
+    task: RemoteTask | None = None
+    recheck_seconds: float | None = None
+    """Seconds until the answer could change with no word from outside."""
+
+    @property
+    def next_action_text(self) -> str | None:
+        """The step, and those that will follow it unless something changes."""
+        node = self.node
+        if self.action is None:
+            return None
+        if (
+            self.action in (Action.FENCE, Action.EVICT, Action.PURGE)
+            and node.state is NodeState.REAPING
+        ):
+            work = self.eviction and describe_work(self.eviction)
+            return f"reap it, clearing {work}" if work else "reap it"
+        if self.action is Action.FENCE and node.drain_request and node.drain_request.terminate:
+            return "fence it, and terminate it once it is empty"
+        if self.task and self.task.kind is TaskKind.CONSOLE:
+            return "save its console output, and terminate it"
+        return {
+            Action.EVICT: "evict its jobs",
+            Action.PROTECT: "protect it from scale-in",
+            Action.RUN_REMOTE_TASK: "connect to it by SSH",
+            Action.COMPLETE_HOOK: "complete its lifecycle hook",
+        }.get(self.action, f"{self.action} it")
+
+
+def wait(node: Node, reason: Reason, recheck_seconds: float | None = None) -> Decision:
+    # Most nodes wait as they did in the last pass, and copying them all is slow.
+    waiting = node if node.reason == reason else replace(node, reason=reason)
+    return Decision(waiting, recheck_seconds=recheck_seconds)
+
+
+def poll(node: Node, reason: Reason, now: float) -> Decision:
+    """Wait for something that sends no message: look often at first, then less and less."""
+    return wait(node, reason, max(1, (now - node.since) / 10))
+
+
+def wait_after_refusal(node: Node, context: Context) -> Decision | None:
+    refusal = node.terminate_refusal
+    if refusal is None or context.now >= refusal.retry_at:
+        return None
+    left = refusal.retry_at - context.now
+    text = f"AWS refused to terminate it: {refusal.cause}; next try in {format_duration(left)}"
+    return wait(node, Reason("terminate_refused", text, Severity.ALERT), left)
+
+
+def fence(node: Node, host: Host) -> Decision:
+    gates = tuple(sorted({*node.fence, *host.open_queues}))
+    return Decision(replace(node, fence=gates, fenced_at=None), Action.FENCE)
+
+
+def start_drain(
+    node: Node, host: Host | None, cause: DrainCause, reason: Reason, context: Context
+) -> Decision:
+    node = node.transition(NodeState.DRAINING, reason, context.now)
+    node = replace(node, drain_request=DrainRequest(cause, terminate=True))
+    return fence(node, host) if host else Decision(node)
+
+
+def undo_fence_and_detach(node: Node, host: Host | None) -> Decision | None:
+    """The next step in putting a host back as it was, or None once it is."""
+    if node.detach_undo is not None:
+        return Decision(node, Action.RESTORE)
+    if host and node.fence:
+        return Decision(node, Action.UNFENCE)
+    return None
+
+
+def describe_work(host: Host | EvictionRequest) -> str:
+    """Such as "jobs 7, 9.3 and 4 more" or "reservation 2"."""
+    kind = "job" if host.jobs else "reservation"
+    ids = [job.id for job in host.jobs] or host.reservations
+    more = f" and {len(ids) - 3} more" if len(ids) > 3 else ""
+    return f"{kind}{'s' if len(ids) > 1 else ''} {', '.join(ids[:3])}{more}"
+
+
+def describe_eviction(eviction: EvictionRequest) -> str:
+    jobs = [f"evicting {describe_work(eviction)}"] if eviction.jobs else []
+    reservations = [f"deleting reservation {n} and its jobs" for n in eviction.reservations]
+    return ", ".join(jobs + reservations)

@@ -1,0 +1,76 @@
+"""The rules for a node that is active."""
+
+from dataclasses import replace
+
+from nodecore.durations import format_duration
+from schedulers.model import Host, NewHost
+from sqswatcher.model.node import Action, DrainCause, Node, NodeState
+from sqswatcher.model.reasons import Reason, Severity
+from sqswatcher.rules.context import Context
+from sqswatcher.rules.decision import (
+    Decision,
+    start_drain,
+    undo_fence_and_detach,
+    wait,
+    wait_after_refusal,
+)
+from sqswatcher.rules.lifecycle import booting, idle, remote_tasks, unreachable
+
+# The scheduler may show a job for this long after the watcher has seen it end.
+LAG_SECONDS = 5
+
+
+def active(node: Node, context: Context) -> Decision:
+    host = context.host(node)
+    if decision := undo_fence_and_detach(node, host):
+        return decision
+    if host is None and context.observed.capabilities.registers_itself:
+        lost = Reason(
+            "unregistered", "the scheduler has lost it; restart its daemon", Severity.ALERT
+        )
+        return booting.request_reregistration(node, context) or wait(node, lost)
+    if host is None:
+        return booting.add(node, context)
+    if node.unreachable:
+        return unreachable.drain_when_overdue(node, context)
+    if host.open_queues and not host.attached:
+        # Open, so no administrator did it: the scheduler did, while it could not reach the host.
+        reason = Reason("resuming", f"it is back, so it is put into service again ({host.note})")
+        return Decision(replace(node, reason=reason), Action.ADD, addition=NewHost(host.name))
+    decision = _retire_if_idle(node, host, context)
+    if decision.node.state is not NodeState.ACTIVE:
+        return decision
+    member = context.observed.cloud.members[node.instance_id or ""]
+    decision = remote_tasks.baseline_ssh_probe(decision, context)
+    if decision.action is None and member.lifecycle == "InService" and not member.protected:
+        return replace(decision, action=Action.PROTECT)
+    return decision
+
+
+def _retire_if_idle(node: Node, host: Host, context: Context) -> Decision:
+    if reason := idle.not_idle_reason(node, host, context):
+        heartbeat = context.stored.heartbeats.get(node.instance_id or "")
+        if (
+            host.jobs
+            and heartbeat
+            and not heartbeat.jobs
+            and context.now < heartbeat.active_at + LAG_SECONDS
+        ):
+            return wait(node, reason, 1)
+        until = node.hold and node.hold.until
+        return wait(node, reason, until - context.now if until else None)
+    if decision := wait_after_refusal(node, context):
+        return decision
+    seconds, limit = idle.idle_seconds(node, context), context.pool(node).idle_time
+    text = f"idle for {format_duration(seconds)}"
+    if limit is None:
+        return wait(
+            node, Reason("idle", f"{text}; its pool never retires nodes", Severity.TRANSIENT)
+        )
+    if seconds < limit:
+        text += f"; may be retired in {format_duration(limit - seconds)}"
+        return wait(node, Reason("idle", text, Severity.TRANSIENT), limit - seconds)
+    if not context.capacity.try_reserve_removal(node):
+        text += f"; kept for the group's MinSize of {context.capacity.minimum(node)}"
+        return wait(node, Reason("min_size", text, Severity.TRANSIENT))
+    return start_drain(node, host, DrainCause.IDLE, Reason("idle_limit", text), context)

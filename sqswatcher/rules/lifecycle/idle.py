@@ -1,0 +1,102 @@
+"""Whether a node is idle, and if not, what keeps it."""
+
+from nodecore.durations import format_duration
+from schedulers.model import Host
+from sqswatcher.model.heartbeat import Heartbeat
+from sqswatcher.model.node import Node
+from sqswatcher.model.reasons import Reason, Severity
+from sqswatcher.rules.context import Context
+from sqswatcher.rules.decision import describe_work
+from sqswatcher.rules.lifecycle import remote_tasks
+
+# A watcher's word stands for at least this many heartbeats, however short dead_after is.
+MISSED_HEARTBEATS = 3
+
+
+def not_idle_reason(node: Node, host: Host, context: Context) -> Reason | None:
+    """What stops this node being retired for idleness, however long it has been quiet."""
+    if node.admin_fence:
+        return in_use_reason(node, context)
+    if not host.reachable:
+        return Reason("unreachable", "the scheduler cannot reach it; EC2 says it runs")
+    if not host.attached:
+        text = f"it is out of service, and not by us ({host.note or 'it is in no queue'})"
+        return Reason("admin_fence", text, Severity.ALERT)
+    if node.hold:
+        return in_use_reason(node, context)
+    instance = context.observed.cloud.instances[node.instance_id or ""]
+    if old := [job.id for job in host.jobs if context.observed.cloud.predates(job, instance)]:
+        text = f"job {old[0]} began before this instance did; if it is dead, requeue or delete it"
+        return Reason("jobs_predate_instance", text, Severity.ALERT)
+    if host.jobs and all(job.completing for job in host.jobs):
+        text = f"it is cleaning up after {describe_work(host)}"
+        return Reason("completing", text, Severity.TRANSIENT)
+    if not host.empty:
+        return Reason("busy", f"it has {describe_work(host)}", Severity.TRANSIENT)
+    if context.observed.cloud.members[node.instance_id or ""].lifecycle != "InService":
+        return Reason("not_in_service", "Auto Scaling does not have it in service")
+    if node.id in context.kept and not in_use_reason(node, context):
+        return Reason(
+            "needed", f"idle, but kept for waiting job {context.kept[node.id]}", Severity.TRANSIENT
+        )
+    return in_use_reason(node, context)
+
+
+def in_use_reason(node: Node, context: Context) -> Reason | None:
+    """Who wants the node, or may, apart from the scheduler's jobs."""
+    if node.admin_fence:
+        host = context.host(node)
+        what = (host and host.note) or ", ".join(node.admin_fence)
+        text = f"an administrator has fenced it ({what}); we leave it as it is"
+        return Reason("admin_fence", text, Severity.ALERT)
+    if node.hold:
+        left = (
+            f" for {format_duration(node.hold.until - context.now)} more" if node.hold.until else ""
+        )
+        return Reason("held", f"held{left} {node.hold.reason}")
+    return _seen_by_watcher(node, context)
+
+
+def in_use_before_joining(node: Node, context: Context) -> bool:
+    """Whether someone wants a node that the scheduler has never heard from."""
+    heartbeat = current_heartbeat(node, context)
+    logins = heartbeat.logins - remote_tasks.may_be_our_login(node, context) if heartbeat else 0
+    seen = heartbeat and (heartbeat.jobs or heartbeat.hold or logins > 0)
+    return bool(node.hold or node.admin_fence or seen)
+
+
+def idle_seconds(node: Node, context: Context) -> float:
+    since = context.now if node.idle_since is None else node.idle_since
+    if heartbeat := context.stored.heartbeats.get(node.instance_id or ""):
+        since = max(since, heartbeat.active_at)
+    return max(0, context.now - since)
+
+
+def current_heartbeat(node: Node, context: Context) -> Heartbeat | None:
+    """The watcher's word, unless it has lapsed. Silence counts only while we were listening."""
+    heartbeat = context.stored.heartbeats.get(node.instance_id or "")
+    if heartbeat is None or not intake_current(context):
+        return heartbeat
+    limit = max(
+        context.settings.cluster.dead_after, MISSED_HEARTBEATS * heartbeat.heartbeat_seconds
+    )
+    silent_since = max(heartbeat.sent_at, context.stored.intake_since or heartbeat.sent_at)
+    return heartbeat if context.now - silent_since <= limit else None
+
+
+def intake_current(context: Context) -> bool:
+    return context.stored.intake_until is not None and context.now <= context.stored.intake_until
+
+
+def _seen_by_watcher(node: Node, context: Context) -> Reason | None:
+    heartbeat = current_heartbeat(node, context)
+    if heartbeat and heartbeat.hold:
+        return Reason("hold_file", "the hold file exists on the node")
+    if heartbeat and heartbeat.logins:
+        return Reason("logged_in", "someone is logged in")
+    if heartbeat and heartbeat.jobs:
+        return Reason("busy", "its watcher sees a job's processes", Severity.TRANSIENT)
+    if not intake_current(context):
+        text = "it has no job, but stays until sqswatcher has caught up with the queue"
+        return Reason("intake_behind", text, Severity.TRANSIENT)
+    return None

@@ -1,0 +1,131 @@
+"""When to connect to a node by SSH. A visit outlasts the pass, which reads its result later."""
+
+from dataclasses import replace
+
+from sqswatcher.model.node import Action, Node
+from sqswatcher.model.reasons import Reason, Severity
+from sqswatcher.model.remote_task import RemoteTask, TaskKind, TaskStatus
+from sqswatcher.rules.context import Context
+from sqswatcher.rules.decision import Decision, wait
+
+PROBE_SECONDS = 5
+CONSOLE_SECONDS = 120
+# For each purpose, so that hung commands of one kind hold up no other.
+MOST_AT_ONCE = 32
+# A visit with no result this long after its limit was cut off, along with whoever made it.
+OVERDUE_SECONDS = 10
+BASELINE_RETRY_SECONDS = 600
+# How long a watcher may take to report that our own session is over.
+LOGOUT_SECONDS = 10
+
+
+def latest(node: Node, kind: TaskKind, context: Context, since: float = 0) -> RemoteTask | None:
+    """Its last visit, finished or under way, unless that began too early or was cut off."""
+    task = context.stored.remote_tasks.get((node.id, kind))
+    if task is None or task.began_at < since:
+        return None
+    return task if task.status or _under_way(task, context) else None
+
+
+def begin(
+    node: Node,
+    kind: TaskKind,
+    limit_seconds: float,
+    reason: Reason,
+    context: Context,
+    command: str | None = None,
+) -> Decision:
+    node = replace(node, reason=reason)
+    if kind not in context.open_tasks:
+        visits = context.stored.remote_tasks.values()
+        context.open_tasks[kind] = sum(v.kind is kind and _under_way(v, context) for v in visits)
+    if context.open_tasks[kind] >= MOST_AT_ONCE:
+        return Decision(node, recheck_seconds=2)
+    context.open_tasks[kind] += 1
+    task = RemoteTask(
+        node.id, kind, context.now, limit_seconds, ever_answered(node, context), command=command
+    )
+    return Decision(node, Action.RUN_REMOTE_TASK, task=task)
+
+
+def await_end(node: Node, task: RemoteTask, reason: Reason, context: Context) -> Decision:
+    """Its end wakes a pass. The deadline is for when whoever made it has died."""
+    return wait(node, reason, task.began_at + task.limit_seconds + OVERDUE_SECONDS - context.now)
+
+
+def ever_answered(node: Node, context: Context) -> bool:
+    probe = context.stored.remote_tasks.get((node.id, TaskKind.PROBE))
+    return bool(probe and (probe.answered_before or probe.status is TaskStatus.DONE))
+
+
+def baseline_ssh_probe(decision: Decision, context: Context) -> Decision:
+    """Probe a healthy node once, since only what used to answer can later be called silent."""
+    node = decision.node
+    if not context.settings.uses_ssh or node.unreachable or ever_answered(node, context):
+        return decision
+    # sshd may start after the scheduler's daemon, so the first tries come sooner.
+    pause = min(BASELINE_RETRY_SECONDS, max(PROBE_SECONDS, (context.now - node.since) / 2))
+    if latest(node, TaskKind.PROBE, context, since=context.now - pause - PROBE_SECONDS):
+        return decision
+    greeting = begin(node, TaskKind.PROBE, PROBE_SECONDS, node.reason, context)
+    return greeting if greeting.action else decision
+
+
+def may_be_our_login(node: Node, context: Context) -> bool:
+    """A watcher counts a session in which we run a command like any other."""
+    return any(
+        task and (task.ended_at is None or context.now < task.ended_at + LOGOUT_SECONDS)
+        for task in (
+            latest(node, TaskKind.JOIN, context),
+            latest(node, TaskKind.BEFORE_TERMINATE, context),
+        )
+    )
+
+
+def run_before_terminate(node: Node, context: Context, *, may_keep: bool) -> Decision | None:
+    """Run `before_terminate`. None once the node may go."""
+    pool = context.pool(node)
+    if not pool.before_terminate:
+        return None
+    running = Reason("before_terminate", "running before_terminate there")
+    task = latest(node, TaskKind.BEFORE_TERMINATE, context, since=node.since)
+    if task is None:
+        return begin(
+            node,
+            TaskKind.BEFORE_TERMINATE,
+            pool.before_terminate_timeout,
+            running,
+            context,
+            pool.before_terminate,
+        )
+    if task.ended_at is None:
+        return await_end(node, task, node.reason, context)
+    if task.status is TaskStatus.DONE or pool.before_terminate_failure != "keep" or not may_keep:
+        return None
+    left = task.ended_at + context.settings.cluster.dead_after - context.now
+    text = f"kept, since before_terminate failed: {task.detail}; --terminate --force overrides this"
+    kept = Reason("before_terminate_failed", text, Severity.ALERT)
+    if left > 0:
+        return wait(node, kept, left)
+    return begin(
+        node,
+        TaskKind.BEFORE_TERMINATE,
+        pool.before_terminate_timeout,
+        kept,
+        context,
+        pool.before_terminate,
+    )
+
+
+def save_console(node: Node, context: Context) -> Decision | None:
+    """Fetch the console output of a node that did not boot. None once that has been tried."""
+    reason = Reason("saving_console", "saving its console output")
+    task = latest(node, TaskKind.CONSOLE, context)
+    if task is None:
+        return begin(node, TaskKind.CONSOLE, CONSOLE_SECONDS, reason, context)
+    return await_end(node, task, reason, context) if task.ended_at is None else None
+
+
+def _under_way(task: RemoteTask, context: Context) -> bool:
+    overdue = context.now > task.began_at + task.limit_seconds + OVERDUE_SECONDS
+    return task.status is None and not overdue

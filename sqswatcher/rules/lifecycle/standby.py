@@ -1,0 +1,29 @@
+"""The rule for an instance that someone has put in Standby: it is theirs until it comes back."""
+
+from sqswatcher.model.node import DrainCause, Node, NodeState
+from sqswatcher.model.reasons import Reason
+from sqswatcher.rules.context import Context
+from sqswatcher.rules.decision import Decision, undo_fence_and_detach, wait
+from sqswatcher.rules.scaling.scale_in import terminate_outcome_unknown
+
+_STANDBY = Reason("standby", "it is in Standby, so it is left alone")
+
+
+def applies(node: Node, context: Context) -> bool:
+    """An operator's order is still carried out, and a terminate call is still followed up."""
+    ordered = node.drain_request and node.drain_request.cause is DrainCause.OPERATOR
+    called = node.terminate_call and (
+        node.terminate_call.accepted or terminate_outcome_unknown(node, context.observed)
+    )
+    return context.observed.cloud.members[node.instance_id or ""].standby and not (
+        ordered or called
+    )
+
+
+def leave_alone(node: Node, context: Context) -> Decision:
+    if node.drain_request:
+        return Decision(node.back_in_service(_STANDBY, context.now))
+    in_service = node.state in (NodeState.BOOTING, NodeState.ACTIVE)
+    return (undo_fence_and_detach(node, context.host(node)) if in_service else None) or wait(
+        node, _STANDBY
+    )

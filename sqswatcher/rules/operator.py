@@ -1,0 +1,87 @@
+"""What an operator's command does to a node's record. The ordinary rules then carry it out."""
+
+from dataclasses import replace
+
+from nodecore.errors import NodectlError
+from sqswatcher.model.node import (
+    ADVISORY,
+    LIVE_STATES,
+    NOTICE_TEXTS,
+    DrainCause,
+    DrainRequest,
+    Hold,
+    Node,
+    NodeState,
+)
+from sqswatcher.model.reasons import Reason
+
+
+def drain(node: Node, now: float, by: str, *, terminate: bool, within: float | None) -> Node:
+    """`within` is how long its jobs may run on; None is as long as they need."""
+    _require_ours(node)
+    if node.terminate_call:
+        if terminate:
+            return node
+        raise NodectlError(f"{node.label} is already being terminated")
+    request = DrainRequest(DrainCause.OPERATOR, terminate, None if within is None else now + within)
+    reason = Reason("drain_ordered", f"drained by {by}{', to be terminated' if terminate else ''}")
+    return replace(node.transition(NodeState.DRAINING, reason, now), drain_request=request)
+
+
+def undrain(node: Node, now: float, by: str) -> Node:
+    _require_ours(node)
+    if node.terminate_call or (node.drain_request and node.drain_request.cause is DrainCause.AWS):
+        raise NodectlError(f"{node.label} is already being terminated")
+    if notice := node.interruption:
+        if notice.untrusted_because:
+            raise NodectlError(f"{node.label} returns by itself when the doubtful notice lapses")
+        if notice.cause not in ADVISORY:
+            raise NodectlError(f"{node.label} cannot return: {NOTICE_TEXTS[notice.cause]}")
+        node = replace(
+            node, interruption=None, overridden_notices=(*node.overridden_notices, notice.cause)
+        )
+    elif node.drain_request is None:
+        return node
+    if node.unreachable:
+        node = replace(node, unreachable=replace(node.unreachable, since=now))
+    return node.back_in_service(Reason("undrained", f"returned to service by {by}"), now)
+
+
+def after_restore(node: Node) -> Node:
+    """An order in a backup may since have been withdrawn, so only its fence is kept."""
+    request = node.drain_request
+    if node.state not in LIVE_STATES or not request or request.cause is not DrainCause.OPERATOR:
+        return node
+    if not request.destructive:
+        return node
+    reason = Reason("order_reduced", "only drained, since its order came from a backup")
+    return replace(
+        node, drain_request=DrainRequest(DrainCause.OPERATOR, terminate=False), reason=reason
+    )
+
+
+def hold(node: Node, now: float, by: str, *, seconds: float | None, why: str | None) -> Node:
+    _require_ours(node)
+    if node.terminate_call:
+        raise NodectlError(f"{node.label} is already being terminated")
+    if (
+        node.drain_request
+        and node.drain_request.cause is DrainCause.OPERATOR
+        and node.drain_request.terminate
+    ):
+        raise NodectlError(f"{node.label} is ordered to be terminated; undrain it first")
+    text = f"by {by}: {why}" if why else f"by {by}"
+    until = None if seconds is None else now + seconds
+    return replace(node, hold=Hold(text, until), reason=Reason("held", f"held {text}"))
+
+
+def release(node: Node, now: float, by: str) -> Node:
+    _require_ours(node)
+    if node.hold is None:
+        return node
+    return replace(node, hold=None, reason=Reason("hold_released", f"released by {by}"))
+
+
+def _require_ours(node: Node) -> None:
+    if node.state not in LIVE_STATES:
+        raise NodectlError(f"{node.label} is {node.state}, not a live node: {node.reason.text}")

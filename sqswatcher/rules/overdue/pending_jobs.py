@@ -1,0 +1,75 @@
+"""Jobs that lack only a node, and get none, whatever the cause."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from nodecore.durations import format_duration
+from schedulers.pending import PendingJob, ResourceRequest
+from sqswatcher.model.alerts import AlertCondition
+from sqswatcher.model.reasons import Reason
+from sqswatcher.rules.context import Context
+from sqswatcher.rules.overdue.timers import Timers
+from sqswatcher.rules.scaling.demand import ScalingPlan
+
+KIND = "waiting"
+# Only the front of the queue is timed. As a rule, those jobs have waited longest.
+MOST_JOBS = 1000
+
+_COMING = ("launching", "awaiting_nodes")
+_REMEDIES = {
+    "paused": "nodectl resume",
+    "breaker_open": "nodectl resume, once the nodes can boot",
+    **dict.fromkeys(("scaling_failed", "shape_unknown", "launch_suspended"), "nodectl doctor"),
+}
+
+
+def alerts(context: Context, scaling_plan: ScalingPlan, timers: Timers) -> Iterator[AlertCondition]:
+    """One for each cause, so that a long queue makes one alert."""
+    alert_after = context.settings.cluster.alert_after
+    if alert_after is None:
+        return
+    boot_timeout = max(pool.boot_timeout for pool in context.settings.pools.values())
+    overdue: dict[str, dict[str, tuple[float, PendingJob, Reason]]] = defaultdict(dict)
+    timed, tasks = set[str](), Counter[str]()
+    for request in context.observed.pending_jobs.requests if context.observed.pending_jobs else ():
+        tasks[request.id] += request.tasks
+    for request, explained in scaling_plan.explain():
+        if not _lacks_only_a_node(request, explained):
+            continue
+        timed.add(request.id)
+        if len(timed) > MOST_JOBS:
+            break
+        # An array that has fewer tasks waiting than before is being served.
+        seconds, reason = timers.seconds(KIND, f"{request.id} {tasks[request.id]}"), explained
+        if context.stored.paused and reason.code == "launching":
+            reason = Reason("paused", f"nodectl is paused {context.stored.paused}")
+        # A node that is coming gets its time to boot, but only once.
+        if seconds > alert_after + boot_timeout * (reason.code in _COMING):
+            overdue[reason.code][request.id] = seconds, request, reason
+    for code, jobs in overdue.items():
+        seconds, request, reason = max(jobs.values(), key=lambda each: each[0])
+        others = f" (as have {len(jobs) - 1} more)" if len(jobs) > 1 else ""
+        text = (
+            f"job {request.id} of {request.owner} has waited {format_duration(seconds)} for a"
+            f" node{others}: {reason.text}. Run: {_remedy(request, reason, context)}"
+        )
+        yield AlertCondition("job_waiting", text, f"waiting jobs ({code})")
+
+
+def _remedy(request: PendingJob, reason: Reason, context: Context) -> str:
+    full = [
+        p.group for name, p in context.settings.pools.items() if f"pool {name}: " in reason.text
+    ]
+    if reason.code == "max_size" and full:
+        command = "aws autoscaling update-auto-scaling-group"
+        return f"{command} --auto-scaling-group-name {full[0]} --max-size N"
+    return _REMEDIES.get(reason.code, f"nodectl why {request.id}")
+
+
+def _lacks_only_a_node(request: PendingJob, reason: Reason) -> bool:
+    """A request that we cannot read may well be one."""
+    return (
+        reason.code != "licence"
+        if isinstance(request.need, ResourceRequest)
+        else reason.code == "not_understood"
+    )

@@ -1,0 +1,90 @@
+"""Instances that are paid for and run no job, whatever the cause."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from nodecore.durations import format_duration
+from schedulers.model import Host
+from sqswatcher.model.alerts import AlertCondition
+from sqswatcher.model.cloud import Instance
+from sqswatcher.model.node import LIVE_STATES, Node
+from sqswatcher.rules.context import Context
+from sqswatcher.rules.decision import describe_work
+from sqswatcher.rules.overdue.timers import Timers
+
+_END_IT = "nodectl drain --terminate {host}"
+_FORCE_IT = "nodectl drain --terminate --force {host}"
+_REMEDIES = {
+    "held": "nodectl release {host}",
+    "drained": f"nodectl undrain {{host}}, or {_END_IT}",
+    **dict.fromkeys(("boot_overdue", "completing", "silent_spared", "unmatched"), _FORCE_IT),
+    **dict.fromkeys(("before_terminate_failed", "mass_failure"), _FORCE_IT),
+    **dict.fromkeys(("reserved", "rule_failed", "terminate_refused"), "nodectl why {host}"),
+}
+
+
+def alerts(context: Context, nodes: Iterable[Node], timers: Timers) -> Iterator[AlertCondition]:
+    live = {node.instance_id: node for node in nodes if node.state in LIVE_STATES}
+    cloud, alert_after = context.observed.cloud, context.settings.cluster.alert_after
+    serving, unused = Counter[str](), []
+    for instance_id, member in cloud.members.items():
+        instance, node = cloud.instances.get(instance_id), live.get(instance_id)
+        if not instance or instance.dead or instance.dying or member.warm:
+            continue
+        host = context.host(node) if node else None
+        if host and _works(host, instance, context):
+            serving[member.pool] += member.weight * bool(host.open_queues)
+        elif not _meant_to_stay(instance, node, context):
+            unused.append((not (host and host.reachable and host.open_queues), instance_id, host))
+    # Those that could take a job are the first to count towards MinSize.
+    for _, instance_id, host in sorted(unused):
+        member, node = cloud.members[instance_id], live.get(instance_id)
+        pool = context.settings.pools[member.pool]
+        if (
+            member.counts_toward_desired
+            and serving[member.pool] < cloud.groups[member.pool].minimum
+        ):
+            serving[member.pool] += member.weight
+            continue
+        allowed = pool.idle_time if host and host.reachable else pool.boot_timeout
+        if allowed is None or alert_after is None:
+            continue
+        if (seconds := timers.seconds("unused", instance_id)) > allowed + alert_after:
+            cost = f", which has cost about {pool.price * seconds / 3600:.2f}" if pool.price else ""
+            text = f"it has run no job for {format_duration(seconds)}{cost}"
+            subject = node.label if node else instance_id
+            yield AlertCondition(
+                "unused_node", f"{text}: {_cause(instance_id, node, context)}", subject
+            )
+
+
+def _works(host: Host, instance: Instance, context: Context) -> bool:
+    return any(
+        not job.completing and not context.observed.cloud.predates(job, instance)
+        for job in host.jobs
+    )
+
+
+def _meant_to_stay(instance: Instance, node: Node | None, context: Context) -> bool:
+    until = node.hold.until if node and node.hold else None
+    name = (node and node.host) or instance.name
+    return bool(
+        (until and context.now < until)
+        or context.sync.protected_host_reason(name, instance.address)
+    )
+
+
+def _cause(instance_id: str, node: Node | None, context: Context) -> str:
+    if context.stored.paused:
+        return f"nodectl is paused {context.stored.paused}. Run: nodectl resume"
+    if node is None:
+        command = f"aws ec2 terminate-instances --instance-ids {instance_id}"
+        return f"nodectl has no record of it. If it is not wanted, run: {command}"
+    host = context.host(node)
+    if host and host.reservations and not host.jobs:
+        return (
+            f"it is kept for {describe_work(host)}. If it is not wanted, take it out of that,"
+            f" or delete the reservation; then see: nodectl why {node.label}"
+        )
+    remedy = _REMEDIES.get(node.reason.code, _END_IT).format(host=node.label)
+    return f"{node.reason.text}. If it is not wanted, run: {remedy}"

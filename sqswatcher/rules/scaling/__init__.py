@@ -1,0 +1,1 @@
+"""How many nodes each pool should have."""

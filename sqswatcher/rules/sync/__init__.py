@@ -1,0 +1,1 @@
+"""Updates each node's record from what the scheduler, AWS and its watcher show."""

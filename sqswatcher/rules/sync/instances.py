@@ -1,0 +1,63 @@
+"""Compares the nodes with AWS: which are new, and which have died."""
+
+from dataclasses import replace
+
+from sqswatcher.model.node import (
+    LIVE_STATES,
+    DeathEvidence,
+    Node,
+    NodeState,
+)
+from sqswatcher.model.reasons import Reason
+from sqswatcher.rules.sync.state import SyncState
+
+
+def check_alive(sync: SyncState, node: Node) -> Node:
+    cloud, now = sync.observed.cloud, sync.observed.now
+    instance = cloud.instances.get(node.instance_id or "")
+    launched_at = node.launched_at or 0
+    if instance is None:
+        successors = [
+            i for i in sync.instance_index.possible_matches(None, node.address) if not i.dead
+        ]
+        if successors and successors[0].launched_at > launched_at:
+            reason = Reason("instance_replaced", f"{successors[0].id} now has its address")
+            return node.mark_dead(DeathEvidence.REPLACED, reason, now)
+    elif instance.dead:
+        reason = Reason(f"instance_{instance.state}", f"EC2 says it is {instance.state}")
+        return node.mark_dead(DeathEvidence(instance.state), reason, now)
+    elif instance.launched_at > launched_at:
+        reason = Reason("instance_restarted", "it was stopped and started again")
+        return node.mark_dead(DeathEvidence.REPLACED, reason, now)
+    member = cloud.members.get(node.instance_id or "")
+    if instance and member:
+        address = instance.address or node.address
+        if (node.missing_since, node.address, node.pool) == (None, address, member.pool):
+            return node
+        return replace(node, missing_since=None, address=address, pool=member.pool)
+    # For an instance that EC2 still lists, one stale read of its group proves nothing.
+    seen = now if instance else sync.stored.observed_at or now
+    return replace(node, missing_since=node.missing_since or seen)
+
+
+def add_new_members(sync: SyncState) -> None:
+    known = {
+        node.instance_id for node in sync.nodes_in(LIVE_STATES)
+    } | sync.stored.terminated.keys()
+    known |= {
+        n.instance_id for n in sync.nodes.values() if n.death_evidence is DeathEvidence.TERMINATED
+    }
+    for instance_id, member in sync.observed.cloud.members.items():
+        instance = sync.observed.cloud.instances.get(instance_id)
+        if instance_id in known or not instance or instance.dead or instance.dying:
+            continue
+        if member.warm or sync.protected_host_reason(instance.name, instance.address):
+            continue
+        node = sync.new_node(NodeState.BOOTING, Reason("launched", f"it is in pool {member.pool}"))
+        sync.nodes[node.id] = replace(
+            node,
+            instance_id=instance_id,
+            pool=member.pool,
+            address=instance.address,
+            launched_at=instance.launched_at,
+        )

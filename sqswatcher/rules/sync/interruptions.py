@@ -1,0 +1,124 @@
+"""What AWS's notices about a node add up to: whether to drain it, and when to evict."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from nodecore.settings import PoolSettings, Settings
+from sqswatcher.model.cloud import InstanceStatus
+from sqswatcher.model.interruption import InterruptionNotice, same_time
+from sqswatcher.model.ledger_state import LedgerState
+from sqswatcher.model.node import DrainCause, DrainRequest, Node
+from sqswatcher.model.observation import Observation
+
+# AWS lets no hook wait longer.
+LONGEST_HOOK_SECONDS = 48 * 3600
+
+
+def apply_notices(
+    node: Node, observed: Observation, stored: LedgerState, settings: Settings
+) -> Node:
+    """The node with its `notice` up to date."""
+    member = observed.cloud.members.get(node.instance_id or "")
+    if member is None:
+        return node
+    hooked_at = node.hooked_at
+    if held_by_our_hook(node, observed):
+        hooked_at = observed.now if hooked_at is None else hooked_at
+    elif hooked_at is not None and observed.now > hooked_at + settings.cluster.dead_after:
+        hooked_at = None  # any sooner, a stale read could put it back in service
+    pool = settings.pools[member.pool]
+    requests = [
+        o
+        for o in _drain_requests(node, observed, stored, pool)
+        if o.cause not in node.overridden_notices
+    ]
+    if hooked_at is not None:
+        requests.append(
+            DrainRequest(
+                DrainCause.HOOK, True, hooked_at + _hook_seconds(member.pool, observed, pool)
+            )
+        )
+    notice = min(requests, key=_urgency, default=None)
+    if notice and node.interruption and _alike(notice, node.interruption):
+        notice = node.interruption
+    if (notice, hooked_at) == (node.interruption, node.hooked_at):
+        return node
+    return replace(node, interruption=notice, hooked_at=hooked_at)
+
+
+def held_by_our_hook(node: Node, observed: Observation) -> bool:
+    """If the group's hooks cannot be read, one of them is taken to be ours."""
+    member = observed.cloud.members.get(node.instance_id or "")
+    return bool(member and member.held_by_hook and observed.cloud.hooks.get(member.pool) != ())
+
+
+def received_notices(node: Node, stored: LedgerState) -> list[InterruptionNotice]:
+    """The notices that came by message."""
+    heartbeat = stored.heartbeats.get(node.instance_id or "")
+    return [
+        *stored.notices.get(node.instance_id or "", ()),
+        *(heartbeat.notices if heartbeat else ()),
+    ]
+
+
+def _drain_requests(
+    node: Node, observed: Observation, stored: LedgerState, pool: PoolSettings
+) -> Iterator[DrainRequest]:
+    ignored = {DrainCause.REBALANCE: pool.on_rebalance, DrainCause.MAINTENANCE: pool.on_maintenance}
+    # One from before its launch was meant for an earlier life of the instance.
+    notices = [n for n in received_notices(node, stored) if n.issued_at >= (node.launched_at or 0)]
+    if observed.instance_statuses is None and node.interruption and node.interruption.listed:
+        # EC2 had the last word, and cannot be asked: neither undo nor evict until it can.
+        notices = [notice for notice in notices if notice.cause is not DrainCause.MAINTENANCE]
+        yield replace(node.interruption, evict_at=None)
+    listed = (observed.instance_statuses or {}).get(node.instance_id or "", InstanceStatus()).events
+    for notice in _current_notices(notices, listed, observed.now):
+        if ignored.get(notice.cause) == "ignore":
+            continue
+        if notice.untrusted_because:
+            yield DrainRequest(
+                notice.cause, terminate=False, untrusted_because=notice.untrusted_because
+            )
+        else:
+            evict_at = None if notice.deadline is None else notice.deadline - pool.spot_margin
+            yield DrainRequest(
+                notice.cause, terminate=True, evict_at=evict_at, listed=notice in listed
+            )
+
+
+def _current_notices(
+    notices: Sequence[InterruptionNotice], listed: Sequence[InterruptionNotice], now: float
+) -> list[InterruptionNotice]:
+    """Where EC2 lists a scheduled event, its word replaces that of any message."""
+    if any(not event.cancelled for event in listed):
+        notices = [notice for notice in notices if notice.cause is not DrainCause.MAINTENANCE]
+    called_off = [event.deadline for event in listed if event.cancelled]
+    return [
+        notice
+        for notice in (*notices, *listed)
+        if not notice.cancelled
+        and (notice.expires_at is None or now < notice.expires_at)
+        and (
+            notice in listed
+            or notice.cause is not DrainCause.MAINTENANCE
+            or not any(same_time(notice.deadline, deadline) for deadline in called_off)
+        )
+    ]
+
+
+def _hook_seconds(name: str, observed: Observation, pool: PoolSettings) -> float:
+    """How long jobs may run on. The hook may have begun a whole timeout before we saw it."""
+    limits = [
+        hook.limit_seconds - hook.timeout_seconds for hook in observed.cloud.hooks.get(name, ())
+    ]
+    return min(pool.hook_limit, min(limits, default=LONGEST_HOOK_SECONDS) - pool.spot_margin)
+
+
+def _urgency(request: DrainRequest) -> tuple[float, bool, bool]:
+    evict_at = math.inf if request.evict_at is None else request.evict_at
+    return evict_at, not request.terminate, request.cause is DrainCause.REBALANCE
+
+
+def _alike(new: DrainRequest, old: DrainRequest) -> bool:
+    return replace(new, evict_at=old.evict_at) == old and same_time(new.evict_at, old.evict_at)

@@ -1,0 +1,43 @@
+"""Times the silence of nodes, and tells a fault of the network or the head from their own."""
+
+from collections.abc import Sequence
+
+from sqswatcher.model.node import Node, Unreachable
+from sqswatcher.model.observation import Observation
+
+# More silent nodes than both of these are a mass failure.
+MASS_FAILURE_SHARE = 0.2
+MASS_FAILURE_NODES = 2
+
+
+def too_many(silent: int, fleet: int) -> bool:
+    return silent > max(MASS_FAILURE_NODES, MASS_FAILURE_SHARE * fleet)
+
+
+def time_unreachable_nodes(
+    fleet: Sequence[Node], observed: Observation, dead_after: float, *, restart: bool
+) -> dict[int, Unreachable]:
+    """By id, for those of the nodes that the scheduler cannot reach.
+
+    A node stays part of a mass failure until it is heard again, however the fleet changes. The
+    exception is a short one, such as a restart of the master: once enough of the others are back,
+    the last ones are judged singly, and get their full time.
+    """
+    now, hosts = observed.now, observed.scheduler.hosts
+    silent = [node for node in fleet if not hosts[node.label].reachable]
+    widespread = too_many(len(silent), len(fleet))
+    recovering = any(
+        n.unreachable and n.unreachable.mass_failure and hosts[n.label].reachable for n in fleet
+    )
+    found = {}
+    for node in silent:
+        old = node.unreachable or Unreachable(now)
+        since = now if restart else old.since
+        began = (old.mass_failure_since or old.since) if old.mass_failure else now
+        if not widespread and not old.mass_failure:
+            found[node.id] = Unreachable(since)
+        elif not widespread and recovering and now < began + dead_after:
+            found[node.id] = Unreachable(now)
+        else:
+            found[node.id] = Unreachable(since, mass_failure=True, mass_failure_since=began)
+    return found

@@ -1,0 +1,107 @@
+"""The nodes while they are being updated, and the lookups that the steps share."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+
+from nodecore.settings import ClusterSettings, Settings
+from sqswatcher.model.hostnames import InstanceIndex, matches, short_name
+from sqswatcher.model.ledger_state import LedgerState
+from sqswatcher.model.node import (
+    Node,
+    NodeState,
+)
+from sqswatcher.model.observation import Observation
+from sqswatcher.model.reasons import Reason
+
+# How late a pass may be before we count ourselves as not having watched.
+LATE_PASS_SECONDS = 10
+# Reading the cluster counts as watching it, unless it takes longer than any time limit explains.
+LONGEST_READ_SECONDS = 600
+
+
+def longest_gap(cluster: ClusterSettings) -> float:
+    """The longest time between two passes that still counts as watched."""
+    return 2 * cluster.reconcile_interval + LATE_PASS_SECONDS
+
+
+class SyncState:
+    def __init__(self, observed: Observation, stored: LedgerState, settings: Settings) -> None:
+        self.observed = observed
+        self.stored = stored
+        self.settings = settings
+        self.nodes = dict(stored.nodes)
+        self.next_id = stored.next_id
+        self.ambiguous: dict[int, list[str]] = {}
+        """Nodes that could be any of several hosts."""
+        self.faults: dict[int, Exception] = {}
+        """Nodes whose records a bug has kept us from bringing up to date."""
+
+    @cached_property
+    def instance_index(self) -> InstanceIndex:
+        """Instances that hold a name and address, stopped ones included."""
+        instances = self.observed.cloud.instances.values()
+        over = self.stored.terminated
+        return InstanceIndex(i for i in instances if i.state != "terminated" and i.id not in over)
+
+    def protected_host_reason(self, host: str | None, address: str | None) -> str | None:
+        if address in self.observed.head or (host and short_name(host) in self.observed.head):
+            return "it is the head node"
+        if host and matches(host, self.settings.cluster.static_hosts):
+            return "it is in static_hosts"
+        if host and short_name(host) in self.stored.static_hosts:
+            return "it was added as a static host"
+        return None
+
+    def nodes_in(self, states: frozenset[NodeState]) -> list[Node]:
+        return [node for node in self.nodes.values() if node.state in states]
+
+    def update(
+        self, states: frozenset[NodeState], read: Callable[["SyncState", Node], Node]
+    ) -> None:
+        for node in self.nodes_in(states):
+            try:
+                self.nodes[node.id] = read(self, node)
+            except Exception as error:
+                self.faults[node.id] = error
+
+    def in_standby(self, node: Node) -> bool:
+        member = self.observed.cloud.members.get(node.instance_id or "")
+        return member is not None and member.standby
+
+    def new_node(self, state: NodeState, reason: Reason) -> Node:
+        self.next_id += 1
+        return Node(self.next_id - 1, state, self.observed.now, reason)
+
+    @cached_property
+    def unobserved_seconds(self) -> float:
+        """How long nobody watched. Such time is not counted as idle, silent, booting or overdue."""
+        began = max(self.observed.cloud_read_at, self.observed.now - LONGEST_READ_SECONDS)
+        gap = began - (self.stored.observed_at or began)
+        return gap if gap > longest_gap(self.settings.cluster) else 0
+
+    @cached_property
+    def lately_purged(self) -> dict[str | None, str]:
+        return {host: instance_id for instance_id, host in self.stored.terminated.items()}
+
+    @cached_property
+    def former_members(self) -> InstanceIndex:
+        """Our groups' dead instances, which EC2 can vouch for even if we never saw them."""
+        cloud = self.observed.cloud
+        return InstanceIndex(
+            instance
+            for instance in cloud.instances.values()
+            if (instance.state == "stopped" and instance.id in cloud.members)
+            or (instance.state == "terminated" and instance.pool is not None)
+        )
+
+    def result(self) -> LedgerState:
+        unobserved = self.unobserved_seconds
+        return replace(
+            self.stored,
+            nodes=self.nodes,
+            next_id=self.next_id,
+            observed_at=self.observed.now,
+            unobserved_seconds=unobserved,
+            timers={key: since + unobserved for key, since in self.stored.timers.items()},
+        )

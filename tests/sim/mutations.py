@@ -1,0 +1,150 @@
+"""Removes each safety guard in turn, to show that the simulation would notice."""
+
+import contextlib
+import pkgutil
+from dataclasses import dataclass, replace
+from unittest import mock
+
+from schedulers.model import EvictionRequest
+from sqswatcher.intake.fields import BadMessageError
+from sqswatcher.model.node import Action
+from sqswatcher.rules.decision import Decision
+from tests.sim.invariants import BrokenPromiseError
+from tests.sim.run import simulate
+
+RULES = "sqswatcher.rules"
+LIFECYCLE = f"{RULES}.lifecycle"
+
+
+@dataclass(frozen=True)
+class Mutation:
+    promise: str
+    """The one that breaks without it."""
+    targets: str
+    """The dotted names under which it is called, with spaces between."""
+    without: object
+    """What is called instead. It is given the real function first."""
+
+    @contextlib.contextmanager
+    def removed(self):
+        real = pkgutil.resolve_name(self.targets.split()[0])
+
+        def stand_in(*arguments, **options):
+            return self.without(real, *arguments, **options)
+
+        with contextlib.ExitStack() as patches:
+            for target in self.targets.split():
+                patches.enter_context(mock.patch(target, stand_in))
+            yield
+
+    def first_to_catch(self, environment, seeds):
+        """The first seed in which its promise breaks for want of it, and how."""
+        for seed in seeds:
+            try:
+                with self.removed():
+                    simulate(environment, seed)
+            except BrokenPromiseError as error:
+                if error.promise == self.promise:
+                    simulate(environment, seed)  # which must pass, or it was not the guard's doing
+                    return seed, error
+        return None
+
+
+def always(answer):
+    return lambda *_, **__: answer
+
+
+def forgetting(**facts):
+    """For a rule whose first argument is a node."""
+    return lambda real, node, *rest: real(replace(node, **facts), *rest)
+
+
+def with_the_earlier_jobs(real, run, *arguments):
+    earlier, outcome = run._observed.scheduler.hosts, real(run, *arguments)
+    hosts = outcome.snapshot.hosts.items()
+    stale = {name: replace(host, jobs=earlier.get(name, host).jobs) for name, host in hosts}
+    return replace(outcome, snapshot=replace(outcome.snapshot, hosts=stale))
+
+
+def never_purging(real, rule, node, context):
+    decision = real(rule, node, context)
+    return replace(decision, action=None) if decision.action is Action.PURGE else decision
+
+
+def evicting_first(_, node, host, _context):
+    return Decision(node, Action.EVICT, EvictionRequest(host.name, host.jobs))
+
+
+def acknowledging_first(real, receiver, deliveries, **options):
+    receiver._queue.acknowledge(deliveries)
+    real(receiver, deliveries, **options)
+
+
+def blind_to_reservations(real, observed, *rest):
+    hosts = {
+        name: replace(host, reservations=()) for name, host in observed.scheduler.hosts.items()
+    }
+    return real(replace(observed, scheduler=replace(observed.scheduler, hosts=hosts)), *rest)
+
+
+def deaf_to_watchers(real, observed, stored, *rest):
+    return real(observed, replace(stored, heartbeats={}), *rest)
+
+
+def unpaused(real, observed, stored, *rest):
+    plan = real(observed, replace(stored, paused=None), *rest)
+    return replace(plan, stored=replace(plan.stored, paused=stored.paused))
+
+
+def raising(_, inbox, message_id, sent_at, body, cause):
+    raise BadMessageError(cause)
+
+
+PASS = "sqswatcher.reconcile.reconciler"
+MUTATIONS = {
+    "the read after the fence": Mutation(
+        "P1", f"{PASS}._Pass._change_scheduler", with_the_earlier_jobs
+    ),
+    "the second check of an unreachable node": Mutation(
+        "P1", f"{LIFECYCLE}.unreachable.check_second_signal", always(None)
+    ),
+    "waiting for dead_after": Mutation(
+        "P1", f"{LIFECYCLE}.unreachable.impaired_and_in_hook", always(True)
+    ),
+    "the mass-failure guard": Mutation("P3", f"{RULES}.sync.mass_failure.too_many", always(False)),
+    "keeping the successor's own jobs": Mutation(
+        "P1", f"{LIFECYCLE}.reused_names.predates_successor", always(True)
+    ),
+    "respect for reservations": Mutation("P1", f"{PASS}.decide", blind_to_reservations),
+    "keeping hooks alive": Mutation(
+        "P1", "sqswatcher.reconcile.lifecycle_hooks.LifecycleHookManager.keep_alive", always(None)
+    ),
+    "purging the dead": Mutation("P2", f"{RULES}.decide._apply_if_managed", never_purging),
+    "asking the watcher": Mutation("P3", f"{PASS}.decide", deaf_to_watchers),
+    "the ownership test": Mutation(
+        "P4", f"{RULES}.sync.state.SyncState.protected_host_reason", always(None)
+    ),
+    "hold": Mutation("P4", f"{LIFECYCLE}.idle.not_idle_reason", forgetting(hold=None)),
+    "pause": Mutation("P4", f"{PASS}.decide", unpaused),
+    "respect for Standby": Mutation("P4", f"{LIFECYCLE}.standby.applies", always(False)),
+    "respect for an administrator's fence": Mutation(
+        "P4", f"{LIFECYCLE}.idle.not_idle_reason", forgetting(admin_fence=())
+    ),
+    "telling an administrator's fence from ours": Mutation(
+        "P4", "schedulers.model.Host.our_fence", lambda _, host, __: host.closed_queues
+    ),
+    "waiting for EC2 before requeueing": Mutation(
+        "P5", f"{LIFECYCLE}.draining._terminate_first", evicting_first
+    ),
+    "holding a requeued job": Mutation("P5", f"{RULES}.held_jobs._is_clear", always(True)),
+    "commit before acknowledge": Mutation(
+        "P6", "sqswatcher.intake.consumer.SqsConsumer._take", acknowledging_first
+    ),
+    "the single decrement": Mutation(
+        "P6",
+        f"{RULES}.scaling.scale_in.terminate_outcome_unknown"
+        f" {LIFECYCLE}.terminating.terminate_outcome_unknown",
+        always(False),
+    ),
+    "setting bad messages aside": Mutation("P7", "sqswatcher.ledger.inbox.Inbox.reject", raising),
+}

@@ -1,0 +1,131 @@
+"""A small world for the pure rules: set the facts, decide once, and look at the verdict."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from nodecore.settings import ClusterSettings, NodeSettings, PoolSettings, Settings
+from schedulers.model import Capabilities, Host, QueueState, Snapshot
+from schedulers.pending import HostCapacity, PendingJob, PendingJobs, Resources
+from sqswatcher.model.cloud import CloudSnapshot, Instance, InstanceSpec, PoolCapacity, PoolMember
+from sqswatcher.model.heartbeat import Heartbeat
+from sqswatcher.model.ledger_state import LedgerState
+from sqswatcher.model.node import Node, NodeState
+from sqswatcher.model.observation import Observation
+from sqswatcher.model.reasons import Reason
+from sqswatcher.model.remote_task import RemoteTask
+from sqswatcher.rules.context import PassOptions
+from sqswatcher.rules.decide import decide
+
+NOW = 100_000
+LAUNCHED = 50_000
+CLOSED = {"all.q": QueueState.CLOSED}
+
+
+class ScenarioBuilder:
+    """Everything about node N is found under the key N."""
+
+    def __init__(self, pool=None, **cluster):
+        names = {"name": "demo", "region": "us-west-2", "scheduler": "sge", "queue": "q"}
+        pools = {"compute": PoolSettings(group="g", **pool or {})}
+        self.settings = Settings(Path(), ClusterSettings(**names, **cluster), pools, NodeSettings())
+        self.nodes, self.hosts, self.instances, self.members, self.heartbeats = {}, {}, {}, {}, {}
+        self.stored = {"observed_at": NOW - 1, "intake_since": 0, "intake_until": NOW + 10}
+        self.observed = {"capabilities": Capabilities(daemon_port=1)}
+        self.minimum, self.desired, self.clock_lag = 0, None, 0
+        self.hooks, self.remote_tasks, self.snapshot = {}, {}, {}
+        self.expects_bug = False
+        self.now, self.group = NOW, {"maximum": 10}
+
+    def add(self, n=1, **node):
+        """An active node that has long been idle."""
+        name, address = f"ip-10-0-0-{n}", f"10.0.0.{n}"
+        self.hosts[n] = Host(name, reachable=True, attached=True, queues={"all.q": QueueState.OPEN})
+        self.instances[n] = Instance(f"i-{n}", "running", LAUNCHED, name, address, 4, 2)
+        self.members[n] = PoolMember("compute")
+        known = Node(
+            n, NodeState.ACTIVE, 1, Reason("", ""), f"i-{n}", "compute", name, address, LAUNCHED
+        )
+        self.nodes[n] = replace(known, **{"joined": True, "idle_since": 1} | node)
+        return self
+
+    def host(self, n=1, **changes):
+        self.hosts[n] = replace(self.hosts[n], **changes)
+        return self
+
+    def instance(self, n=1, **changes):
+        self.instances[n] = replace(self.instances[n], **changes)
+        return self
+
+    def report(self, n=1, ago=1, quiet=9999, **seen):
+        self.heartbeats[n] = Heartbeat(f"i-{n}", "b", 1, NOW - ago, NOW - ago - quiet, 60, **seen)
+        return self
+
+    def task(self, kind, status, n=1, ago=1, **more):
+        ended_at = status and NOW - ago
+        task = RemoteTask(n, kind, NOW - ago, 5, ended_at=ended_at, status=status, **more)
+        self.remote_tasks[n, kind] = task
+        return self
+
+    def wait(self, *needs, tasks=1, rooms=None, licences=None):
+        """Jobs 1, 2 and so on wait. Hosts are empty, unless `rooms` gives their free slots."""
+        requests = [
+            PendingJob(str(n), "alice", need, tasks) for n, need in enumerate(needs, start=1)
+        ]
+        free = {n: (rooms or {}).get(n, 4) for n in self.hosts}
+        rooms = {
+            host.name: HostCapacity(Resources(free[n], 8192), 8192, frozenset(), idle=free[n] == 4)
+            for n, host in self.hosts.items()
+        }
+        self.observed["pending_jobs"] = PendingJobs(
+            requests, rooms, {"compute": frozenset()}, licences or {}
+        )
+        self.observed.setdefault("specs", {"compute": InstanceSpec(4, 2, 8192)})
+        return self
+
+    def run(self, seconds=0):
+        """Record a pass, with none of its effects, and let the clock run on, watched."""
+        plan = self.plan()
+        pools = {decision.pool: decision.record for decision in plan.pools}
+        self.nodes = dict(plan.stored.with_nodes(v.node for v in plan.decisions).nodes)
+        self.now += seconds
+        self.stored |= {"pools": pools, "stalls": plan.stored.stalls, "timers": plan.stored.timers}
+        self.stored |= {"observed_at": self.now, "intake_until": self.now + 10}
+        return plan
+
+    def settle(self, n=1):
+        """The verdict once no more changes follow without an effect."""
+        while (plan := self.plan()).needs_another_round:
+            self.nodes = {decision.node.id: decision.node for decision in plan.decisions}
+        return self.outcome(n)
+
+    def plan(self, **pass_options):
+        desired = len(self.members) if self.desired is None else self.desired
+        cloud = CloudSnapshot(
+            groups={"compute": PoolCapacity(self.minimum, desired, **self.group)},
+            members={f"i-{n}": member for n, member in self.members.items()},
+            instances={instance.id: instance for instance in self.instances.values()},
+            clock_lag=self.clock_lag,
+            hooks=self.hooks,
+        )
+        snapshot = Snapshot({host.name: host for host in self.hosts.values()}, **self.snapshot)
+        reports = {report.instance_id: report for report in self.heartbeats.values()}
+        stored = LedgerState(
+            self.nodes, 1000, 0, heartbeats=reports, remote_tasks=self.remote_tasks, **self.stored
+        )
+        observed = Observation(
+            self.now,
+            snapshot,
+            cloud=cloud,
+            **{"cloud_read_at": self.now, "scheduler_read_at": self.now} | self.observed,
+        )
+        plan = decide(observed, stored, self.settings, PassOptions(**pass_options))
+        if plan.bugs and not self.expects_bug:
+            raise plan.bugs[0]
+        return plan
+
+    def decision(self, n=1, **pass_options):
+        return next(v for v in self.plan(**pass_options).decisions if v.node.id == n)
+
+    def outcome(self, n=1, **pass_options):
+        decision = self.decision(n, **pass_options)
+        return decision.action or decision.node.reason.code
