@@ -16,6 +16,7 @@ from schedulers.model import NewHost
 from sqswatcher.model.cloud import Instance
 from sqswatcher.model.hostnames import InstanceIndex, short_name
 from sqswatcher.model.observation import ProbeResult
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason
 from sqswatcher.model.remote_task import TaskStatus
 from sqswatcher.reconcile.observer import scheduler_errors
@@ -124,7 +125,9 @@ class _Adder:
         with ledger.locks.for_pass():
             known = {short_name(name): name for name in scheduler.snapshot().hosts}
             fences = {host.name: ledger.static_hosts.fence(host.name) for host in hosts}
-            ledger.static_hosts.keep(fences, Reason("added", f"added by {self._session.operator}"))
+            ledger.static_hosts.keep(
+                fences, Reason(ReasonCode.ADDED, f"added by {self._session.operator}")
+            )
             additions = {host.name: host for host in hosts}
             if scheduler.capabilities.registers_itself:
                 # Only a daemon that already runs needs asking, and only a listed host resuming.

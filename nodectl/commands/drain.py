@@ -11,6 +11,7 @@ from nodectl import progress, selection
 from nodectl.output import host_label
 from nodectl.session import Session
 from sqswatcher.model.node import Action, Node, NodeState
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Severity
 from sqswatcher.rules import operator
 from sqswatcher.rules.context import PassOptions
@@ -136,7 +137,11 @@ def _carry_out(session: Session, nodes: Sequence[Node]) -> tuple[list[Node], flo
 
 def _in_trouble(node: Node) -> bool:
     throttled = node.action_failure is not None and node.action_failure.action is Action.TERMINATE
-    untouchable = node.reason.code in ("static", "unlisted", "not_member")
+    untouchable = node.reason.code in (
+        ReasonCode.STATIC,
+        ReasonCode.UNLISTED,
+        ReasonCode.NOT_MEMBER,
+    )
     return untouchable or (node.reason.severity is Severity.ALERT and not throttled)
 
 

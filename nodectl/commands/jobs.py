@@ -12,18 +12,21 @@ from nodectl.session import Session
 from nodectl.survey import StatusView
 from schedulers.pending import HELD
 from sqswatcher.model.observation import Observation
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason
 from sqswatcher.rules.lifecycle.phantom_jobs import (
-    COMPLETING,
-    PHANTOM,
-    RUNNING,
-    UNCONFIRMED,
     classify_job,
 )
 
 JOB_ID = re.compile(r"(\d+)([._+]\d+)?", re.ASCII)
 WAITING = "waiting"
-_WORST_FIRST = (PHANTOM, UNCONFIRMED, COMPLETING, RUNNING, WAITING)
+_WORST_FIRST = (
+    ReasonCode.PHANTOM,
+    ReasonCode.UNCONFIRMED,
+    ReasonCode.COMPLETING,
+    ReasonCode.RUNNING,
+    WAITING,
+)
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,9 @@ def why(session: Session, job: str) -> None:
     for row in chosen:
         where = f" on {_hosts(row)}" if row.hosts else ""
         out.line(f"Job {_name(row)} of {row.owner} is {row.state}{where}: {row.reason}")
-    if view.why_nothing_happens and any(row.state in (WAITING, PHANTOM) for row in chosen):
+    if view.why_nothing_happens and any(
+        row.state in (WAITING, ReasonCode.PHANTOM) for row in chosen
+    ):
         out.line(f"Nothing happens unattended: {view.why_nothing_happens}", indent=2)
     for each in evicted:
         out.line(f"Earlier, on {host_label(each.host)}: {each.event.reason.text}")
@@ -83,7 +88,9 @@ def _rows(view: StatusView) -> Iterator[Row]:
         if reason.code == HELD.code and request.id in ours:
             job, why = ours[request.id]
             command = f"{view.observed.capabilities.release_command} {job}"
-            reason = Reason("requeue_held", f"nodectl holds it: {why}. To overrule: {command}")
+            reason = Reason(
+                ReasonCode.REQUEUE_HELD, f"nodectl holds it: {why}. To overrule: {command}"
+            )
         yield Row(request.id, request.owner, WAITING, request.tasks, [], reason.text, reason.code)
 
 
@@ -98,7 +105,7 @@ def _started(view: StatusView, observed: Observation) -> Iterator[Row]:
         name, worst = min(found, key=lambda each: _WORST_FIRST.index(each[1].code))
         text = (
             f"{host_label(name)}: {worst.text}"
-            if found[1:] and worst.code != RUNNING
+            if found[1:] and worst.code != ReasonCode.RUNNING
             else worst.text
         )
         yield Row(job_id, owner, worst.code, 1, [name for name, _ in found], text, worst.code)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from nodecore.text import printable
 from nodectl.session import Session
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason
 from sqswatcher.rules import operator
 from sqswatcher.rules.scaling import pools
@@ -13,14 +14,14 @@ from sqswatcher.rules.scaling import pools
 def pause(session: Session, why: str | None) -> None:
     paused = f"by {session.operator}: {printable(why)}" if why else f"by {session.operator}"
     if not session.dry_run:
-        session.ledger.state.set_paused(paused, Reason("paused", f"paused {paused}"))
+        session.ledger.state.set_paused(paused, Reason(ReasonCode.PAUSED, f"paused {paused}"))
         with session.ledger.locks.for_pass():
             pass  # a pass that began before the pause has now ended
     _report(session, paused, "would pause" if session.dry_run else f"paused {paused}")
 
 
 def resume(session: Session) -> None:
-    ledger, reason = session.ledger, Reason("resumed", f"resumed by {session.operator}")
+    ledger, reason = session.ledger, Reason(ReasonCode.RESUMED, f"resumed by {session.operator}")
     with contextlib.nullcontext() if session.dry_run else ledger.locks.for_pass():
         stored = ledger.state.load()
         halted = {

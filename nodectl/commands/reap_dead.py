@@ -11,13 +11,14 @@ from nodectl.selection import HostSelector
 from nodectl.session import Session
 from sqswatcher.ledger.maintenance import prune_history
 from sqswatcher.model.node import Node, NodeState
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.rules.context import PassOptions
 from sqswatcher.rules.decision import describe_eviction
 
 # How long to keep at hosts that the scheduler has yet to let go of.
 TIMEOUT_SECONDS = 45
 # Reasons for which a dead node stays on the books though there is nothing more to do now.
-_NOTHING_TO_DO = {"name_taken", "reserved", "static"}
+_NOTHING_TO_DO = {ReasonCode.NAME_TAKEN, ReasonCode.RESERVED, ReasonCode.STATIC}
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,8 @@ def reap_dead(session: Session, hosts: Sequence[str], *, requeue: bool, quiet: b
     findings.left += [
         _line(node)
         for node in findings.nodes
-        if node.state is not NodeState.SUSPECT and node.reason.code in ("awaiting_end", "unlisted")
+        if node.state is not NodeState.SUSPECT
+        and node.reason.code in (ReasonCode.AWAITING_END, ReasonCode.UNLISTED)
     ]
     session.out.data(
         {
@@ -124,7 +126,11 @@ def _reap(session: Session, pass_options: PassOptions) -> ReapResult:
     session.ledger.locks.request_pass()
     if not findings.failure and not session.ledger.locks.daemon_running():
         prune_history(session.ledger.database, session.settings.cluster.keep_history)
-    ended = [node for node in findings.nodes if node.death_evidence and node.reason.code != "alive"]
+    ended = [
+        node
+        for node in findings.nodes
+        if node.death_evidence and node.reason.code is not ReasonCode.ALIVE
+    ]
     done = [node for node in ended if node.state is NodeState.GONE]
     acting = pass_options.interactive or not stored.paused()
     waiting = [
@@ -142,7 +148,7 @@ def _reap(session: Session, pass_options: PassOptions) -> ReapResult:
     cancelled = {
         event.node_id: event.reason.text
         for event in session.ledger.history.events([node.id for node in done], None)
-        if event.state is NodeState.REAPING and event.reason.code == "evicting"
+        if event.state is NodeState.REAPING and event.reason.code is ReasonCode.EVICTING
     }
     for node in done:
         story = filter(None, [node.eviction_cause, cancelled.get(node.id), node.reason.text])

@@ -9,6 +9,7 @@ from nodectl.commands.outcomes import conclude
 from nodectl.session import Session
 from sqswatcher.model.hostnames import short_name
 from sqswatcher.model.node import UNMANAGED_STATES
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason
 from sqswatcher.reconcile.observer import scheduler_errors
 from sqswatcher.rules.context import PassOptions
@@ -81,5 +82,5 @@ def _fence_and_purge(
         done = [name for name in names if name not in failures and name not in busy]
         recorded = session.ledger.state.load().static_hosts
         removed = [name for name in done if short_name(name) in recorded]
-        static_hosts.forget(removed, Reason("removed", f"removed by {session.operator}"))
+        static_hosts.forget(removed, Reason(ReasonCode.REMOVED, f"removed by {session.operator}"))
         return failures, busy

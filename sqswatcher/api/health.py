@@ -6,10 +6,16 @@ from nodecore.durations import format_duration
 from nodecore.settings import ClusterSettings
 from sqswatcher.model.alerts import Alert
 from sqswatcher.model.ledger_state import LedgerState
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason
 
 MISSED_PASSES = 3
-_OUTAGES = ("outage", "scheduler_outage", "scaling_failed", "mass_failure")
+_OUTAGES = (
+    ReasonCode.OUTAGE,
+    ReasonCode.SCHEDULER_OUTAGE,
+    ReasonCode.SCALING_FAILED,
+    ReasonCode.MASS_FAILURE,
+)
 
 
 def problems(
@@ -22,12 +28,12 @@ def problems(
 ) -> Iterator[Reason]:
     """Trouble with a node or a pool is not among them: the daemon is at work on that."""
     if not running:
-        yield Reason("not_running", "sqswatcher is not running")
+        yield Reason(ReasonCode.NOT_RUNNING, "sqswatcher is not running")
         return
     if stored.paused:
-        yield Reason("paused", f"paused {stored.paused}")
+        yield Reason(ReasonCode.PAUSED, f"paused {stored.paused}")
     if stored.last_pass_at is None:
-        yield Reason("no_pass", "sqswatcher has not finished a pass yet")
+        yield Reason(ReasonCode.NO_PASS, "sqswatcher has not finished a pass yet")
     elif (
         now
         > stored.last_pass_at
@@ -35,8 +41,9 @@ def problems(
         + cluster.scheduler_timeout
     ):
         yield Reason(
-            "no_pass", f"no pass has succeeded for {format_duration(now - stored.last_pass_at)}"
+            ReasonCode.NO_PASS,
+            f"no pass has succeeded for {format_duration(now - stored.last_pass_at)}",
         )
     if (stored.intake_until or 0) < now:
-        yield Reason("intake_behind", "sqswatcher has not caught up with its queue")
+        yield Reason(ReasonCode.INTAKE_BEHIND, "sqswatcher has not caught up with its queue")
     yield from (Reason(alert.code, alert.text) for alert in alerts if alert.code in _OUTAGES)

@@ -7,8 +7,8 @@ from nodecore.aws import aws_errors
 from sqswatcher.aws.clients import AwsClients
 from sqswatcher.aws.server_time import aws_now
 from sqswatcher.model.cloud import InstanceStatus
+from sqswatcher.model.drain import DrainCause
 from sqswatcher.model.interruption import OVERRUN_SECONDS, InterruptionNotice
-from sqswatcher.model.node import DrainCause
 
 if TYPE_CHECKING:
     from mypy_boto3_ec2.type_defs import InstanceStatusEventTypeDef, InstanceStatusTypeDef

@@ -18,6 +18,7 @@ from sqswatcher.aws.sns import SnsTopic
 from sqswatcher.ledger.alerts import AlertStore
 from sqswatcher.model.alerts import Alert, AlertCondition
 from sqswatcher.model.events import Event
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason, Severity
 from sqswatcher.reconcile.observer import SchedulerDownError
 
@@ -49,7 +50,11 @@ class Alerter:
         self._refreshed_at: dict[str, float] = {}
 
     def note_result(self, activity: str, error: Exception | None) -> None:
-        code = "scheduler_outage" if isinstance(error, SchedulerDownError) else "outage"
+        code = (
+            ReasonCode.SCHEDULER_OUTAGE
+            if isinstance(error, SchedulerDownError)
+            else ReasonCode.OUTAGE
+        )
         conditions = {"": AlertCondition(code, f"{activity} fails: {error}")} if error else {}
         self._update(activity, conditions)  # one outage, however its cause changes
 
@@ -89,11 +94,13 @@ class Alerter:
 
     def _raise(self, source: str, key: str, condition: AlertCondition) -> Alert:
         alert = Alert(source, key, condition.code, condition.subject, _text(condition), time.time())
-        self._note(Reason("alert", f"ALERT {alert.code}: {alert.sentence}", Severity.ALERT))
+        self._note(
+            Reason(ReasonCode.ALERT, f"ALERT {alert.code}: {alert.sentence}", Severity.ALERT)
+        )
         return alert
 
     def _clear(self, alert: Alert) -> Alert:
-        self._note(Reason("all_clear", f"ALL CLEAR {alert.code}: {alert.sentence}"))
+        self._note(Reason(ReasonCode.ALL_CLEAR, f"ALL CLEAR {alert.code}: {alert.sentence}"))
         return replace(alert, cleared_at=time.time())
 
     def _note(self, reason: Reason) -> None:

@@ -25,6 +25,7 @@ from sqswatcher.ledger.maintenance import prune_history
 from sqswatcher.model.alerts import AlertCondition
 from sqswatcher.model.events import Event
 from sqswatcher.model.node import Node
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Severity
 from sqswatcher.reconcile.adapters import Adapters
 from sqswatcher.reconcile.lifecycle_hooks import LifecycleHookManager
@@ -154,7 +155,7 @@ class Service:
             " Check how fast the scheduler, DNS and AWS answer: nodectl doctor"
         )
         slow = seconds > longest_gap(self._settings.cluster)
-        report("timing the pass", [AlertCondition("slow_pass", text)] if slow else [])
+        report("timing the pass", [AlertCondition(ReasonCode.SLOW_PASS, text)] if slow else [])
         bugs = {describe_bug(bug): bug for bug in plan.bugs}
         for new in bugs.keys() - self._bugs:
             self._ledger.database.check()

@@ -8,8 +8,8 @@ from email.utils import parsedate_to_datetime
 from nodecore.text import printable
 from sqswatcher.intake import fields
 from sqswatcher.intake.fields import INSTANCE_ID, BadMessageError, Fields
+from sqswatcher.model.drain import DrainCause
 from sqswatcher.model.interruption import OVERRUN_SECONDS, InterruptionNotice
-from sqswatcher.model.node import DrainCause
 
 SPOT_WARNING_SECONDS = 120
 # Other scheduled changes, such as to the network or the power supply, leave the jobs running.

@@ -15,14 +15,16 @@ from sqswatcher.intake.aws_events import InterruptionEvent
 from sqswatcher.intake.fields import BadMessageError
 from sqswatcher.intake.parse import IgnoredEvent, InstanceEvent, decode
 from sqswatcher.ledger.inbox import Inbox
+from sqswatcher.model.drain import DrainCause
 from sqswatcher.model.heartbeat import Heartbeat
 from sqswatcher.model.interruption import OVERRUN_SECONDS, InterruptionNotice, same_time
-from sqswatcher.model.node import NOTICE_TEXTS, DrainCause, NodeState
+from sqswatcher.model.node import NodeState
 
 COUNTERS = ("accepted", "foreign", "ignored", "set_aside")
 # A notice that may be forged fences its node for no longer than this.
 UNTRUSTED_SECONDS = 600
 BOOTS_REMEMBERED = 8
+_SEEN_BY_WATCHERS = (DrainCause.SPOT, DrainCause.MAINTENANCE, DrainCause.REBALANCE)
 
 
 class Urgency(IntEnum):
@@ -133,7 +135,7 @@ def _heartbeat(
 ) -> Heartbeat:
     notices = []
     for said in message.notices or ():
-        if said.kind in NOTICE_TEXTS and said.kind != DrainCause.HOOK:
+        if said.kind in _SEEN_BY_WATCHERS:
             cause = DrainCause(said.kind)
             notice = InterruptionNotice(message.instance_id, cause, "watcher", inbound.stamp)
             if said.seconds_left is not None and cause in OVERRUN_SECONDS:

@@ -18,7 +18,8 @@ from nodecore.boot import boot_id
 from nodecore.errors import NodectlError, SettingsError
 from nodecore.settings import ClusterSettings
 from sqswatcher.ledger import codec, schema
-from sqswatcher.model.node import LIVE_STATES, DrainCause
+from sqswatcher.model.drain import DrainCause
+from sqswatcher.model.node import LIVE_STATES
 
 BUSY_SECONDS = 15
 RESTORED = "because the ledger was restored from a backup"

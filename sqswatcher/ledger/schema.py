@@ -13,13 +13,12 @@ from sqlalchemy import (
 
 from schedulers.model import DetachUndo, JobOutcome
 from sqswatcher.ledger.codec import EnumColumn, JsonColumn
+from sqswatcher.model.drain import DrainCause, DrainRequest
 from sqswatcher.model.interruption import InterruptionNotice
 from sqswatcher.model.ledger_state import HeldJob
 from sqswatcher.model.node import (
     ActionFailure,
     DeathEvidence,
-    DrainCause,
-    DrainRequest,
     Hold,
     NodeState,
     Reboot,
@@ -28,10 +27,11 @@ from sqswatcher.model.node import (
     UsageCategory,
 )
 from sqswatcher.model.pool import PoolState, StalledJobs
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason
 from sqswatcher.model.remote_task import TaskKind, TaskStatus
 
-REVISION = "0002"
+REVISION = "0003"
 
 metadata = MetaData()
 
@@ -87,6 +87,8 @@ nodes = Table(
     Column("ending", EnumColumn(DeathEvidence)),
     Column("tallied", Boolean, nullable=False),
     Column("activity", EnumColumn(UsageCategory)),
+    Column("kept_for_job", Boolean, nullable=False, server_default="0"),
+    Column("join_failure", JsonColumn(Reason)),
 )
 
 reports = Table(
@@ -188,7 +190,7 @@ alerts = Table(
     Column("id", Integer, primary_key=True),
     Column("source", Text, nullable=False),
     Column("key", Text, nullable=False),
-    Column("code", Text, nullable=False),
+    Column("code", EnumColumn(ReasonCode), nullable=False),
     Column("subject", Text, nullable=False),
     Column("text", Text, nullable=False),
     Column("raised_at", Float, nullable=False),

@@ -8,6 +8,7 @@ from enum import Enum
 
 from schedulers.model import Job, JobOutcome
 from sqswatcher.model.alerts import Alert
+from sqswatcher.model.drain import DrainCause, DrainRequest
 from sqswatcher.model.events import Event, EvictedJob, RejectedMessage
 from sqswatcher.model.heartbeat import Heartbeat
 from sqswatcher.model.interruption import InterruptionNotice
@@ -16,8 +17,6 @@ from sqswatcher.model.node import (
     Action,
     ActionFailure,
     DeathEvidence,
-    DrainCause,
-    DrainRequest,
     Hold,
     Node,
     NodeState,
@@ -27,6 +26,7 @@ from sqswatcher.model.node import (
     UsageCategory,
 )
 from sqswatcher.model.pool import Backoff, BootBreaker, LaunchBlock, PoolState, StalledJobs
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason, Severity
 from sqswatcher.model.remote_task import RemoteTask, TaskKind, TaskStatus
 
@@ -61,17 +61,9 @@ MEMBERS: Mapping[type[Enum], Mapping[Enum, str]] = {
         Severity.RECORDED: "notable",
         Severity.ALERT: "alert",
     },
-    DrainCause: {
-        DrainCause.IDLE: "idle",
-        DrainCause.BOOT_TIMEOUT: "boot_timeout",
-        DrainCause.OPERATOR: "operator",
-        DrainCause.UNREACHABLE: "unreachable",
-        DrainCause.AWS: "aws",
-        DrainCause.SPOT: "spot",
-        DrainCause.HOOK: "hook",
-        DrainCause.MAINTENANCE: "maintenance",
-        DrainCause.REBALANCE: "rebalance",
-    },
+    # These two spell out their values where they are defined.
+    DrainCause: {cause: cause.value for cause in DrainCause},
+    ReasonCode: {code: code.value for code in ReasonCode},
     UsageCategory: {
         UsageCategory.BOOTING: "booting",
         UsageCategory.BUSY: "busy",
@@ -140,6 +132,8 @@ FIELDS: Mapping[type, Mapping[str, str]] = {
         "death_evidence": "ending",
         "boot_counted": "tallied",
         "activity": "activity",
+        "kept_for_job": "kept_for_job",
+        "join_failure": "join_failure",
     },
     Reason: {"code": "code", "text": "text", "severity": "tone"},
     DrainRequest: {
@@ -153,6 +147,7 @@ FIELDS: Mapping[type, Mapping[str, str]] = {
         "since": "since",
         "mass_failure": "widespread",
         "mass_failure_since": "widespread_since",
+        "alert": "alert",
     },
     Reboot: {"booted_at": "booted_at", "settled_at": "settled_at"},
     Hold: {"reason": "reason", "until": "until"},

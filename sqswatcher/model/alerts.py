@@ -3,13 +3,15 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from sqswatcher.model.reason_codes import ReasonCode
+
 
 @dataclass(frozen=True)
 class Alert:
     source: str
     """The activity that raised it, and alone can clear it."""
     key: str
-    code: str
+    code: ReasonCode
     subject: str
     text: str
     raised_at: float
@@ -33,7 +35,7 @@ class Alert:
 class AlertCondition:
     """The same code and subject are the same concern, however the text changes."""
 
-    code: str
+    code: ReasonCode
     text: str
     subject: str = ""
     """A host or a pool; none if it is about the whole cluster."""

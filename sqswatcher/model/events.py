@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from schedulers.model import Job, JobEviction, JobOutcome
 from sqswatcher.model.node import Node, NodeState
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason
 
 
@@ -48,7 +49,9 @@ class EvictedJob:
         note = f" ({self.note})" if self.note else ""
         what = "runs on without it" if self.fate == JobOutcome.CONTINUED else f"was {self.fate}"
         text = f"job {self.job} of {self.owner} {what}{note}, because {self.cause}"
-        return Event(Reason(f"job_{self.fate}", text), self.node_id, self.host, self.instance_id)
+        return Event(
+            Reason(ReasonCode(f"job_{self.fate}"), text), self.node_id, self.host, self.instance_id
+        )
 
 
 @dataclass(frozen=True)

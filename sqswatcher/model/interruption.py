@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sqswatcher.model.node import DrainCause
+from sqswatcher.model.drain import DrainCause
 
 
 @dataclass(frozen=True)

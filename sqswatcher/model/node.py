@@ -1,10 +1,11 @@
 """A node as the ledger remembers it, and the transitions that it may make."""
 
-import math
 from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 
 from schedulers.model import DetachUndo
+from sqswatcher.model.drain import DRAIN_POLICIES, DrainCause, DrainRequest
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason, Severity
 
 
@@ -71,31 +72,6 @@ class Action(StrEnum):
     """Complete the lifecycle hook that holds it."""
 
 
-class DrainCause(StrEnum):
-    """Why a node is leaving service."""
-
-    IDLE = auto()
-    BOOT_TIMEOUT = auto()
-    OPERATOR = auto()
-    UNREACHABLE = auto()
-    AWS = auto()
-    """It is ending the instance now. Those below are its notices that it will."""
-    SPOT = auto()
-    HOOK = auto()
-    MAINTENANCE = auto()
-    REBALANCE = auto()
-
-
-# The notices that leave us a choice: the instance may outlive them.
-ADVISORY = frozenset({DrainCause.MAINTENANCE, DrainCause.REBALANCE})
-NOTICE_TEXTS = {
-    DrainCause.SPOT: "AWS is reclaiming the Spot instance",
-    DrainCause.HOOK: "Auto Scaling is removing the instance",
-    DrainCause.MAINTENANCE: "AWS has scheduled maintenance of the instance",
-    DrainCause.REBALANCE: "AWS recommends leaving the Spot instance",
-}
-
-
 class UsageCategory(StrEnum):
     """What an instance's paid time went on."""
 
@@ -119,21 +95,6 @@ class DeathEvidence(StrEnum):
 
 
 @dataclass(frozen=True)
-class DrainRequest:
-    cause: DrainCause
-    terminate: bool
-    evict_at: float | None = None
-    untrusted_because: str | None = None
-    """Why a notice is not believed far enough to do more than fence."""
-    listed: bool = False
-    """It rests on EC2's own list of scheduled events."""
-
-    @property
-    def destructive(self) -> bool:
-        return self.terminate or self.evict_at is not None
-
-
-@dataclass(frozen=True)
 class Unreachable:
     """The scheduler cannot reach a host whose instance runs."""
 
@@ -141,6 +102,8 @@ class Unreachable:
     mass_failure: bool = False
     """So many are silent that the fault is more likely the network's, or the head's."""
     mass_failure_since: float | None = None
+    alert: Reason | None = None
+    """Why it is kept though dead_after has passed. That stands while the checks are repeated."""
 
 
 @dataclass(frozen=True)
@@ -169,7 +132,9 @@ class ActionFailure:
     @property
     def reason(self) -> Reason:
         return Reason(
-            f"{self.action}_failed", f"cannot {self.action} it: {self.cause}", Severity.ALERT
+            ReasonCode(f"{self.action}_failed"),
+            f"cannot {self.action} it: {self.cause}",
+            Severity.ALERT,
         )
 
 
@@ -229,6 +194,10 @@ class Node:
     """Its boot has been counted for or against its pool."""
     activity: UsageCategory | None = None
     """None unless it is live."""
+    kept_for_job: bool = False
+    """It is idle, and a waiting job needed it when the waiting jobs were last read."""
+    join_failure: Reason | None = None
+    """How `join_command` last failed."""
 
     @property
     def label(self) -> str:
@@ -236,31 +205,23 @@ class Node:
 
     @property
     def earliest_drain(self) -> DrainRequest | None:
-        """Of its order and its notice, the one that evicts first; if neither does, the order."""
+        """Of its drain request and AWS's notice, the one that evicts first."""
         requests = filter(None, [self.drain_request, self.interruption])
-        return min(
-            requests, key=lambda o: math.inf if o.evict_at is None else o.evict_at, default=None
-        )
+        return min(requests, key=lambda each: (each.deadline, each.precedence), default=None)
 
     @property
     def eviction_cause(self) -> str:
+        """Stored with each evicted job. `report` groups by it, so it must not be reworded."""
         request = self.earliest_drain
         if self.death_evidence is DeathEvidence.PRESUMED:
             return "its host was presumed dead"
-        if (
-            self.death_evidence
-            and self.terminate_call
-            and request
-            and request.cause is DrainCause.UNREACHABLE
-        ):
-            return "its host was unreachable, and we terminated it"
         if self.death_evidence:
+            if self.terminate_call and request and request.cause is DrainCause.UNREACHABLE:
+                return "its host was unreachable, and we terminated it"
             return f"its instance was {self.death_evidence}"
         if self.reboot and not (request and request.evict_at):
             return "its host rebooted"
-        return (
-            request and NOTICE_TEXTS.get(request.cause)
-        ) or "an operator forced its node to drain"
+        return DRAIN_POLICIES[request.cause if request else DrainCause.OPERATOR].eviction_cause
 
     def transition(self, state: NodeState, reason: Reason, now: float) -> "Node":
         """The only way to change state. The ledger turns each change into an event."""
@@ -269,7 +230,14 @@ class Node:
         if state not in TRANSITIONS[self.state]:
             raise ValueError(f"{self.label} cannot go from {self.state} to {state}")
         moved = replace(
-            self, state=state, since=now, reason=reason, action_failure=None, idle_since=None
+            self,
+            state=state,
+            since=now,
+            reason=reason,
+            action_failure=None,
+            idle_since=None,
+            kept_for_job=False,
+            join_failure=None,
         )
         return moved if state in LIVE_STATES else replace(moved, activity=None)
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
+from sqswatcher.model.reason_codes import ReasonCode
+
 
 class Severity(StrEnum):
     TRANSIENT = "routine"
@@ -14,7 +16,7 @@ class Severity(StrEnum):
 
 @dataclass(frozen=True)
 class Reason:
-    code: str
+    code: ReasonCode
     text: str
     severity: Severity = Severity.RECORDED
 

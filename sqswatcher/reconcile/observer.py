@@ -12,8 +12,9 @@ from schedulers.model import SchedulerError, Snapshot
 from schedulers.pending import PendingJobs
 from sqswatcher.aws.instance_status import read_instance_statuses
 from sqswatcher.model.cloud import CloudSnapshot, InstanceSpec, InstanceStatus, RemovedGroup
+from sqswatcher.model.drain import DrainCause
 from sqswatcher.model.ledger_state import LedgerState
-from sqswatcher.model.node import LIVE_STATES, UNMANAGED_STATES, Action, DrainCause, Node, NodeState
+from sqswatcher.model.node import LIVE_STATES, UNMANAGED_STATES, Action, Node, NodeState
 from sqswatcher.model.observation import Observation
 from sqswatcher.reconcile.adapters import Adapters
 from sqswatcher.rules.context import PassOptions

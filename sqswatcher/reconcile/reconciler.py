@@ -18,6 +18,7 @@ from sqswatcher.model.ledger_state import LedgerState
 from sqswatcher.model.node import Action, Node
 from sqswatcher.model.observation import Observation
 from sqswatcher.model.pool import PoolState
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason
 from sqswatcher.model.remote_task import RemoteTask
 from sqswatcher.reconcile.adapters import Adapters
@@ -154,7 +155,7 @@ class _Pass:
             released -= set(self._adapters.scheduler.release(released))
         done, jobs = released | review.forget, self._stored.held_jobs
         events = [
-            Event(Reason("job_released", f"job {job} is released: {review.release[job]}"))
+            Event(Reason(ReasonCode.JOB_RELEASED, f"job {job} is released: {review.release[job]}"))
             for job in sorted(released)
         ]
         left = {job: held for job, held in jobs.items() if job not in done}

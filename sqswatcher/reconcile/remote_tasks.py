@@ -15,6 +15,7 @@ from sqswatcher.aws.console import read_console
 from sqswatcher.ledger.database import LedgerError
 from sqswatcher.model.events import Event
 from sqswatcher.model.node import Node
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason
 from sqswatcher.model.remote_task import RemoteTask, RemoteTaskResult, TaskKind, TaskStatus
 from sqswatcher.reconcile.reconciler import Reconciler
@@ -54,9 +55,11 @@ def _run(reconciler: Reconciler, node: Node, task: RemoteTask) -> None:
         )
     events = []
     if task.kind is TaskKind.BEFORE_TERMINATE:
-        reason = Reason("before_terminate_done", "before_terminate succeeded")
+        reason = Reason(ReasonCode.BEFORE_TERMINATE_DONE, "before_terminate succeeded")
         if result.status is not TaskStatus.DONE:
-            reason = Reason("before_terminate_failed", f"before_terminate failed: {result.detail}")
+            reason = Reason(
+                ReasonCode.BEFORE_TERMINATE_FAILED, f"before_terminate failed: {result.detail}"
+            )
         events.append(replace(Event.about(node), reason=reason))
     ledger.remote_tasks.end(replace(task, ended_at=ledger.now(), **vars(result)), events)
     for event in events:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from nodecore.text import printable
 from sqswatcher.aws.autoscaling.actions import CallResult, CallStatus
 from sqswatcher.model.node import Action, Node, NodeState
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason
 from sqswatcher.reconcile.reconciler import Reconciler
 from sqswatcher.rules import action_results
@@ -54,4 +55,4 @@ def _apply_result(node: Node, reply: CallResult | None, now: float) -> Node:
             return action_results.refused(node, detail, now)
         case CallStatus.UNKNOWN:
             text = f"no clear reply to the terminate call ({detail}); reading before any repeat"
-            return replace(node, reason=Reason("terminate_unknown", text))
+            return replace(node, reason=Reason(ReasonCode.TERMINATE_UNKNOWN, text))

@@ -5,6 +5,7 @@ import random
 from dataclasses import replace
 
 from sqswatcher.model.node import Action, ActionFailure, Node, NodeState
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason, Severity
 
 RETRY_SECONDS = (2, 120)
@@ -15,15 +16,21 @@ REFUSAL_RETRY_SECONDS = (600, 6 * 3600)
 def succeeded(node: Node, action: Action, now: float) -> Node:
     if node.action_failure and node.action_failure.action is action:
         node = replace(
-            node, action_failure=None, reason=Reason("recovered", f"the {action} has now worked")
+            node,
+            action_failure=None,
+            reason=Reason(ReasonCode.RECOVERED, f"the {action} has now worked"),
         )
     match action:
         case Action.FENCE:
             return replace(
-                node, fenced_at=now, reason=Reason("fenced", "fenced: it takes no new jobs")
+                node,
+                fenced_at=now,
+                reason=Reason(ReasonCode.FENCED, "fenced: it takes no new jobs"),
             )
         case Action.UNFENCE:
-            return replace(node, fence=(), reason=Reason("unfenced", "our fence is lifted"))
+            return replace(
+                node, fence=(), reason=Reason(ReasonCode.UNFENCED, "our fence is lifted")
+            )
         case Action.EVICT if (
             node.drain_request and (node.drain_request.evict_at or math.inf) <= now
         ):
@@ -32,13 +39,15 @@ def succeeded(node: Node, action: Action, now: float) -> Node:
             # The boot deadline starts afresh: until now, the node could not have come up.
             return node if node.joined else replace(node, joined=True, since=now)
         case Action.DETACH:
-            return replace(node, detached=True, reason=Reason("detached", "out of every queue"))
+            return replace(
+                node, detached=True, reason=Reason(ReasonCode.DETACHED, "out of every queue")
+            )
         case Action.RESTORE:
-            reason = Reason("restored", "back in its former queues")
+            reason = Reason(ReasonCode.RESTORED, "back in its former queues")
             return replace(node, detach_undo=None, detached=False, reason=reason)
         case Action.PURGE:
             return node.transition(
-                NodeState.GONE, Reason("purged", "removed from the scheduler"), now
+                NodeState.GONE, Reason(ReasonCode.PURGED, "removed from the scheduler"), now
             )
         case Action.TERMINATE if node.terminate_call:
             return replace(node, terminate_call=replace(node.terminate_call, accepted=True))
@@ -64,7 +73,9 @@ def failed(node: Node, action: Action, cause: str, now: float) -> Node:
 def refused(node: Node, cause: str, now: float) -> Node:
     """AWS will not terminate it, so it may as well work."""
     refusal = _again(node.terminate_refusal, Action.TERMINATE, cause, now, REFUSAL_RETRY_SECONDS)
-    reason = Reason("terminate_refused", f"AWS refused to terminate it: {cause}", Severity.ALERT)
+    reason = Reason(
+        ReasonCode.TERMINATE_REFUSED, f"AWS refused to terminate it: {cause}", Severity.ALERT
+    )
     return replace(node.back_in_service(reason, now), terminate_refusal=refusal)
 
 

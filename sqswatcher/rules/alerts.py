@@ -9,6 +9,7 @@ from nodecore.text import plural
 from sqswatcher.model.alerts import AlertCondition
 from sqswatcher.model.node import Node, NodeState
 from sqswatcher.model.observation import Observation
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Severity
 from sqswatcher.rules.context import Context
 from sqswatcher.rules.decision import Decision
@@ -22,23 +23,26 @@ _TRANSITIONAL = {NodeState.DRAINING, NodeState.TERMINATING, NodeState.REAPING}
 def node_alerts(decisions: Sequence[Decision], context: Context) -> Iterator[AlertCondition]:
     cluster = context.settings.cluster
     nodes = [decision.node for decision in decisions]
-    if any(node.reason.code == "mass_failure" for node in nodes):
+    if any(node.reason.code is ReasonCode.MASS_FAILURE for node in nodes):
         silent = sum(bool(node.unreachable and not node.terminate_call) for node in nodes)
         text = (
             f"the scheduler cannot reach {silent} running nodes. Too many fell silent together for"
             " it to be their own fault, so none is terminated. Check the network and the master;"
             " for one that is really lost, run: nodectl drain --terminate --force HOST"
         )
-        yield AlertCondition("mass_failure", text)
+        yield AlertCondition(ReasonCode.MASS_FAILURE, text)
     yield from _down_but_running(nodes, context)
     for node in nodes:
         seconds = context.now - node.since
-        expected = node.state not in _TRANSITIONAL or node.reason.code in ("warm", "mass_failure")
+        expected = node.state not in _TRANSITIONAL or node.reason.code in (
+            ReasonCode.WARM,
+            ReasonCode.MASS_FAILURE,
+        )
         if node.reason.severity is Severity.ALERT:
             yield AlertCondition(node.reason.code, node.reason.text, node.label)
         elif not expected and seconds > cluster.stuck_after:
             text = f"{node.state} for {format_duration(seconds)}: {node.reason.text}"
-            yield AlertCondition("stuck", text, node.label)
+            yield AlertCondition(ReasonCode.STUCK, text, node.label)
 
 
 def _down_but_running(nodes: Sequence[Node], context: Context) -> Iterator[AlertCondition]:
@@ -57,41 +61,41 @@ def _down_but_running(nodes: Sequence[Node], context: Context) -> Iterator[Alert
             " their watchers report. Jobs that it has requeued may still run there. Once the"
             f" network is mended, run: {command.format(host=','.join(names))}"
         )
-        yield AlertCondition("down_but_running", text)
+        yield AlertCondition(ReasonCode.DOWN_BUT_RUNNING, text)
 
 
 def pool_alerts(pools: Iterable[PoolView], scaling_plan: ScalingPlan) -> Iterator[AlertCondition]:
     """Each stands through the retries, so that it is raised only once."""
     if scaling_plan.bug:
         text = f"nothing is launched, because of {describe_bug(scaling_plan.bug)}"
-        yield AlertCondition("scaling_failed", text)
+        yield AlertCondition(ReasonCode.SCALING_FAILED, text)
     for pool in pools:
         record, subject = pool.record, f"pool {pool.name}"
         if record.breaker:
             text = f"{breaker_text(record)}; see `nodectl why {record.last_failure}`, then `resume`"
-            yield AlertCondition("breaker_open", text, subject)
+            yield AlertCondition(ReasonCode.BREAKER_OPEN, text, subject)
         if record.api_backoff:
-            yield AlertCondition("scaling_failed", record.api_backoff.cause, subject)
+            yield AlertCondition(ReasonCode.SCALING_FAILED, record.api_backoff.cause, subject)
         wanted = (
             pool.shortfall
             or pool.name in scaling_plan.blocked
             or scaling_plan.launches.get(pool.name)
         )
         if record.launch_backoff and wanted:
-            yield AlertCondition("launch_failed", record.launch_backoff.cause, subject)
+            yield AlertCondition(ReasonCode.LAUNCH_FAILED, record.launch_backoff.cause, subject)
         if wanted and pool.group.launch_suspended and not record.suspended:
             text = (
                 "nodes are wanted, but someone has suspended its group's Launch process. Run: aws"
                 f" autoscaling resume-processes --auto-scaling-group-name {pool.settings.group}"
                 " --scaling-processes Launch"
             )
-            yield AlertCondition("launch_suspended", text, subject)
+            yield AlertCondition(ReasonCode.LAUNCH_SUSPENDED, text, subject)
 
 
 def unreadable_records(observed: Observation) -> Iterator[AlertCondition]:
     if found := observed.unreadable:
         more = f" (and {len(found) - 1} more; `nodectl status` lists them)" if found[1:] else ""
-        yield AlertCondition("unreadable_record", f"{found[0]}{more}")
+        yield AlertCondition(ReasonCode.UNREADABLE_RECORD, f"{found[0]}{more}")
 
 
 def describe_bug(error: Exception) -> str:

@@ -9,6 +9,7 @@ from sqswatcher.model.alerts import AlertCondition
 from sqswatcher.model.ledger_state import LedgerState
 from sqswatcher.model.node import LIVE_STATES, Action, Node, NodeState
 from sqswatcher.model.observation import Observation
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason, Severity
 from sqswatcher.rules import held_jobs
 from sqswatcher.rules.alerts import describe_bug, node_alerts, pool_alerts, unreadable_records
@@ -180,7 +181,9 @@ def _with_overdue(plan: Plan, context: Context) -> Plan:
             bugs.append(error)
             return (
                 AlertCondition(
-                    "rule_failed", f"not checked, because of {describe_bug(error)}", subject
+                    ReasonCode.RULE_FAILED,
+                    f"not checked, because of {describe_bug(error)}",
+                    subject,
                 ),
             )
 
@@ -212,7 +215,7 @@ def _decide_node(node: Node, context: Context) -> Decision | None:
         except Exception as error:
             faults[node.id] = error
     text = f"left alone, because of {describe_bug(faults[node.id])}"
-    return wait(node, Reason("rule_failed", text, Severity.ALERT))
+    return wait(node, Reason(ReasonCode.RULE_FAILED, text, Severity.ALERT))
 
 
 def _dead_in_hooks(context: Context) -> frozenset[str]:
@@ -256,10 +259,12 @@ def _rule_for(node: Node, context: Context) -> Rule | None:
 def _apply_if_managed(rule: Rule, node: Node, context: Context) -> Decision:
     """No rule sees a host that is not ours to touch, or whose record cannot be trusted."""
     if why := context.sync.protected_host_reason(node.host, node.address):
-        return wait(node, Reason("static", f"left alone: {why}"))
+        return wait(node, Reason(ReasonCode.STATIC, f"left alone: {why}"))
     host = context.host(node)
     if host and host.read_error:
-        return wait(node, Reason("unreadable", f"left alone: {host.read_error}", Severity.ALERT), 2)
+        return wait(
+            node, Reason(ReasonCode.UNREADABLE, f"left alone: {host.read_error}", Severity.ALERT), 2
+        )
     return rule(node, context)
 
 

@@ -2,14 +2,17 @@
 
 from dataclasses import dataclass, replace
 
-from nodecore.durations import format_duration
 from schedulers.model import EvictionRequest, Host, NewHost
-from sqswatcher.model.node import Action, DrainCause, DrainRequest, Node, NodeState
-from sqswatcher.model.reasons import Reason, Severity
+from sqswatcher.model.drain import DrainCause, DrainRequest
+from sqswatcher.model.node import Action, Node, NodeState
+from sqswatcher.model.reason_codes import ReasonCode
+from sqswatcher.model.reasons import Reason
 from sqswatcher.model.remote_task import RemoteTask, TaskKind
 from sqswatcher.rules.context import Context
 
-AWAITING_EVICTIONS = Reason("settling", "waiting for the scheduler to finish with its jobs")
+AWAITING_EVICTIONS = Reason(
+    ReasonCode.SETTLING, "waiting for the scheduler to finish with its jobs"
+)
 
 
 @dataclass(frozen=True)
@@ -57,15 +60,6 @@ def wait(node: Node, reason: Reason, recheck_seconds: float | None = None) -> De
 def poll(node: Node, reason: Reason, now: float) -> Decision:
     """Wait for something that sends no message: look often at first, then less and less."""
     return wait(node, reason, max(1, (now - node.since) / 10))
-
-
-def wait_after_refusal(node: Node, context: Context) -> Decision | None:
-    refusal = node.terminate_refusal
-    if refusal is None or context.now >= refusal.retry_at:
-        return None
-    left = refusal.retry_at - context.now
-    text = f"AWS refused to terminate it: {refusal.cause}; next try in {format_duration(left)}"
-    return wait(node, Reason("terminate_refused", text, Severity.ALERT), left)
 
 
 def fence(node: Node, host: Host) -> Decision:

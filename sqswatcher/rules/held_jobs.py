@@ -9,6 +9,7 @@ from sqswatcher.model.alerts import AlertCondition
 from sqswatcher.model.heartbeat import Heartbeat
 from sqswatcher.model.ledger_state import HeldJob, LedgerState
 from sqswatcher.model.node import LIVE_STATES, NodeState
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.rules.alerts import describe_bug
 from sqswatcher.rules.context import Context
 
@@ -53,7 +54,7 @@ def review(context: Context) -> HeldJobsReview:
         except Exception as error:
             found.bugs.append(error)
             text = f"it stays held, because of {describe_bug(error)}"
-            found.alerts.append(AlertCondition("rule_failed", text, f"job {job_id}"))
+            found.alerts.append(AlertCondition(ReasonCode.RULE_FAILED, text, f"job {job_id}"))
     return found
 
 
@@ -73,7 +74,7 @@ def _review_one(job_id: str, held: HeldJob, context: Context, found: HeldJobsRev
         found.release[job_id] = "its old run has ended"
         # A pass reports what is left after its try at releasing.
         text = f"its old run has ended, but we cannot lift its hold. Run: {_command(held, context)}"
-        found.alerts.append(AlertCondition("requeue_held", text, f"job {job_id}"))
+        found.alerts.append(AlertCondition(ReasonCode.REQUEUE_HELD, text, f"job {job_id}"))
 
 
 def _unconfirmed_hosts(held: HeldJob, context: Context) -> Iterator[tuple[str, Heartbeat | None]]:
@@ -123,7 +124,7 @@ def _alerts(
         f"requeued, but held for {format_duration(seconds)}: its old run may still be alive on"
         f" {_names(doubtful)}. {advice} {_command(held, context)}"
     )
-    return [AlertCondition("requeue_held", text, f"job {held.run.id}")]
+    return [AlertCondition(ReasonCode.REQUEUE_HELD, text, f"job {held.run.id}")]
 
 
 def _command(held: HeldJob, context: Context) -> str:

@@ -3,16 +3,9 @@
 from dataclasses import replace
 
 from nodecore.errors import NodectlError
-from sqswatcher.model.node import (
-    ADVISORY,
-    LIVE_STATES,
-    NOTICE_TEXTS,
-    DrainCause,
-    DrainRequest,
-    Hold,
-    Node,
-    NodeState,
-)
+from sqswatcher.model.drain import DrainCause, DrainRequest
+from sqswatcher.model.node import LIVE_STATES, Hold, Node, NodeState
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason
 
 
@@ -24,7 +17,9 @@ def drain(node: Node, now: float, by: str, *, terminate: bool, within: float | N
             return node
         raise NodectlError(f"{node.label} is already being terminated")
     request = DrainRequest(DrainCause.OPERATOR, terminate, None if within is None else now + within)
-    reason = Reason("drain_ordered", f"drained by {by}{', to be terminated' if terminate else ''}")
+    reason = Reason(
+        ReasonCode.DRAIN_ORDERED, f"drained by {by}{', to be terminated' if terminate else ''}"
+    )
     return replace(node.transition(NodeState.DRAINING, reason, now), drain_request=request)
 
 
@@ -35,16 +30,16 @@ def undrain(node: Node, now: float, by: str) -> Node:
     if notice := node.interruption:
         if notice.untrusted_because:
             raise NodectlError(f"{node.label} returns by itself when the doubtful notice lapses")
-        if notice.cause not in ADVISORY:
-            raise NodectlError(f"{node.label} cannot return: {NOTICE_TEXTS[notice.cause]}")
+        if notice.policy.unavoidable:
+            raise NodectlError(f"{node.label} cannot return: {notice.policy.eviction_cause}")
         node = replace(
             node, interruption=None, overridden_notices=(*node.overridden_notices, notice.cause)
         )
     elif node.drain_request is None:
         return node
     if node.unreachable:
-        node = replace(node, unreachable=replace(node.unreachable, since=now))
-    return node.back_in_service(Reason("undrained", f"returned to service by {by}"), now)
+        node = replace(node, unreachable=replace(node.unreachable, since=now, alert=None))
+    return node.back_in_service(Reason(ReasonCode.UNDRAINED, f"returned to service by {by}"), now)
 
 
 def after_restore(node: Node) -> Node:
@@ -54,7 +49,7 @@ def after_restore(node: Node) -> Node:
         return node
     if not request.destructive:
         return node
-    reason = Reason("order_reduced", "only drained, since its order came from a backup")
+    reason = Reason(ReasonCode.ORDER_REDUCED, "only drained, since its order came from a backup")
     return replace(
         node, drain_request=DrainRequest(DrainCause.OPERATOR, terminate=False), reason=reason
     )
@@ -72,14 +67,14 @@ def hold(node: Node, now: float, by: str, *, seconds: float | None, why: str | N
         raise NodectlError(f"{node.label} is ordered to be terminated; undrain it first")
     text = f"by {by}: {why}" if why else f"by {by}"
     until = None if seconds is None else now + seconds
-    return replace(node, hold=Hold(text, until), reason=Reason("held", f"held {text}"))
+    return replace(node, hold=Hold(text, until), reason=Reason(ReasonCode.HELD, f"held {text}"))
 
 
 def release(node: Node, now: float, by: str) -> Node:
     _require_ours(node)
     if node.hold is None:
         return node
-    return replace(node, hold=None, reason=Reason("hold_released", f"released by {by}"))
+    return replace(node, hold=None, reason=Reason(ReasonCode.HOLD_RELEASED, f"released by {by}"))
 
 
 def _require_ours(node: Node) -> None:

@@ -11,10 +11,12 @@ from schedulers.slurm.requeue import PreEvictionState
 from sqswatcher.ledger import usage
 from sqswatcher.ledger.ledger import Ledger
 from sqswatcher.model import node as stored
+from sqswatcher.model.drain import DrainRequest
 from sqswatcher.model.heartbeat import Heartbeat
 from sqswatcher.model.interruption import InterruptionNotice
-from sqswatcher.model.node import ActionFailure, DrainRequest, Node
+from sqswatcher.model.node import ActionFailure, Node
 from sqswatcher.model.pool import Backoff, BootBreaker, LaunchBlock, PoolState, StalledJobs
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason
 
 DUMP = Path(__file__).with_name("ledger-0001.sql")
@@ -114,7 +116,7 @@ def test_pools_and_stalled_jobs(ledger):
 
     assert stored.pools == {
         "compute": PoolState(
-            reason=Reason("breaker_open", "launches stop", "alert"),
+            reason=Reason(ReasonCode.BREAKER_OPEN, "launches stop", "alert"),
             requested_capacity=4,
             asked_at=T + 20.5,
             short_since=T + 21.5,
@@ -136,7 +138,7 @@ def test_pools_and_stalled_jobs(ledger):
             gathering_since=T + 31.5,
             block=LaunchBlock(
                 pools=("compute", "large"),
-                reason=Reason("stalled", "it stayed waiting", "notable"),
+                reason=Reason(ReasonCode.STALLED, "it stayed waiting", "notable"),
                 failures=2,
                 until=T + 32.5,
                 waiting=3,

@@ -3,38 +3,40 @@
 import ast
 from pathlib import Path
 
-from schedulers.model import JobOutcome
-from sqswatcher.model.node import NOTICE_TEXTS, Action, ActionFailure, DeathEvidence
-from sqswatcher.rules.lifecycle import phantom_jobs
+from sqswatcher.model.reason_codes import ReasonCode
 
 ROOT = Path(__file__).parents[2]
 RELEASED = set(Path(__file__).with_name("reason-codes.txt").read_text().split())
-CARRIERS = {"Reason", "PendingReason", "AlertCondition", "Finding"}
-# The files whose codes pass through a variable on their way to one of those.
-INDIRECT = ("nodectl/doctor/names.py", "nodectl/doctor/head.py", "sqswatcher/daemon/alerts.py")
+
+
+def calls(name):
+    for package in ("nodectl", "schedulers", "sqswatcher"):
+        for file in (ROOT / package).rglob("*.py"):
+            tree = ast.parse(file.read_text())
+            for part in ast.walk(tree):
+                if isinstance(part, ast.Call) and getattr(part.func, "id", "") == name:
+                    yield tree, part.args[0]
 
 
 def strings(tree):
     return {part.value for part in ast.walk(tree) if isinstance(part, ast.Constant)}
 
 
-def codes_in_the_source():
-    codes = {code for name in INDIRECT for code in strings(ast.parse((ROOT / name).read_text()))}
-    for package in ("nodectl", "schedulers", "sqswatcher"):
-        for file in (ROOT / package).rglob("*.py"):
-            for part in ast.walk(ast.parse(file.read_text())):
-                if isinstance(part, ast.Call) and getattr(part.func, "id", "") in CARRIERS:
-                    codes |= strings(part.args[0])
-    return codes
-
-
-def test_every_released_code_is_still_given():
-    computed = {
-        *NOTICE_TEXTS,
-        *(phantom_jobs.RUNNING, phantom_jobs.UNCONFIRMED, phantom_jobs.PHANTOM),
-        *(f"job_{fate}" for fate in JobOutcome),
-        *(f"instance_{ending}" for ending in DeathEvidence),
-        *(ActionFailure(step, "", 1, 0).reason.code for step in Action),
+def codes_of_doctor():
+    """Where a finding's code is a variable, it is one of the strings in that file."""
+    return {
+        text
+        for tree, code in calls("Finding")
+        for text in strings(tree if isinstance(code, ast.Name) else code)
     }
 
-    assert RELEASED - codes_in_the_source() - computed == set()
+
+def test_every_released_code_still_exists():
+    assert RELEASED - set(ReasonCode) - codes_of_doctor() == set()
+
+
+def test_every_reason_that_a_scheduler_gives_for_a_waiting_job_is_a_reason_code():
+    given = {text for _, code in calls("PendingReason") for text in strings(code)}
+
+    assert given > {"limited"}
+    assert given <= set(ReasonCode)

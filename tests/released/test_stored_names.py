@@ -1,5 +1,6 @@
 """The ledger's format must not follow the names in the code."""
 
+from sqswatcher.model.reason_codes import ReasonCode
 from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import get_args, get_type_hints
@@ -13,7 +14,9 @@ from sqswatcher.rules.scaling.stalled_jobs import stall_key
 
 def stored(path, kind):
     """A line for each enum and JSON key at or below `path`. A key with ? may be left out."""
-    if kind in MEMBERS:
+    if kind is ReasonCode:  # test_reason_codes.py pins these
+        yield path
+    elif kind in MEMBERS:
         yield f"{path} = {' '.join(sorted(MEMBERS[kind].values()))}"
     elif kind in FIELDS:
         for field in fields(kind):

@@ -11,6 +11,7 @@ from sqswatcher.ledger import schema
 from sqswatcher.ledger.ledger import Ledger
 from sqswatcher.model.node import LIVE_STATES
 from sqswatcher.model.observation import ProbeResult
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason
 from sqswatcher.reconcile.adapters import Adapters
 from sqswatcher.reconcile.lifecycle_hooks import LifecycleHookManager
@@ -120,7 +121,9 @@ class Head:
             self._hooks.keep_alive()
 
     def pause(self, paused):
-        self.ledger.state.set_paused("by an operator" if paused else None, Reason("paused", ""))
+        self.ledger.state.set_paused(
+            "by an operator" if paused else None, Reason(ReasonCode.PAUSED, "")
+        )
         self._world.invariants.paused = paused
 
     def order(self, machine, change):

@@ -9,6 +9,7 @@ from schedulers.model import EvictionRequest
 from sqswatcher.intake.fields import BadMessageError
 from sqswatcher.model.node import Action
 from sqswatcher.rules.decision import Decision
+from sqswatcher.rules.safety import ALLOWED
 from tests.sim.invariants import BrokenPromiseError
 from tests.sim.run import simulate
 
@@ -106,7 +107,7 @@ MUTATIONS = {
         "P1", f"{PASS}._Pass._change_scheduler", with_the_earlier_jobs
     ),
     "the second check of an unreachable node": Mutation(
-        "P1", f"{LIFECYCLE}.unreachable.check_second_signal", always(None)
+        "P1", f"{LIFECYCLE}.unreachable.check_second_signal", always(ALLOWED)
     ),
     "waiting for dead_after": Mutation(
         "P1", f"{LIFECYCLE}.unreachable.impaired_and_in_hook", always(True)

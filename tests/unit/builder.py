@@ -11,6 +11,7 @@ from sqswatcher.model.heartbeat import Heartbeat
 from sqswatcher.model.ledger_state import LedgerState
 from sqswatcher.model.node import Node, NodeState
 from sqswatcher.model.observation import Observation
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason
 from sqswatcher.model.remote_task import RemoteTask
 from sqswatcher.rules.context import PassOptions
@@ -43,7 +44,15 @@ class ScenarioBuilder:
         self.instances[n] = Instance(f"i-{n}", "running", LAUNCHED, name, address, 4, 2)
         self.members[n] = PoolMember("compute")
         known = Node(
-            n, NodeState.ACTIVE, 1, Reason("", ""), f"i-{n}", "compute", name, address, LAUNCHED
+            n,
+            NodeState.ACTIVE,
+            1,
+            Reason(ReasonCode.BUSY, ""),
+            f"i-{n}",
+            "compute",
+            name,
+            address,
+            LAUNCHED,
         )
         self.nodes[n] = replace(known, **{"joined": True, "idle_since": 1} | node)
         return self

@@ -4,8 +4,9 @@ from nodecore.aws import AwsError
 from sqswatcher.daemon.alerts import Alerter
 from sqswatcher.ledger.database import LedgerError
 from sqswatcher.model.alerts import AlertCondition
+from sqswatcher.model.reason_codes import ReasonCode
 
-STUCK = AlertCondition("stuck", "draining for 7h", "node1")
+STUCK = AlertCondition(ReasonCode.STUCK, "draining for 7h", "node1")
 
 
 class Topic(list):
@@ -39,7 +40,7 @@ def test_a_passing_fault_alerts_nobody(settings, ledger, topic):
 
 
 def test_alerts_that_come_together_are_sent_together_and_once_across_a_restart(start, topic):
-    conditions = [STUCK, AlertCondition("stuck", "draining for 8h", "node2")]
+    conditions = [STUCK, AlertCondition(ReasonCode.STUCK, "draining for 8h", "node2")]
 
     for seen in (conditions, conditions, conditions[1:], conditions[1:]):
         alerter = start()
@@ -80,7 +81,9 @@ def test_a_full_disk_is_announced_though_it_cannot_be_recorded(start, topic, led
 def test_a_standing_alerts_text_is_kept_up_to_date_and_is_not_sent_again(start, topic, ledger):
     alerter = start()
     for hours in (7, 8):
-        alerter.report("the rules", [AlertCondition("stuck", f"draining for {hours}h", "node1")])
+        alerter.report(
+            "the rules", [AlertCondition(ReasonCode.STUCK, f"draining for {hours}h", "node1")]
+        )
         alerter.deliver()
 
     assert [alert.text for alert in ledger.alerts.standing()] == ["draining for 8h"]

@@ -2,9 +2,11 @@ import pytest
 
 from schedulers.model import Job
 from sqswatcher.model.cloud import InstanceStatus, LifecycleHook, PoolMember
+from sqswatcher.model.drain import DrainCause, DrainRequest
 from sqswatcher.model.interruption import InterruptionNotice
-from sqswatcher.model.node import Action, DrainCause, DrainRequest, Hold, NodeState
+from sqswatcher.model.node import Action, Hold, NodeState
 from sqswatcher.model.observation import ProbeResult
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason
 from sqswatcher.model.remote_task import TaskKind, TaskStatus
 from tests.unit.builder import CLOSED, LAUNCHED, NOW, ScenarioBuilder
@@ -153,7 +155,7 @@ def test_our_own_session_is_not_a_user_but_one_that_outlasts_it_is(status, ago, 
         "drain_request": DrainRequest(DrainCause.IDLE, True),
         "detached": True,
     }
-    running = Reason("before_terminate", "")
+    running = Reason(ReasonCode.BEFORE_TERMINATE, "")
     scenario = warned(jobs=(), pool={"before_terminate": "true"}, reason=running, **retiring)
 
     scenario.host(attached=False).report(logins=logins).task(

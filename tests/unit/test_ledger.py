@@ -13,27 +13,31 @@ from sqswatcher.daemon.service import Service
 from sqswatcher.ledger import schema
 from sqswatcher.ledger.database import LedgerError
 from sqswatcher.ledger.ledger import Ledger
+from sqswatcher.model import drain
 from sqswatcher.model import node as values
 from sqswatcher.model.ledger_state import HeldJob
 from sqswatcher.model.node import Action, Node, NodeState
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason, Severity
 
 TROUBLE = values.ActionFailure(Action.FENCE, "denied", 2, 9.5)
 FULL = Node(
-    *(1, NodeState.TERMINATING, 5.0, Reason("code", "text", Severity.ALERT)),
+    *(1, NodeState.TERMINATING, 5.0, Reason(ReasonCode.BUSY, "text", Severity.ALERT)),
     *("i-1", "compute", "host", "10.0.0.1", 1.0, True, 2.0, 3.0, ("all.q",), 4.0, ("b.q",)),
     detach_undo={"hostgroup": ["@allhosts"]},
     detached=True,
-    drain_request=values.DrainRequest(values.DrainCause.OPERATOR, terminate=True, evict_at=7.0),
-    interruption=values.DrainRequest(
-        values.DrainCause.SPOT, terminate=False, untrusted_because="who sent it?"
+    drain_request=drain.DrainRequest(drain.DrainCause.OPERATOR, terminate=True, evict_at=7.0),
+    interruption=drain.DrainRequest(
+        drain.DrainCause.SPOT, terminate=False, untrusted_because="who sent it?"
     ),
-    overridden_notices=(values.DrainCause.REBALANCE,),
+    overridden_notices=(drain.DrainCause.REBALANCE,),
     hooked_at=7.5,
     unreachable=values.Unreachable(7.6, mass_failure=True, mass_failure_since=7.65),
     boot_id="boot",
     reboot=values.Reboot(7.7, 7.8),
     boot_counted=True,
+    kept_for_job=True,
+    join_failure=Reason(ReasonCode.JOIN_FAILED, "SSH: refused"),
     activity=values.UsageCategory.DRAINING,
     hold=values.Hold("why", 8.0),
     action_failure=TROUBLE,
@@ -80,9 +84,9 @@ def test_held_jobs_and_timers_survive_a_restart(ledger, settings):
 
 
 def test_changes_become_events_but_ticks_do_not(ledger):
-    node = Node(1, NodeState.ACTIVE, 0, Reason("joined", "joined"))
-    reasons = [Reason("idle", f"{n}s", Severity.TRANSIENT) for n in range(2)]
-    reasons += [Reason("logged_in", f"{n}") for n in range(2)]
+    node = Node(1, NodeState.ACTIVE, 0, Reason(ReasonCode.JOINED, "joined"))
+    reasons = [Reason(ReasonCode.IDLE, f"{n}s", Severity.TRANSIENT) for n in range(2)]
+    reasons += [Reason(ReasonCode.LOGGED_IN, f"{n}") for n in range(2)]
     for each in [node, *(replace(node, reason=reason) for reason in reasons)]:
         save(ledger, each)
 

@@ -16,6 +16,7 @@ from sqswatcher.ledger import schema
 from sqswatcher.ledger.ledger import Ledger
 from sqswatcher.ledger.maintenance import prune_history
 from sqswatcher.model.node import Node, NodeState, UsageCategory
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason
 from sqswatcher.reconcile.adapters import Adapters
 
@@ -29,7 +30,13 @@ def save(ledger, *nodes):
 
 def node(n, state, since):
     return Node(
-        n, state, since, Reason("a", "b"), f"i-{n}", host=f"ip-{n}", activity=UsageCategory.IDLE
+        n,
+        state,
+        since,
+        Reason(ReasonCode.BUSY, "b"),
+        f"i-{n}",
+        host=f"ip-{n}",
+        activity=UsageCategory.IDLE,
     )
 
 

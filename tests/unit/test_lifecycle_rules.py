@@ -4,16 +4,10 @@ import pytest
 
 from schedulers.model import Capabilities, Job, QueueState
 from sqswatcher.model.cloud import PoolMember
-from sqswatcher.model.node import (
-    TRANSITIONS,
-    Action,
-    DrainCause,
-    DrainRequest,
-    Hold,
-    NodeState,
-    TerminateCall,
-)
+from sqswatcher.model.drain import DrainCause, DrainRequest
+from sqswatcher.model.node import TRANSITIONS, Action, Hold, NodeState, TerminateCall
 from sqswatcher.model.observation import ProbeResult
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason
 from sqswatcher.rules import action_results
 from tests.unit.builder import CLOSED, NOW, ScenarioBuilder
@@ -204,7 +198,9 @@ def test_the_head_and_warm_pool_instances_are_not_enrolled():
 def test_an_undeclared_transition_is_refused():
     assert set(TRANSITIONS) == set(NodeState)
     with pytest.raises(ValueError, match="cannot go from active to terminating"):
-        ScenarioBuilder().add().nodes[1].transition(NodeState.TERMINATING, Reason("", ""), NOW)
+        ScenarioBuilder().add().nodes[1].transition(
+            NodeState.TERMINATING, Reason(ReasonCode.BUSY, ""), NOW
+        )
 
 
 def test_a_read_from_before_a_terminate_call_never_justifies_repeating_it():

@@ -8,8 +8,9 @@ import pytest
 from schedulers.model import Job
 from schedulers.pending import DEPENDENT, HELD, ResourceRequest, Resources, not_understood
 from sqswatcher.model.cloud import PoolMember
+from sqswatcher.model.drain import DrainCause, DrainRequest
 from sqswatcher.model.ledger_state import HeldJob
-from sqswatcher.model.node import Action, DrainCause, DrainRequest, Hold, NodeState
+from sqswatcher.model.node import Action, Hold, NodeState
 from sqswatcher.rules.overdue.pending_jobs import MOST_JOBS
 from tests.unit.builder import CLOSED, LAUNCHED, NOW, ScenarioBuilder
 

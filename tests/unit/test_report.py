@@ -9,6 +9,7 @@ import pytest
 from schedulers.model import Job, JobEviction, JobOutcome
 from sqswatcher.ledger import codec, schema
 from sqswatcher.model.node import DeathEvidence, Node, NodeState, UsageCategory
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason
 
 HOUR = 3600
@@ -18,7 +19,7 @@ NASTY = "=1+1<script>alert(1)</script>\x1b[2J"
 
 def live(ledger, n, launched, changes, pool="compute"):
     """Times are hours after START."""
-    node = Node(n, NodeState.GONE, 0, Reason("", ""), f"i-{n}", pool, f"host{n}")
+    node = Node(n, NodeState.GONE, 0, Reason(ReasonCode.BUSY, ""), f"i-{n}", pool, f"host{n}")
     node = replace(
         node, launched_at=START + launched * HOUR, death_evidence=DeathEvidence.TERMINATED
     )
@@ -76,7 +77,13 @@ def test_time_before_the_first_pass_is_unobserved_however_old_the_ledger(ledger,
     with ledger.database.transaction() as connection:
         connection.execute(schema.cluster.update(), {"created_at": START})
     adopted = Node(
-        1, NodeState.ACTIVE, 0, Reason("", ""), "i-1", "compute", activity=UsageCategory.BUSY
+        1,
+        NodeState.ACTIVE,
+        0,
+        Reason(ReasonCode.BUSY, ""),
+        "i-1",
+        "compute",
+        activity=UsageCategory.BUSY,
     )
     stored = ledger.state.load()
     after = stored.with_nodes([replace(adopted, launched_at=time.time() - 8 * HOUR)])

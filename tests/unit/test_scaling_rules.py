@@ -5,14 +5,8 @@ import pytest
 from schedulers.model import Job
 from schedulers.pending import ResourceRequest, Resources
 from sqswatcher.model.cloud import FailedLaunch, InstanceSpec, PoolMember
-from sqswatcher.model.node import (
-    Action,
-    DrainCause,
-    DrainRequest,
-    NodeState,
-    TerminateCall,
-    Unreachable,
-)
+from sqswatcher.model.drain import DrainCause, DrainRequest
+from sqswatcher.model.node import Action, NodeState, TerminateCall, Unreachable
 from sqswatcher.model.pool import BootBreaker, PoolState
 from tests.unit.builder import CLOSED, LAUNCHED, NOW, ScenarioBuilder
 

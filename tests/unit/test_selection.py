@@ -3,11 +3,12 @@ import pytest
 from nodecore.errors import SettingsError
 from nodectl.selection import choose, parse
 from sqswatcher.model.node import Node, NodeState
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason
 
 
 def node(number, host, state=NodeState.ACTIVE):
-    return Node(number, state, 0, Reason("", ""), f"i-{number}", host=host)
+    return Node(number, state, 0, Reason(ReasonCode.BUSY, ""), f"i-{number}", host=host)
 
 
 NODES = [node(n, f"ip-10-0-0-{n}.ec2.internal") for n in (1, 2, 11)]

@@ -4,16 +4,8 @@ import pytest
 
 from schedulers.model import Job
 from sqswatcher.model.cloud import InstanceStatus, PoolMember
-from sqswatcher.model.node import (
-    Action,
-    DrainCause,
-    DrainRequest,
-    Hold,
-    NodeState,
-    Reboot,
-    TerminateCall,
-    Unreachable,
-)
+from sqswatcher.model.drain import DrainCause, DrainRequest
+from sqswatcher.model.node import Action, Hold, NodeState, Reboot, TerminateCall, Unreachable
 from sqswatcher.model.observation import ProbeResult
 from sqswatcher.model.remote_task import TaskKind, TaskStatus
 from sqswatcher.rules.action_results import refused

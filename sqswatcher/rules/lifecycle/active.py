@@ -4,7 +4,9 @@ from dataclasses import replace
 
 from nodecore.durations import format_duration
 from schedulers.model import Host, NewHost
-from sqswatcher.model.node import Action, DrainCause, Node, NodeState
+from sqswatcher.model.drain import DrainCause
+from sqswatcher.model.node import Action, Node, NodeState
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason, Severity
 from sqswatcher.rules.context import Context
 from sqswatcher.rules.decision import (
@@ -12,9 +14,9 @@ from sqswatcher.rules.decision import (
     start_drain,
     undo_fence_and_detach,
     wait,
-    wait_after_refusal,
 )
 from sqswatcher.rules.lifecycle import booting, idle, remote_tasks, unreachable
+from sqswatcher.rules.safety import check_terminate_backoff
 
 # The scheduler may show a job for this long after the watcher has seen it end.
 LAG_SECONDS = 5
@@ -26,7 +28,7 @@ def active(node: Node, context: Context) -> Decision:
         return decision
     if host is None and context.observed.capabilities.registers_itself:
         lost = Reason(
-            "unregistered", "the scheduler has lost it; restart its daemon", Severity.ALERT
+            ReasonCode.UNREGISTERED, "the scheduler has lost it; restart its daemon", Severity.ALERT
         )
         return booting.request_reregistration(node, context) or wait(node, lost)
     if host is None:
@@ -35,7 +37,9 @@ def active(node: Node, context: Context) -> Decision:
         return unreachable.drain_when_overdue(node, context)
     if host.open_queues and not host.attached:
         # Open, so no administrator did it: the scheduler did, while it could not reach the host.
-        reason = Reason("resuming", f"it is back, so it is put into service again ({host.note})")
+        reason = Reason(
+            ReasonCode.RESUMING, f"it is back, so it is put into service again ({host.note})"
+        )
         return Decision(replace(node, reason=reason), Action.ADD, addition=NewHost(host.name))
     decision = _retire_if_idle(node, host, context)
     if decision.node.state is not NodeState.ACTIVE:
@@ -48,7 +52,11 @@ def active(node: Node, context: Context) -> Decision:
 
 
 def _retire_if_idle(node: Node, host: Host, context: Context) -> Decision:
-    if reason := idle.not_idle_reason(node, host, context):
+    reason = idle.not_idle_reason(node, host, context)
+    kept_for_job = reason is not None and reason.code is ReasonCode.NEEDED
+    if kept_for_job != node.kept_for_job:
+        node = replace(node, kept_for_job=kept_for_job)
+    if reason:
         heartbeat = context.stored.heartbeats.get(node.instance_id or "")
         if (
             host.jobs
@@ -59,18 +67,20 @@ def _retire_if_idle(node: Node, host: Host, context: Context) -> Decision:
             return wait(node, reason, 1)
         until = node.hold and node.hold.until
         return wait(node, reason, until - context.now if until else None)
-    if decision := wait_after_refusal(node, context):
-        return decision
+    check = check_terminate_backoff(node, context)
+    if not check.allowed:
+        return check.decision
     seconds, limit = idle.idle_seconds(node, context), context.pool(node).idle_time
     text = f"idle for {format_duration(seconds)}"
     if limit is None:
         return wait(
-            node, Reason("idle", f"{text}; its pool never retires nodes", Severity.TRANSIENT)
+            node,
+            Reason(ReasonCode.IDLE, f"{text}; its pool never retires nodes", Severity.TRANSIENT),
         )
     if seconds < limit:
         text += f"; may be retired in {format_duration(limit - seconds)}"
-        return wait(node, Reason("idle", text, Severity.TRANSIENT), limit - seconds)
+        return wait(node, Reason(ReasonCode.IDLE, text, Severity.TRANSIENT), limit - seconds)
     if not context.capacity.try_reserve_removal(node):
         text += f"; kept for the group's MinSize of {context.capacity.minimum(node)}"
-        return wait(node, Reason("min_size", text, Severity.TRANSIENT))
-    return start_drain(node, host, DrainCause.IDLE, Reason("idle_limit", text), context)
+        return wait(node, Reason(ReasonCode.MIN_SIZE, text, Severity.TRANSIENT))
+    return start_drain(node, host, DrainCause.IDLE, Reason(ReasonCode.IDLE_LIMIT, text), context)

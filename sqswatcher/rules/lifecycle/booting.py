@@ -5,8 +5,10 @@ from dataclasses import replace
 from nodecore.durations import format_duration
 from nodecore.settings import PoolSettings
 from schedulers.model import Host, NewHost
-from sqswatcher.model.node import Action, DrainCause, Node
+from sqswatcher.model.drain import DrainCause
+from sqswatcher.model.node import Action, Node
 from sqswatcher.model.observation import ProbeResult
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason, Severity
 from sqswatcher.model.remote_task import TaskKind, TaskStatus
 from sqswatcher.rules.context import Context
@@ -16,16 +18,16 @@ from sqswatcher.rules.decision import (
     start_drain,
     undo_fence_and_detach,
     wait,
-    wait_after_refusal,
 )
 from sqswatcher.rules.lifecycle import idle, remote_tasks
+from sqswatcher.rules.safety import check_terminate_backoff
 
 # By then a node's daemon has usually registered, so one that has not is worth a probe.
 REGISTRATION_SECONDS = 60
 # The pause before join_command is tried again grows with the node's age, between these.
 JOIN_RETRY_SECONDS = (2, 30)
 
-_RUNNING = Reason("join_command", "running join_command there")
+_RUNNING = Reason(ReasonCode.JOIN_COMMAND, "running join_command there")
 
 
 def booting(node: Node, context: Context) -> Decision:
@@ -61,13 +63,14 @@ def _start_daemon(node: Node, context: Context) -> Decision | None:
     if addition is None or not node.address:
         return wait(node, _slots_unknown(node, context), 2) if addition is None else None
     # While a failure is being retried, that is what there is to tell.
-    reason = node.reason if node.reason.code in ("join_failed", "ssh_unusable") else _RUNNING
+    reason = node.join_failure or _RUNNING
     if task and task.ended_at is None:
         return remote_tasks.await_end(node, task, reason, context)
     if task and task.ended_at is not None:
-        reason = Reason("join_failed", f"SSH: {task.detail}")
+        reason = Reason(ReasonCode.JOIN_FAILED, f"SSH: {task.detail}")
         if task.status is TaskStatus.LOCAL_ERROR:
-            reason = Reason("ssh_unusable", reason.text, Severity.ALERT)
+            reason = Reason(ReasonCode.SSH_UNUSABLE, reason.text, Severity.ALERT)
+        node = replace(node, join_failure=reason)
         shortest, longest = JOIN_RETRY_SECONDS
         pause = min(longest, max(shortest, (context.now - node.since) / 10))
         if context.now < task.ended_at + pause:
@@ -80,7 +83,7 @@ def _await_daemon(node: Node, context: Context) -> Decision:
     heartbeat = context.stored.heartbeats.get(node.instance_id or "")
     clues = [heartbeat.start_problem if heartbeat else None, context.observed.head_warning]
     text = "; ".join(filter(None, ["waiting for the scheduler to hear from it", *clues]))
-    return poll(node, Reason("awaiting_daemon", text, Severity.TRANSIENT), context.now)
+    return poll(node, Reason(ReasonCode.AWAITING_DAEMON, text, Severity.TRANSIENT), context.now)
 
 
 def _give_up(node: Node, host: Host | None, otherwise: Decision, context: Context) -> Decision:
@@ -89,18 +92,23 @@ def _give_up(node: Node, host: Host | None, otherwise: Decision, context: Contex
     older_than_ledger = (node.launched_at or 0) < int(context.stored.created_at)
     unaccounted = host is None and not node.address
     if idle.in_use_before_joining(node, context) or older_than_ledger or unaccounted:
-        reason = Reason("boot_overdue", f"{text}; it may be in use, so it stays", Severity.ALERT)
-        return replace(otherwise, node=replace(node, reason=reason))
+        reason = Reason(
+            ReasonCode.BOOT_OVERDUE, f"{text}; it may be in use, so it stays", Severity.ALERT
+        )
+        return replace(otherwise, node=replace(otherwise.node, reason=reason))
     if not idle.intake_current(context):
-        reason = Reason("intake_behind", f"{text}; word of a login may be waiting in the queue")
-        return replace(otherwise, node=replace(node, reason=reason))
+        reason = Reason(
+            ReasonCode.INTAKE_BEHIND, f"{text}; word of a login may be waiting in the queue"
+        )
+        return replace(otherwise, node=replace(otherwise.node, reason=reason))
     text += f"; its last step: {otherwise.node.reason.text}"
     if idle.current_heartbeat(node, context) is None:
         text += "; no watcher has reported"
-    reason = Reason("boot_timeout", text, Severity.ALERT)
-    return wait_after_refusal(node, context) or start_drain(
-        node, host, DrainCause.BOOT_TIMEOUT, reason, context
-    )
+    reason = Reason(ReasonCode.BOOT_TIMEOUT, text, Severity.ALERT)
+    check = check_terminate_backoff(node, context)
+    if not check.allowed:
+        return check.decision
+    return start_drain(node, host, DrainCause.BOOT_TIMEOUT, reason, context)
 
 
 def request_reregistration(node: Node, context: Context) -> Decision | None:
@@ -114,7 +122,9 @@ def request_reregistration(node: Node, context: Context) -> Decision | None:
         return Decision(node, Action.PROBE)
     if probe_result is not ProbeResult.OPEN:
         return None
-    reason = Reason("recalling", "its daemon runs, but is not registered; asking it to register")
+    reason = Reason(
+        ReasonCode.RECALLING, "its daemon runs, but is not registered; asking it to register"
+    )
     addition = NewHost(node.label, address=node.address)
     return Decision(replace(node, reason=reason), Action.ADD, addition=addition)
 
@@ -124,7 +134,7 @@ def add(node: Node, context: Context) -> Decision:
     name = node.host or context.observed.names.get(instance.id)
     if hosts := context.sync.ambiguous.get(node.id):
         text = f"cannot tell whether it is {' or '.join(hosts)}; remove the wrong host or name"
-        return wait(node, Reason("ambiguous", text, Severity.ALERT))
+        return wait(node, Reason(ReasonCode.AMBIGUOUS, text, Severity.ALERT))
     if node.host is None and (doubtful := context.unidentified_host(node)):
         text = f"{doubtful} cannot be looked up just now, and might be this instance"
         return _await_name(node, f"{text}; if it is not, list it in static_hosts", context)
@@ -134,22 +144,24 @@ def add(node: Node, context: Context) -> Decision:
             text = "EC2 lists no address for it"
         return _await_name(node, text, context)
     if why := context.sync.protected_host_reason(name, None):
-        return wait(node, Reason("static", f"it is not added as {name}: {why}", Severity.ALERT))
+        return wait(
+            node, Reason(ReasonCode.STATIC, f"it is not added as {name}: {why}", Severity.ALERT)
+        )
     holder = context.dead_hosts.get(name) or context.live_hosts.get(name, node)
     if holder.id != node.id:
         text = f"its name is not yet clear of {holder.instance_id or 'an earlier host'}"
-        return poll(node, Reason("awaiting_predecessor", text), context.now)
+        return poll(node, Reason(ReasonCode.AWAITING_PREDECESSOR, text), context.now)
     addition = _describe(node, name, context)
     if addition is None:
         return wait(node, _slots_unknown(node, context))
-    reason = Reason("adding", "adding it to the scheduler")
+    reason = Reason(ReasonCode.ADDING, "adding it to the scheduler")
     return Decision(replace(node, host=name, reason=reason), Action.ADD, addition=addition)
 
 
 def _await_name(node: Node, why: str, context: Context) -> Decision:
     if context.now > node.since + context.pool(node).boot_timeout:
-        return wait(node, Reason("boot_overdue", why, Severity.ALERT))
-    return poll(node, Reason("awaiting_name", why), context.now)
+        return wait(node, Reason(ReasonCode.BOOT_OVERDUE, why, Severity.ALERT))
+    return poll(node, Reason(ReasonCode.AWAITING_NAME, why), context.now)
 
 
 def _describe(node: Node, name: str, context: Context) -> NewHost | None:
@@ -169,4 +181,4 @@ def _describe(node: Node, name: str, context: Context) -> NewHost | None:
 def _slots_unknown(node: Node, context: Context) -> Reason:
     slots = context.pool(node).slots
     text = f"EC2 does not give its {slots}; set slots to a number in [pool:{node.pool}]"
-    return Reason("slots_unknown", text, Severity.ALERT)
+    return Reason(ReasonCode.SLOTS_UNKNOWN, text, Severity.ALERT)

@@ -1,18 +1,22 @@
 """What is wanted of a draining node, given its order and AWS's notice; and whether it still is."""
 
 from dataclasses import dataclass, replace
+from typing import assert_never
 
 from schedulers.model import Host
-from sqswatcher.model.node import NOTICE_TEXTS, Action, DrainCause, Node
+from sqswatcher.model.drain import Cancelled
+from sqswatcher.model.node import Action, Node
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason, Severity
 from sqswatcher.rules.context import Context
 from sqswatcher.rules.decision import Decision, wait
 from sqswatcher.rules.lifecycle import idle, remote_tasks
+from sqswatcher.rules.safety import ALLOWED, Blocked, Check
 
 # A short gap in our reading of the queue is waited out, rather than undoing a retirement.
 INTAKE_TIMEOUT_SECONDS = 60
 
-_PARKED = Reason("drained", "fenced and empty; `nodectl undrain` returns it to service")
+_PARKED = Reason(ReasonCode.DRAINED, "fenced and empty; `nodectl undrain` returns it to service")
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,7 @@ class DrainPlan:
     """The time for its jobs is up."""
     left_to_aws: bool
     """AWS will end it, so there is no terminate call to make."""
-    for_silence: bool
+    needs_second_check: bool
     """It is to go only because the scheduler cannot reach it."""
     yields_to_logins: bool
     untrusted: bool
@@ -33,30 +37,27 @@ class DrainPlan:
 
 
 def plan_drain(node: Node, context: Context) -> DrainPlan:
-    request, notice, pressing = node.drain_request, node.interruption, node.earliest_drain
-    evict_at = pressing.evict_at if pressing else None
-    ordered = bool(request and request.terminate)
-    warned = bool(notice and notice.terminate)
-    doomed = node.hooked_at is not None or bool(
-        warned and notice and notice.cause is DrainCause.SPOT
-    )
+    request, notice, earliest = node.drain_request, node.interruption, node.earliest_drain
+    evict_at = earliest.evict_at if earliest else None
+    ordered, hooked = bool(request and request.terminate), node.hooked_at is not None
+    unavoidable = hooked or bool(notice and notice.terminate and notice.policy.unavoidable)
     drain = DrainPlan(
-        terminate=ordered or warned,
+        terminate=ordered or bool(notice and notice.terminate),
         evict_at=evict_at,
         forced=evict_at is not None and context.now >= evict_at,
-        left_to_aws=node.hooked_at is not None or (doomed and not ordered),
-        for_silence=bool(request and request.cause is DrainCause.UNREACHABLE) and not doomed,
-        yields_to_logins=not doomed and (not request or request.cause is DrainCause.IDLE),
+        left_to_aws=hooked or (unavoidable and not ordered),
+        needs_second_check=bool(request and request.policy.needs_second_check) and not unavoidable,
+        yields_to_logins=not unavoidable and (not request or request.policy.yields_to_logins),
         untrusted=bool(notice and notice.untrusted_because) and not request,
-        preamble=f"{NOTICE_TEXTS[notice.cause]}; " if notice else "",
+        preamble=f"{notice.policy.eviction_cause}; " if notice else "",
     )
-    if notice is None or ordered or doomed:
+    if notice is None or ordered or unavoidable:
         return drain
     if request:
         return replace(drain, terminate=False)  # an operator has parked it
     if why := notice.untrusted_because:
         text = f"only fenced, on a {notice.cause} notice that may be forged: {why}"
-        return replace(drain, parked=Reason("notice_unverified", text, Severity.ALERT))
+        return replace(drain, parked=Reason(ReasonCode.NOTICE_UNVERIFIED, text, Severity.ALERT))
     if objection := _reason_to_keep(node, context):
         parked = replace(objection, text=f"{drain.preamble}fenced, and kept: {objection.text}")
         return replace(drain, terminate=False, parked=parked)
@@ -67,23 +68,23 @@ def _reason_to_keep(node: Node, context: Context) -> Reason | None:
     """Why not to terminate a node that AWS only advises leaving."""
     if node.terminate_refusal and context.now < node.terminate_refusal.retry_at:
         text = f"AWS refused to terminate it: {node.terminate_refusal.cause}"
-        return Reason("terminate_refused", text, Severity.ALERT)
+        return Reason(ReasonCode.TERMINATE_REFUSED, text, Severity.ALERT)
     return _ignoring_our_login(idle.in_use_reason(node, context), node, context)
 
 
-def check_cancel_drain(node: Node, host: Host | None, context: Context) -> Decision | None:
-    """A verdict, if the node should stay after all or it is too soon to tell."""
+def check_drain_still_wanted(node: Node, host: Host | None, context: Context) -> Check:
+    """Blocks if the node should go back into service, or if it is too soon to tell."""
     if _never_joined(node, context) and node.label not in context.observed.probe_results:
-        return Decision(node, Action.PROBE)
-    reprieve = _cancel_reason(node, host, context)
-    if reprieve is None:
-        return None
+        return Blocked(Decision(node, Action.PROBE))
+    why = _cancel_reason(node, host, context)
+    if why is None:
+        return ALLOWED
     if node.interruption:
-        return Decision(replace(node, drain_request=None, terminate_call=None))
-    if reprieve.code == "intake_behind" and context.now < node.since + INTAKE_TIMEOUT_SECONDS:
-        return wait(node, reprieve, 2)
-    reason = Reason("reprieved", f"not retired after all: {reprieve.text}")
-    return Decision(node.back_in_service(reason, context.now))
+        return Blocked(Decision(replace(node, drain_request=None, terminate_call=None)))
+    if why.code is ReasonCode.INTAKE_BEHIND and context.now < node.since + INTAKE_TIMEOUT_SECONDS:
+        return Blocked(wait(node, why, 2))
+    reason = Reason(ReasonCode.REPRIEVED, f"not retired after all: {why.text}")
+    return Blocked(Decision(node.back_in_service(reason, context.now)))
 
 
 def may_terminate_without_host(node: Node, context: Context) -> bool:
@@ -103,51 +104,45 @@ def _never_joined(node: Node, context: Context) -> bool:
         return False
     if not context.observed.capabilities.registers_itself:
         return not node.joined and node.interruption is not None
-    return not node.joined or bool(
-        node.drain_request and node.drain_request.cause is DrainCause.BOOT_TIMEOUT
-    )
+    return not node.joined or bool(node.drain_request and node.drain_request.policy.failed_boot)
 
 
 def _cancel_reason(node: Node, host: Host | None, context: Context) -> Reason | None:
-    """Why a node that no operator took out of service should go back into it."""
-    if node.drain_request is None:
-        return None if node.interruption else _because("AWS's notice was withdrawn, or has lapsed")
-    cause = node.drain_request.cause
-    if cause is DrainCause.OPERATOR:
-        return None
-    if cause is DrainCause.AWS:
-        settled = (
-            node.interruption or context.now > node.since + context.settings.cluster.dead_after
-        )
-        return _because("AWS is no longer ending it") if settled else None
-    if cause is DrainCause.BOOT_TIMEOUT and idle.in_use_before_joining(node, context):
-        return _because("someone wants it")
+    request = node.drain_request
+    cancelled = request.policy.cancelled if request else Cancelled.WHEN_NOTICE_ENDS
+    match cancelled:
+        case Cancelled.NEVER:
+            return None
+        case Cancelled.WHEN_NOTICE_ENDS:
+            return _because("AWS's notice was withdrawn, or has lapsed", when=not node.interruption)
+        case Cancelled.WHEN_AWS_KEEPS_IT:
+            waited = context.now > node.since + context.settings.cluster.dead_after
+            return _because("AWS is no longer ending it", when=bool(node.interruption) or waited)
+        case Cancelled.WHEN_IT_JOINS if idle.in_use_before_joining(node, context):
+            return _because("someone wants it")
     if host is None:
-        return (
-            None
-            if may_terminate_without_host(node, context)
-            else _because("nothing shows that it is empty")
-        )
-    if cause is DrainCause.UNREACHABLE:
-        return _because("the scheduler hears from it again") if host.reachable else None
-    if cause is DrainCause.BOOT_TIMEOUT:
-        wanted = host.reachable or not host.empty
-        return _because("it came into use at the last moment") if wanted else None
-    # Our own detach must not be taken for an administrator's.
-    obstacle = idle.not_idle_reason(node, replace(host, attached=True), context)
-    if obstacle := _ignoring_our_login(obstacle, node, context):
-        return obstacle
-    if context.capacity.would_be_replaced(node):
-        return _because("the group is down to its MinSize")
-    return None
+        unproven = not may_terminate_without_host(node, context)
+        return _because("nothing shows that it is empty", when=unproven)
+    match cancelled:
+        case Cancelled.WHEN_REACHABLE:
+            return _because("the scheduler hears from it again", when=host.reachable)
+        case Cancelled.WHEN_IT_JOINS:
+            in_use = host.reachable or not host.empty
+            return _because("it came into use at the last moment", when=in_use)
+        case Cancelled.WHEN_NOT_IDLE:
+            # Our own detach must not be taken for an administrator's.
+            not_idle = idle.not_idle_reason(node, replace(host, attached=True), context)
+            return _ignoring_our_login(not_idle, node, context) or _because(
+                "the group is down to its MinSize", when=context.capacity.would_be_replaced(node)
+            )
+        case _:
+            assert_never(cancelled)
 
 
-def _ignoring_our_login(obstacle: Reason | None, node: Node, context: Context) -> Reason | None:
-    ours = (
-        obstacle and obstacle.code == "logged_in" and remote_tasks.may_be_our_login(node, context)
-    )
-    return None if ours else obstacle
+def _ignoring_our_login(reason: Reason | None, node: Node, context: Context) -> Reason | None:
+    login = reason is not None and reason.code is ReasonCode.LOGGED_IN
+    return None if login and remote_tasks.may_be_our_login(node, context) else reason
 
 
-def _because(text: str) -> Reason:
-    return Reason("reprieved", text)
+def _because(text: str, *, when: bool = True) -> Reason | None:
+    return Reason(ReasonCode.REPRIEVED, text) if when else None

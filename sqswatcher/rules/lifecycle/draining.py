@@ -8,8 +8,10 @@ from dataclasses import replace
 
 from nodecore.durations import format_duration
 from schedulers.model import EvictionRequest, Host
-from sqswatcher.model.node import NOTICE_TEXTS, Action, DrainCause, Node, NodeState
+from sqswatcher.model.drain import DRAIN_POLICIES, DrainCause
+from sqswatcher.model.node import Action, Node, NodeState
 from sqswatcher.model.observation import ProbeResult
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason, Severity
 from sqswatcher.rules.context import Context
 from sqswatcher.rules.decision import (
@@ -23,9 +25,10 @@ from sqswatcher.rules.decision import (
 )
 from sqswatcher.rules.lifecycle import drain_plan, unreachable
 from sqswatcher.rules.lifecycle.drain_plan import DrainPlan
+from sqswatcher.rules.safety import ALLOWED, Blocked, Check
 
 _UNMATCHED = Reason(
-    "unmatched",
+    ReasonCode.UNMATCHED,
     "it is matched to no scheduler host, so nothing shows that it is empty;"
     " --terminate --force overrides this",
     Severity.ALERT,
@@ -34,31 +37,29 @@ _UNMATCHED = Reason(
 
 def start_interruption_drain(node: Node, context: Context) -> Decision:
     """For a node in service that has a notice from AWS."""
-    cause = node.interruption.cause if node.interruption else DrainCause.AWS
-    return Decision(
-        node.transition(NodeState.DRAINING, Reason(cause.value, NOTICE_TEXTS[cause]), context.now)
-    )
+    cause = node.interruption.cause if node.interruption else DrainCause.HOOK
+    reason = Reason(ReasonCode(cause), DRAIN_POLICIES[cause].eviction_cause)
+    return Decision(node.transition(NodeState.DRAINING, reason, context.now))
 
 
 def draining(node: Node, context: Context) -> Decision:
     """Also the rule for a drained node, which must stay fenced and empty."""
     host = context.host(node)
-    if decision := drain_plan.check_cancel_drain(node, host, context):
-        return decision
+    check = drain_plan.check_drain_still_wanted(node, host, context)
+    if not check.allowed:
+        return check.decision
     drain = drain_plan.plan_drain(node, context)
     busy = node.transition(NodeState.DRAINING, node.reason, context.now)
     if host is None:
-        if not (
-            drain_plan.may_terminate_without_host(node, context)
-            if drain.terminate
-            else node.interruption
-        ):
+        may_go = drain_plan.may_terminate_without_host(node, context)
+        if not (may_go if drain.terminate else node.interruption):
             return wait(busy, _UNMATCHED)
     elif host.open_queues:
         return fence(node, host)
     elif depends_on_node_being_lost(node, host, drain, context):
-        if decision := unreachable.check_node_lost(busy, host, context):
-            return decision
+        check = unreachable.check_node_lost(busy, host, context)
+        if not check.allowed:
+            return check.decision
         if host.jobs:
             return _terminate_first(busy, host, context)
     elif not host.empty:
@@ -66,12 +67,12 @@ def draining(node: Node, context: Context) -> Decision:
     if node.id in context.stored.unconfirmed_evictions:
         return wait(node, AWAITING_EVICTIONS, 1)
     if not drain.terminate:
-        return Decision(
-            node.without_deadline().transition(NodeState.DRAINED, drain.parked, context.now)
-        )
-    if host and (decision := _await_durable_fence(busy, context)):
-        return decision
-    reason = Reason("empty", "it is fenced and empty")
+        drained = node.without_deadline().transition(NodeState.DRAINED, drain.parked, context.now)
+        return Decision(drained)
+    check = _check_fence_is_durable(busy, context) if host else ALLOWED
+    if not check.allowed:
+        return check.decision
+    reason = Reason(ReasonCode.EMPTY, "it is fenced and empty")
     return Decision(busy.transition(NodeState.TERMINATING, reason, context.now))
 
 
@@ -79,52 +80,60 @@ def depends_on_node_being_lost(node: Node, host: Host, drain: DrainPlan, context
     """Whether only the evidence that it is lost could justify terminating it."""
     if not drain.terminate or drain.forced:
         return False
-    return drain.for_silence or (bool(host.jobs) and unreachable.overdue(node, context))
+    return drain.needs_second_check or (bool(host.jobs) and unreachable.overdue(node, context))
 
 
-def _await_durable_fence(node: Node, context: Context) -> Decision | None:
+def _check_fence_is_durable(node: Node, context: Context) -> Check:
     """Some masters forget their latest changes if they crash. Only a later read is proof."""
     delay = context.observed.capabilities.fence_durable_seconds
     fenced_at = context.now if node.fenced_at is None else node.fenced_at
     if not delay or context.observed.scheduler_read_at >= fenced_at + delay:
-        return None
-    reason = Reason("confirming", "fenced and empty; waiting to read that back", Severity.TRANSIENT)
+        return ALLOWED
+    reason = Reason(
+        ReasonCode.CONFIRMING, "fenced and empty; waiting to read that back", Severity.TRANSIENT
+    )
     left = max(0.1, fenced_at + delay - context.now)
-    return wait(replace(node, fenced_at=fenced_at), reason, left)
+    return Blocked(wait(replace(node, fenced_at=fenced_at), reason, left))
 
 
 def _await_jobs(node: Node, host: Host, drain: DrainPlan, context: Context) -> Decision:
     work = describe_work(host)
     reservations = host.reservations if context.observed.capabilities.cancels_reservations else ()
     if drain.forced and drain.left_to_aws and not (host.jobs or reservations):
-        reason = Reason("reserved", f"its time is up, though {work} names it")
+        reason = Reason(ReasonCode.RESERVED, f"its time is up, though {work} names it")
         return Decision(node.transition(NodeState.TERMINATING, reason, context.now))
     if not drain.forced and host.jobs and unreachable.overdue(node, context):
-        return unreachable.keep_and_alert(node, host, "it is kept for an operator or a user")
+        return unreachable.keep_and_alert(
+            node, host, "it is kept for an operator or a user"
+        ).decision
     if not drain.forced or not (host.jobs or reservations):
         text = f"{drain.preamble}fenced; waiting for {work} to end"
         if drain.untrusted:
             return poll(node, drain.parked, context.now)
         if drain.evict_at is None or drain.forced:
-            return poll(node, Reason("awaiting_jobs", text), context.now)
+            return poll(node, Reason(ReasonCode.AWAITING_JOBS, text), context.now)
         left = drain.evict_at - context.now
-        return wait(node, Reason("awaiting_jobs", f"{text}, {format_duration(left)} more"), left)
+        return wait(
+            node, Reason(ReasonCode.AWAITING_JOBS, f"{text}, {format_duration(left)} more"), left
+        )
     eviction = EvictionRequest(host.name, host.jobs, reservations)
     probe_result = context.observed.probe_results.get(host.name)
     if probe_result is None:
         return Decision(node, Action.PROBE, eviction)
     if host.reachable and probe_result is ProbeResult.OPEN:
         text = f"{describe_eviction(eviction)}, because {node.eviction_cause}"
-        return Decision(replace(node, reason=Reason("evicting", text)), Action.EVICT, eviction)
+        return Decision(
+            replace(node, reason=Reason(ReasonCode.EVICTING, text)), Action.EVICT, eviction
+        )
     if drain.terminate:
         return _terminate_first(node, host, context)
     text = f"it does not answer, so {work} may still run; only --terminate can move them safely"
-    return wait(node, Reason("evict_unsafe", text, Severity.ALERT))
+    return wait(node, Reason(ReasonCode.EVICT_UNSAFE, text, Severity.ALERT))
 
 
 def _terminate_first(node: Node, host: Host, context: Context) -> Decision:
     """A job on a host that is merely cut off runs on, so a requeue now could run it twice."""
     text = f"it does not answer, so it is terminated before {describe_work(host)} can move"
     return Decision(
-        node.transition(NodeState.TERMINATING, Reason("unreachable", text), context.now)
+        node.transition(NodeState.TERMINATING, Reason(ReasonCode.UNREACHABLE, text), context.now)
     )

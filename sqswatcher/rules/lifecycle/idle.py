@@ -4,6 +4,7 @@ from nodecore.durations import format_duration
 from schedulers.model import Host
 from sqswatcher.model.heartbeat import Heartbeat
 from sqswatcher.model.node import Node
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason, Severity
 from sqswatcher.rules.context import Context
 from sqswatcher.rules.decision import describe_work
@@ -18,26 +19,28 @@ def not_idle_reason(node: Node, host: Host, context: Context) -> Reason | None:
     if node.admin_fence:
         return in_use_reason(node, context)
     if not host.reachable:
-        return Reason("unreachable", "the scheduler cannot reach it; EC2 says it runs")
+        return Reason(ReasonCode.UNREACHABLE, "the scheduler cannot reach it; EC2 says it runs")
     if not host.attached:
         text = f"it is out of service, and not by us ({host.note or 'it is in no queue'})"
-        return Reason("admin_fence", text, Severity.ALERT)
+        return Reason(ReasonCode.ADMIN_FENCE, text, Severity.ALERT)
     if node.hold:
         return in_use_reason(node, context)
     instance = context.observed.cloud.instances[node.instance_id or ""]
     if old := [job.id for job in host.jobs if context.observed.cloud.predates(job, instance)]:
         text = f"job {old[0]} began before this instance did; if it is dead, requeue or delete it"
-        return Reason("jobs_predate_instance", text, Severity.ALERT)
+        return Reason(ReasonCode.JOBS_PREDATE_INSTANCE, text, Severity.ALERT)
     if host.jobs and all(job.completing for job in host.jobs):
         text = f"it is cleaning up after {describe_work(host)}"
-        return Reason("completing", text, Severity.TRANSIENT)
+        return Reason(ReasonCode.COMPLETING, text, Severity.TRANSIENT)
     if not host.empty:
-        return Reason("busy", f"it has {describe_work(host)}", Severity.TRANSIENT)
+        return Reason(ReasonCode.BUSY, f"it has {describe_work(host)}", Severity.TRANSIENT)
     if context.observed.cloud.members[node.instance_id or ""].lifecycle != "InService":
-        return Reason("not_in_service", "Auto Scaling does not have it in service")
+        return Reason(ReasonCode.NOT_IN_SERVICE, "Auto Scaling does not have it in service")
     if node.id in context.kept and not in_use_reason(node, context):
         return Reason(
-            "needed", f"idle, but kept for waiting job {context.kept[node.id]}", Severity.TRANSIENT
+            ReasonCode.NEEDED,
+            f"idle, but kept for waiting job {context.kept[node.id]}",
+            Severity.TRANSIENT,
         )
     return in_use_reason(node, context)
 
@@ -48,12 +51,12 @@ def in_use_reason(node: Node, context: Context) -> Reason | None:
         host = context.host(node)
         what = (host and host.note) or ", ".join(node.admin_fence)
         text = f"an administrator has fenced it ({what}); we leave it as it is"
-        return Reason("admin_fence", text, Severity.ALERT)
+        return Reason(ReasonCode.ADMIN_FENCE, text, Severity.ALERT)
     if node.hold:
         left = (
             f" for {format_duration(node.hold.until - context.now)} more" if node.hold.until else ""
         )
-        return Reason("held", f"held{left} {node.hold.reason}")
+        return Reason(ReasonCode.HELD, f"held{left} {node.hold.reason}")
     return _seen_by_watcher(node, context)
 
 
@@ -91,12 +94,12 @@ def intake_current(context: Context) -> bool:
 def _seen_by_watcher(node: Node, context: Context) -> Reason | None:
     heartbeat = current_heartbeat(node, context)
     if heartbeat and heartbeat.hold:
-        return Reason("hold_file", "the hold file exists on the node")
+        return Reason(ReasonCode.HOLD_FILE, "the hold file exists on the node")
     if heartbeat and heartbeat.logins:
-        return Reason("logged_in", "someone is logged in")
+        return Reason(ReasonCode.LOGGED_IN, "someone is logged in")
     if heartbeat and heartbeat.jobs:
-        return Reason("busy", "its watcher sees a job's processes", Severity.TRANSIENT)
+        return Reason(ReasonCode.BUSY, "its watcher sees a job's processes", Severity.TRANSIENT)
     if not intake_current(context):
         text = "it has no job, but stays until sqswatcher has caught up with the queue"
-        return Reason("intake_behind", text, Severity.TRANSIENT)
+        return Reason(ReasonCode.INTAKE_BEHIND, text, Severity.TRANSIENT)
     return None

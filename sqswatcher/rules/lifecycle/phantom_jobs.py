@@ -4,37 +4,42 @@ from schedulers.model import Host, Job
 from sqswatcher.model.cloud import Instance
 from sqswatcher.model.node import Node, NodeState
 from sqswatcher.model.observation import Observation
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason
 from sqswatcher.rules.context import Context
 from sqswatcher.rules.held_jobs import MARGIN_SECONDS
-
-RUNNING, COMPLETING, UNCONFIRMED, PHANTOM = "running", "completing", "unconfirmed", "phantom"
 
 
 def classify_job(job: Job, host: Host, nodes: list[Node], observed: Observation) -> Reason:
     """`nodes` are those that have the host's name: a dead one and its heir may share it."""
     alive = [node for node in nodes if node.state is not NodeState.REAPING]
     if nodes and not alive:
-        return Reason(PHANTOM, nodes[0].eviction_cause)
+        return Reason(ReasonCode.PHANTOM, nodes[0].eviction_cause)
     for node in alive:
         instance = observed.cloud.instances.get(node.instance_id or "")
         if instance and instance.dead:
-            return Reason(PHANTOM, f"its instance is {instance.state}")
+            return Reason(ReasonCode.PHANTOM, f"its instance is {instance.state}")
         if instance and observed.cloud.predates(job, instance):
-            return Reason(PHANTOM, f"it began before {instance.id}, which now has its host's name")
+            return Reason(
+                ReasonCode.PHANTOM, f"it began before {instance.id}, which now has its host's name"
+            )
         if node.reboot and job.started_at and job.started_at < node.reboot.booted_at:
-            return Reason(UNCONFIRMED, "its host has rebooted since it began")
+            return Reason(ReasonCode.UNCONFIRMED, "its host has rebooted since it began")
         if instance and instance.dying:
-            return Reason(UNCONFIRMED, f"its instance is {instance.state}")
+            return Reason(ReasonCode.UNCONFIRMED, f"its instance is {instance.state}")
         if node.instance_id and not instance:
-            return Reason(UNCONFIRMED, "EC2 does not list its instance")
+            return Reason(ReasonCode.UNCONFIRMED, "EC2 does not list its instance")
     if host.read_error or not host.reachable:
-        return Reason(UNCONFIRMED, host.read_error or "the scheduler cannot reach its host")
+        return Reason(
+            ReasonCode.UNCONFIRMED, host.read_error or "the scheduler cannot reach its host"
+        )
     if job.completing:
-        return Reason(COMPLETING, "it has ended or been cancelled, and its host is cleaning up")
+        return Reason(
+            ReasonCode.COMPLETING, "it has ended or been cancelled, and its host is cleaning up"
+        )
     if not job.delivered:
-        return Reason(UNCONFIRMED, "the scheduler is still handing it to its host")
-    return Reason(RUNNING, "its host is up")
+        return Reason(ReasonCode.UNCONFIRMED, "the scheduler is still handing it to its host")
+    return Reason(ReasonCode.RUNNING, "its host is up")
 
 
 def predates_successor(job: Job, successor: Instance, host: Host, context: Context) -> bool:

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from schedulers.model import EvictionRequest, Job
 from sqswatcher.model.node import Action, Node
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason
 from sqswatcher.rules.context import Context
 from sqswatcher.rules.decision import Decision, describe_work, fence
@@ -41,7 +42,7 @@ def rebooted(node: Node, context: Context) -> Decision:
     eviction = EvictionRequest(host.name, lost, host_is_dead=dead, jobs_are_dead=True)
     if host.open_queues:
         return replace(fence(node, host), eviction=eviction)
-    reason = Reason("phantoms", f"clearing {describe_work(eviction)}, lost in the reboot")
+    reason = Reason(ReasonCode.PHANTOMS, f"clearing {describe_work(eviction)}, lost in the reboot")
     return Decision(replace(node, reason=reason), Action.EVICT, eviction)
 
 

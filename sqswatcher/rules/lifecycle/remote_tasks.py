@@ -3,10 +3,12 @@
 from dataclasses import replace
 
 from sqswatcher.model.node import Action, Node
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason, Severity
 from sqswatcher.model.remote_task import RemoteTask, TaskKind, TaskStatus
 from sqswatcher.rules.context import Context
 from sqswatcher.rules.decision import Decision, wait
+from sqswatcher.rules.safety import ALLOWED, Blocked, Check
 
 PROBE_SECONDS = 5
 CONSOLE_SECONDS = 120
@@ -82,44 +84,32 @@ def may_be_our_login(node: Node, context: Context) -> bool:
     )
 
 
-def run_before_terminate(node: Node, context: Context, *, may_keep: bool) -> Decision | None:
-    """Run `before_terminate`. None once the node may go."""
-    pool = context.pool(node)
+def run_before_terminate(node: Node, context: Context, *, may_keep: bool) -> Check:
+    """Blocks until `before_terminate` has run, and if the pool says so, until it has succeeded."""
+    pool, kind = context.pool(node), TaskKind.BEFORE_TERMINATE
     if not pool.before_terminate:
-        return None
-    running = Reason("before_terminate", "running before_terminate there")
-    task = latest(node, TaskKind.BEFORE_TERMINATE, context, since=node.since)
+        return ALLOWED
+
+    def run(reason: Reason) -> Blocked:
+        seconds = pool.before_terminate_timeout
+        return Blocked(begin(node, kind, seconds, reason, context, pool.before_terminate))
+
+    task = latest(node, kind, context, since=node.since)
     if task is None:
-        return begin(
-            node,
-            TaskKind.BEFORE_TERMINATE,
-            pool.before_terminate_timeout,
-            running,
-            context,
-            pool.before_terminate,
-        )
+        return run(Reason(ReasonCode.BEFORE_TERMINATE, "running before_terminate there"))
     if task.ended_at is None:
-        return await_end(node, task, node.reason, context)
+        return Blocked(await_end(node, task, node.reason, context))
     if task.status is TaskStatus.DONE or pool.before_terminate_failure != "keep" or not may_keep:
-        return None
+        return ALLOWED
     left = task.ended_at + context.settings.cluster.dead_after - context.now
     text = f"kept, since before_terminate failed: {task.detail}; --terminate --force overrides this"
-    kept = Reason("before_terminate_failed", text, Severity.ALERT)
-    if left > 0:
-        return wait(node, kept, left)
-    return begin(
-        node,
-        TaskKind.BEFORE_TERMINATE,
-        pool.before_terminate_timeout,
-        kept,
-        context,
-        pool.before_terminate,
-    )
+    kept = Reason(ReasonCode.BEFORE_TERMINATE_FAILED, text, Severity.ALERT)
+    return Blocked(wait(node, kept, left)) if left > 0 else run(kept)
 
 
 def save_console(node: Node, context: Context) -> Decision | None:
     """Fetch the console output of a node that did not boot. None once that has been tried."""
-    reason = Reason("saving_console", "saving its console output")
+    reason = Reason(ReasonCode.SAVING_CONSOLE, "saving its console output")
     task = latest(node, TaskKind.CONSOLE, context)
     if task is None:
         return begin(node, TaskKind.CONSOLE, CONSOLE_SECONDS, reason, context)

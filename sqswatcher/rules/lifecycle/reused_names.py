@@ -6,6 +6,7 @@ from schedulers.model import EvictionRequest, Host
 from sqswatcher.model.cloud import Instance
 from sqswatcher.model.node import Action, DeathEvidence, Node, NodeState
 from sqswatcher.model.observation import ProbeResult
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason
 from sqswatcher.rules.context import Context
 from sqswatcher.rules.decision import (
@@ -55,8 +56,8 @@ def handle_reused_name(
     if successor.id in context.observed.cloud.members:
         if host and context.host_of_instance.get(successor.id) != node.host:
             text = f"{successor.id} has its address, and is not yet matched to a host"
-            return poll(node, Reason("name_taken", text), context.now)
-        reason = Reason("succeeded", f"its name has passed to {successor.id}")
+            return poll(node, Reason(ReasonCode.NAME_TAKEN, text), context.now)
+        reason = Reason(ReasonCode.SUCCEEDED, f"its name has passed to {successor.id}")
         return undo_fence_and_detach(node, host) or Decision(
             node.transition(NodeState.GONE, reason, context.now)
         )
@@ -72,7 +73,7 @@ def handle_reused_name(
     text = (
         f"{successor.id}, which is not our node, has its name; the host is removed when that ends"
     )
-    return wait(node, Reason("name_taken", text))
+    return wait(node, Reason(ReasonCode.NAME_TAKEN, text))
 
 
 def _clear_phantoms(
@@ -95,4 +96,4 @@ def _clear_phantoms(
     if host.open_queues:
         return replace(fence(node, host), eviction=eviction)
     text = f"{successor.id} has its name now; clearing {describe_work(eviction)}"
-    return Decision(replace(node, reason=Reason("phantoms", text)), Action.EVICT, eviction)
+    return Decision(replace(node, reason=Reason(ReasonCode.PHANTOMS, text)), Action.EVICT, eviction)

@@ -1,12 +1,14 @@
 """The rule for an instance that someone has put in Standby: it is theirs until it comes back."""
 
-from sqswatcher.model.node import DrainCause, Node, NodeState
+from sqswatcher.model.drain import DrainCause
+from sqswatcher.model.node import Node, NodeState
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason
 from sqswatcher.rules.context import Context
 from sqswatcher.rules.decision import Decision, undo_fence_and_detach, wait
 from sqswatcher.rules.scaling.scale_in import terminate_outcome_unknown
 
-_STANDBY = Reason("standby", "it is in Standby, so it is left alone")
+_STANDBY = Reason(ReasonCode.STANDBY, "it is in Standby, so it is left alone")
 
 
 def applies(node: Node, context: Context) -> bool:

@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from schedulers.model import Host
-from sqswatcher.model.node import Action, DrainCause, Node, NodeState, TerminateCall
+from sqswatcher.model.node import Action, Node, NodeState, TerminateCall
 from sqswatcher.model.observation import ProbeResult
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason, Severity
 from sqswatcher.rules.action_results import refused
 from sqswatcher.rules.context import Context
@@ -12,44 +13,51 @@ from sqswatcher.rules.decision import Decision, poll, wait
 from sqswatcher.rules.lifecycle import drain_plan, idle, remote_tasks, unreachable
 from sqswatcher.rules.lifecycle.drain_plan import DrainPlan
 from sqswatcher.rules.lifecycle.draining import depends_on_node_being_lost
+from sqswatcher.rules.safety import ALLOWED, Blocked, Check
 from sqswatcher.rules.scaling.scale_in import OUTCOME_KNOWN_SECONDS, terminate_outcome_unknown
 from sqswatcher.rules.sync import interruptions
 
-_HOOK_COMPLETED = Reason("hook_completed", "it is ready to go; completing its lifecycle hook")
+_HOOK_COMPLETED = Reason(
+    ReasonCode.HOOK_COMPLETED, "it is ready to go; completing its lifecycle hook"
+)
 
 
 def terminating(node: Node, context: Context) -> Decision:
     host, hooked = context.host(node), interruptions.held_by_our_hook(node, context.observed)
-    if node.terminate_call and (
-        decision := _await_reply(node, node.terminate_call, context, hooked=hooked)
-    ):
-        return decision
-    if decision := drain_plan.check_cancel_drain(node, host, context):
-        return decision
+    check = _check_no_call_pending(node, context, hooked=hooked)
+    if check.allowed:
+        check = drain_plan.check_drain_still_wanted(node, host, context)
     drain = drain_plan.plan_drain(node, context)
-    if decision := check_safe_to_terminate(node, host, drain, context):
-        return decision
+    if check.allowed:
+        check = check_safe_to_terminate(node, host, drain, context)
+    if not check.allowed:
+        return check.decision
     # A host that still has jobs is not detached: that could requeue them while they yet run.
     if host and host.empty and (host.attached or not node.detached):
         return Decision(node, Action.DETACH)
-    failed_boot = node.drain_request and node.drain_request.cause is DrainCause.BOOT_TIMEOUT
+    failed_boot = node.drain_request and node.drain_request.policy.failed_boot
     if failed_boot and (decision := remote_tasks.save_console(node, context)):
         return decision
-    if not (host and host.jobs) and (decision := _await_before_terminate(node, drain, context)):
-        return decision
+    check = ALLOWED if host and host.jobs else _check_before_terminate_done(node, drain, context)
+    if not check.allowed:
+        return check.decision
     if hooked:
         return replace(poll(node, _HOOK_COMPLETED, context.now), action=Action.COMPLETE_HOOK)
     if drain.left_to_aws:
-        return poll(node, Reason("awaiting_end", "waiting for AWS to end it"), context.now)
+        return poll(node, Reason(ReasonCode.AWAITING_END, "waiting for AWS to end it"), context.now)
     if failed_boot and _would_relaunch(node, context):
         text = "waiting for its group's launches to stop, or it would only be replaced"
-        return poll(node, Reason("awaiting_breaker", text), context.now)
+        return poll(node, Reason(ReasonCode.AWAITING_BREAKER, text), context.now)
     if not context.capacity.may_call(node):
-        reason = Reason("queued", "waiting for earlier terminate calls", Severity.TRANSIENT)
+        reason = Reason(
+            ReasonCode.QUEUED, "waiting for earlier terminate calls", Severity.TRANSIENT
+        )
         return wait(node, reason, 2)
     call = TerminateCall(context.now, decrement=context.capacity.reserve_terminate_call(node))
     capacity = "lowering" if call.decrement else "keeping"
-    reason = Reason("terminating", f"asking AWS to terminate it, {capacity} the desired capacity")
+    reason = Reason(
+        ReasonCode.TERMINATING, f"asking AWS to terminate it, {capacity} the desired capacity"
+    )
     return Decision(replace(node, terminate_call=call, reason=reason), Action.TERMINATE)
 
 
@@ -60,70 +68,68 @@ def _would_relaunch(node: Node, context: Context) -> bool:
     return bool(tripped and launching and context.capacity.would_be_replaced(node))
 
 
-def _await_reply(
-    node: Node, call: TerminateCall, context: Context, *, hooked: bool
-) -> Decision | None:
-    """None if the call is known to have done nothing."""
-    host = context.host(node)
+def _check_no_call_pending(node: Node, context: Context, *, hooked: bool) -> Check:
+    """Another terminate call is allowed only if an earlier one is known to have done nothing."""
+    call, host = node.terminate_call, context.host(node)
+    if call is None:
+        return ALLOWED
     if hooked and host and host.open_queues:
-        return None  # someone has put it back in service, and the hook lets us drain it again
+        return ALLOWED  # someone has put it back in service, and the hook lets us drain it again
     if hooked:
         node = replace(node, terminate_call=replace(call, accepted=True))
         # A node that was cut off may have come back since the call, with its jobs.
-        if host and (
-            decision := check_safe_to_terminate(
-                node, host, drain_plan.plan_drain(node, context), context
-            )
-        ):
-            return decision
-        return replace(poll(node, _HOOK_COMPLETED, context.now), action=Action.COMPLETE_HOOK)
+        drain = drain_plan.plan_drain(node, context)
+        check = check_safe_to_terminate(node, host, drain, context) if host else ALLOWED
+        if not check.allowed:
+            return check
+        waiting = poll(node, _HOOK_COMPLETED, context.now)
+        return Blocked(replace(waiting, action=Action.COMPLETE_HOOK))
     if call.accepted:
         if context.now > call.asked_at + max(60, context.settings.cluster.dead_after):
             cause = "it accepted the call, but the instance runs on"
-            return Decision(refused(node, cause, context.now))
-        return poll(node, Reason("terminate_accepted", "AWS is terminating it"), context.now)
+            return Blocked(Decision(refused(node, cause, context.now)))
+        reason = Reason(ReasonCode.TERMINATE_ACCEPTED, "AWS is terminating it")
+        return Blocked(poll(node, reason, context.now))
     if terminate_outcome_unknown(node, context.observed):
-        return wait(
-            node, node.reason, max(0.1, min(2, call.asked_at + OUTCOME_KNOWN_SECONDS - context.now))
-        )
-    return None
+        left = call.asked_at + OUTCOME_KNOWN_SECONDS - context.now
+        return Blocked(wait(node, node.reason, max(0.1, min(2, left))))
+    return ALLOWED
 
 
 def check_safe_to_terminate(
     node: Node, host: Host | None, drain: DrainPlan, context: Context
-) -> Decision | None:
-    """Go back to draining, unless the latest read still permits the end."""
-    reason = Reason("not_empty", "it is no longer fenced and empty")
+) -> Check:
+    """Sends the node back to draining, unless the latest read still permits terminating it."""
+    reason = Reason(ReasonCode.NOT_EMPTY, "it is no longer fenced and empty")
     if not drain.terminate:
         reason = drain.parked
     elif host is None:
         if drain_plan.may_terminate_without_host(node, context):
-            return None
+            return ALLOWED
     elif host.fenced and depends_on_node_being_lost(node, host, drain, context):
-        decision = unreachable.check_node_lost(node, host, context)
-        if decision is None or decision.node.reason.code == "awaiting_witnesses" or decision.action:
-            return decision
-        reason = decision.node.reason
+        check = unreachable.check_node_lost(node, host, context)
+        if check.allowed or check.still_checking:
+            return check
+        node, reason = check.decision.node, check.decision.node.reason
     elif host.fenced and drain.forced and host.jobs:
         probe_result = context.observed.probe_results.get(host.name)
         if probe_result is None:
-            return Decision(node, Action.PROBE)
+            return Blocked(Decision(node, Action.PROBE), still_checking=True)
         if not host.reachable or probe_result is not ProbeResult.OPEN:
-            return None
-        reason = Reason("answers", "it answers after all, so its jobs can be moved first")
+            return ALLOWED
+        reason = Reason(ReasonCode.ANSWERS, "it answers after all, so its jobs can be moved first")
     elif host.fenced and (host.empty or drain.forced):
-        return None
+        return ALLOWED
     node = replace(node, detached=False, terminate_call=None)
-    return Decision(node.transition(NodeState.DRAINING, reason, context.now))
+    return Blocked(Decision(node.transition(NodeState.DRAINING, reason, context.now)))
 
 
-def _await_before_terminate(node: Node, drain: DrainPlan, context: Context) -> Decision | None:
+def _check_before_terminate_done(node: Node, drain: DrainPlan, context: Context) -> Check:
     host = context.host(node)
     may_keep = bool(host and host.reachable) and not (drain.forced or drain.left_to_aws)
-    if decision := remote_tasks.run_before_terminate(node, context, may_keep=may_keep):
-        return decision
+    check = remote_tasks.run_before_terminate(node, context, may_keep=may_keep)
     heartbeat = idle.current_heartbeat(node, context)
-    if heartbeat and heartbeat.logins and drain.yields_to_logins:
+    if check.allowed and heartbeat and heartbeat.logins and drain.yields_to_logins:
         text = "waiting to see whether the session there is ours"
-        return wait(node, Reason("awaiting_logout", text, Severity.TRANSIENT), 1)
-    return None
+        return Blocked(wait(node, Reason(ReasonCode.AWAITING_LOGOUT, text, Severity.TRANSIENT), 1))
+    return check

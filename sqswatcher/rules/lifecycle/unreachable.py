@@ -7,66 +7,71 @@ from dataclasses import replace
 
 from nodecore.durations import format_duration
 from schedulers.model import Host
-from sqswatcher.model.node import Action, DrainCause, DrainRequest, Node, NodeState
+from sqswatcher.model.drain import DrainCause
+from sqswatcher.model.node import Action, Node
 from sqswatcher.model.observation import ProbeResult
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason, Severity
 from sqswatcher.model.remote_task import TaskKind, TaskStatus
 from sqswatcher.rules.context import Context
-from sqswatcher.rules.decision import Decision, describe_work, wait, wait_after_refusal
+from sqswatcher.rules.decision import Decision, describe_work, start_drain, wait
 from sqswatcher.rules.lifecycle import idle, remote_tasks
+from sqswatcher.rules.safety import ALLOWED, Blocked, Check, check_terminate_backoff
 
 # An SSH probe older than this says too little about the present.
 PROBE_FRESH_SECONDS = 60
 
-_MASS_FAILURE = Reason("mass_failure", "unreachable, like many others, so it is left alone")
+_MASS_FAILURE = Reason(
+    ReasonCode.MASS_FAILURE, "unreachable, like many others, so it is left alone"
+)
 
 
 def drain_when_overdue(node: Node, context: Context) -> Decision:
     """For an active node: wait out a reboot or a restart of the master, and then drain it."""
-    if decision := check_dead_after_elapsed(node, context) or wait_after_refusal(node, context):
-        return decision
+    for check in (check_dead_after_elapsed(node, context), check_terminate_backoff(node, context)):
+        if not check.allowed:
+            return check.decision
     limit = format_duration(context.settings.cluster.dead_after)
-    reason = Reason("silent", f"the scheduler has not reached it for {limit}")
-    node = node.transition(NodeState.DRAINING, reason, context.now)
-    return Decision(
-        replace(node, drain_request=DrainRequest(DrainCause.UNREACHABLE, terminate=True))
-    )
+    reason = Reason(ReasonCode.SILENT, f"the scheduler has not reached it for {limit}")
+    return start_drain(_with_alert(node, None), None, DrainCause.UNREACHABLE, reason, context)
 
 
 def overdue(node: Node, context: Context) -> bool:
-    return check_dead_after_elapsed(node, context) is None
+    return check_dead_after_elapsed(node, context).allowed
 
 
-def check_node_lost(node: Node, host: Host, context: Context) -> Decision | None:
-    """For a fenced node: a verdict that spares it, unless the evidence permits terminating it."""
-    if decision := check_dead_after_elapsed(node, context):
-        return decision
+def check_node_lost(node: Node, host: Host, context: Context) -> Check:
+    """Whether a fenced node that is unreachable may be terminated."""
+    check = check_dead_after_elapsed(node, context)
+    if not check.allowed:
+        return check
     if not idle.intake_current(context):
-        return _await_second_signal(node)  # its watcher's word may be in the queue
+        return _await_second_signal(node)  # SQS may hold a heartbeat from it
     if node.hold:
         return keep_and_alert(node, host, f"it is held {node.hold.reason}")
     if not host.jobs and not idle.in_use_reason(node, context):
-        return None
+        return ALLOWED
     return check_second_signal(node, host, context)
 
 
-def check_dead_after_elapsed(node: Node, context: Context) -> Decision | None:
-    if node.unreachable is None:
-        return Decision(node)
-    left = node.unreachable.since + context.settings.cluster.dead_after - context.now
+def check_dead_after_elapsed(node: Node, context: Context) -> Check:
+    unreachable = node.unreachable
+    if unreachable is None:
+        return Blocked(Decision(node))
+    left = unreachable.since + context.settings.cluster.dead_after - context.now
     if left > 0 and not impaired_and_in_hook(node, context):
-        # A gap in our watching restarts the wait, but is no all-clear.
-        if node.reason.code == (
-            "mass_failure" if node.unreachable.mass_failure else "silent_spared"
-        ):
-            return wait(node, node.reason, left)
-        text = "the scheduler cannot reach it; EC2 says it runs"
-        return wait(node, Reason("unreachable", text), left)
-    return wait(node, _MASS_FAILURE) if node.unreachable.mass_failure else None
+        # A gap between passes restarts the wait, but must not clear an alert that still applies.
+        if unreachable.alert and (unreachable.alert == _MASS_FAILURE) == unreachable.mass_failure:
+            return Blocked(wait(node, unreachable.alert, left))
+        reason = Reason(ReasonCode.UNREACHABLE, "the scheduler cannot reach it; EC2 says it runs")
+        return Blocked(wait(_with_alert(node, None), reason, left))
+    if unreachable.mass_failure:
+        return Blocked(wait(_with_alert(node, _MASS_FAILURE), _MASS_FAILURE))
+    return ALLOWED
 
 
-def check_second_signal(node: Node, host: Host, context: Context) -> Decision | None:
-    """A second witness must be silent too, or EC2's checks must fail; and none may answer."""
+def check_second_signal(node: Node, host: Host, context: Context) -> Check:
+    """Heartbeats, SSH or EC2's status checks must fail too, and nothing may answer."""
     if watcher_still_reports(node, context):
         return keep_and_alert(node, host, "its watcher still reports")
     if idle.current_heartbeat(node, context) and not impaired_and_in_hook(node, context):
@@ -74,35 +79,33 @@ def check_second_signal(node: Node, host: Host, context: Context) -> Decision | 
     had_watcher = node.instance_id in context.stored.heartbeats
     if not (had_watcher or remote_tasks.ever_answered(node, context) or _impaired(node, context)):
         return keep_and_alert(node, host, "no second witness can say whether it is dead")
-    if context.settings.uses_ssh and (decision := check_ssh_down(node, host, context)):
-        return decision
+    check = check_ssh_down(node, host, context) if context.settings.uses_ssh else ALLOWED
+    if not check.allowed:
+        return check
     match context.observed.probe_results.get(host.name):
         case None:
-            return Decision(node, Action.PROBE)
+            return Blocked(Decision(node, Action.PROBE), still_checking=True)
         case ProbeResult.NO_RESPONSE:
-            return None
+            return ALLOWED
         case ProbeResult.UNKNOWN:
             return keep_and_alert(node, host, "it cannot be probed just now")
     return keep_and_alert(node, host, "the machine answers on the network")
 
 
-def check_ssh_down(node: Node, host: Host, context: Context) -> Decision | None:
-    silent_since = node.unreachable.since if node.unreachable else context.now
-    fresh = (
-        min(PROBE_FRESH_SECONDS, context.settings.cluster.dead_after) + remote_tasks.PROBE_SECONDS
-    )
-    probe = remote_tasks.latest(
-        node, TaskKind.PROBE, context, since=max(silent_since, context.now - fresh)
-    )
-    waiting = _await_second_signal(node).node.reason
+def check_ssh_down(node: Node, host: Host, context: Context) -> Check:
+    seconds, now = remote_tasks.PROBE_SECONDS, context.now
+    fresh = min(PROBE_FRESH_SECONDS, context.settings.cluster.dead_after) + seconds
+    since = max(node.unreachable.since if node.unreachable else now, now - fresh)
+    probe = remote_tasks.latest(node, TaskKind.PROBE, context, since)
+    waiting = _await_second_signal(node)
+    reason = waiting.decision.node.reason
     if probe is None:
-        return remote_tasks.begin(
-            node, TaskKind.PROBE, remote_tasks.PROBE_SECONDS, waiting, context
-        )
+        begun = remote_tasks.begin(node, TaskKind.PROBE, seconds, reason, context)
+        return Blocked(begun, still_checking=waiting.still_checking or begun.action is not None)
     if probe.status is None:
-        return remote_tasks.await_end(node, probe, waiting, context)
+        return replace(waiting, decision=remote_tasks.await_end(node, probe, reason, context))
     if probe.status is TaskStatus.NO_RESPONSE:
-        return None
+        return ALLOWED
     return keep_and_alert(node, host, f"SSH: {probe.detail}" if probe.detail else "it answers SSH")
 
 
@@ -121,17 +124,26 @@ def impaired_and_in_hook(node: Node, context: Context) -> bool:
     return node.hooked_at is not None and _impaired(node, context)
 
 
-def _await_second_signal(node: Node) -> Decision:
-    if node.reason.code == "silent_spared":
-        return wait(node, node.reason)  # asking again must not clear the alert
+def _await_second_signal(node: Node) -> Blocked:
+    alert = node.unreachable and node.unreachable.alert
+    if alert and alert != _MASS_FAILURE:
+        return Blocked(wait(node, alert))  # checking again must not clear the alert
     text = "the scheduler cannot reach it; waiting to hear from other witnesses"
-    return wait(node, Reason("awaiting_witnesses", text), 2)
+    reason = Reason(ReasonCode.AWAITING_WITNESSES, text)
+    return Blocked(wait(_with_alert(node, None), reason, 2), still_checking=True)
 
 
-def keep_and_alert(node: Node, host: Host, why: str) -> Decision:
+def keep_and_alert(node: Node, host: Host, why: str) -> Blocked:
     work = f" with {describe_work(host)}" if host.jobs else ""
     text = (
         f"the scheduler cannot reach it, so it is fenced{work}; not terminated: {why}."
         " Restart its daemon, or drain it with --terminate --force"
     )
-    return wait(node, Reason("silent_spared", text, Severity.ALERT))
+    reason = Reason(ReasonCode.SILENT_SPARED, text, Severity.ALERT)
+    return Blocked(wait(_with_alert(node, reason), reason))
+
+
+def _with_alert(node: Node, alert: Reason | None) -> Node:
+    if node.unreachable is None or node.unreachable.alert == alert:
+        return node
+    return replace(node, unreachable=replace(node.unreachable, alert=alert))

@@ -6,6 +6,7 @@ from nodecore.durations import format_duration
 from schedulers.model import Host
 from sqswatcher.model.alerts import AlertCondition
 from sqswatcher.model.node import LIVE_STATES, UNMANAGED_STATES, Node
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.rules.context import Context
 from sqswatcher.rules.decision import describe_work
 from sqswatcher.rules.lifecycle import idle
@@ -20,7 +21,7 @@ def alerts(node: Node, context: Context, timers: Timers) -> Iterator[AlertCondit
         if member and member.standby:
             advice = "it is in Standby, so it is left alone. Start the scheduler's daemon there"
             yield from _unreachable_with_jobs(host, advice, context, timers)
-    elif host and node.state in UNMANAGED_STATES and node.reason.code != "static":
+    elif host and node.state in UNMANAGED_STATES and node.reason.code is not ReasonCode.STATIC:
         advice = f"it is not our node: {node.reason.text}"
         yield from _unreachable_with_jobs(host, advice, context, timers)
 
@@ -35,7 +36,7 @@ def _completing(host: Host, context: Context, timers: Timers) -> Iterator[AlertC
             f"job {job} has been completing for {format_duration(seconds)}. Look there for a hung"
             f" epilog or process, or run: nodectl drain --terminate --force {host.name}"
         )
-        yield AlertCondition("job_completing", text, host.name)
+        yield AlertCondition(ReasonCode.JOB_COMPLETING, text, host.name)
 
 
 def _disagreement(
@@ -50,7 +51,7 @@ def _disagreement(
                 " the scheduler lists no job there. End them or upgrade the watcher,"
                 f" or run: nodectl drain --terminate {host.name}"
             )
-            yield AlertCondition("watcher_disagrees", text, host.name)
+            yield AlertCondition(ReasonCode.WATCHER_DISAGREES, text, host.name)
 
 
 def _unreachable_with_jobs(
@@ -64,4 +65,4 @@ def _unreachable_with_jobs(
                 f"it has been unreachable with {describe_work(host)} for"
                 f" {format_duration(seconds)}, and {advice}"
             )
-            yield AlertCondition("unreachable_with_jobs", text, host.name)
+            yield AlertCondition(ReasonCode.UNREACHABLE_WITH_JOBS, text, host.name)

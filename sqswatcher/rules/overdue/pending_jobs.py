@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from nodecore.durations import format_duration
 from schedulers.pending import PendingJob, ResourceRequest
 from sqswatcher.model.alerts import AlertCondition
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason
 from sqswatcher.rules.context import Context
 from sqswatcher.rules.overdue.timers import Timers
@@ -15,11 +16,14 @@ KIND = "waiting"
 # Only the front of the queue is timed. As a rule, those jobs have waited longest.
 MOST_JOBS = 1000
 
-_COMING = ("launching", "awaiting_nodes")
+_COMING = (ReasonCode.LAUNCHING, ReasonCode.AWAITING_NODES)
 _REMEDIES = {
-    "paused": "nodectl resume",
-    "breaker_open": "nodectl resume, once the nodes can boot",
-    **dict.fromkeys(("scaling_failed", "shape_unknown", "launch_suspended"), "nodectl doctor"),
+    ReasonCode.PAUSED: "nodectl resume",
+    ReasonCode.BREAKER_OPEN: "nodectl resume, once the nodes can boot",
+    **dict.fromkeys(
+        (ReasonCode.SCALING_FAILED, ReasonCode.SHAPE_UNKNOWN, ReasonCode.LAUNCH_SUSPENDED),
+        "nodectl doctor",
+    ),
 }
 
 
@@ -41,8 +45,8 @@ def alerts(context: Context, scaling_plan: ScalingPlan, timers: Timers) -> Itera
             break
         # An array that has fewer tasks waiting than before is being served.
         seconds, reason = timers.seconds(KIND, f"{request.id} {tasks[request.id]}"), explained
-        if context.stored.paused and reason.code == "launching":
-            reason = Reason("paused", f"nodectl is paused {context.stored.paused}")
+        if context.stored.paused and reason.code is ReasonCode.LAUNCHING:
+            reason = Reason(ReasonCode.PAUSED, f"nodectl is paused {context.stored.paused}")
         # A node that is coming gets its time to boot, but only once.
         if seconds > alert_after + boot_timeout * (reason.code in _COMING):
             overdue[reason.code][request.id] = seconds, request, reason
@@ -53,14 +57,14 @@ def alerts(context: Context, scaling_plan: ScalingPlan, timers: Timers) -> Itera
             f"job {request.id} of {request.owner} has waited {format_duration(seconds)} for a"
             f" node{others}: {reason.text}. Run: {_remedy(request, reason, context)}"
         )
-        yield AlertCondition("job_waiting", text, f"waiting jobs ({code})")
+        yield AlertCondition(ReasonCode.JOB_WAITING, text, f"waiting jobs ({code})")
 
 
 def _remedy(request: PendingJob, reason: Reason, context: Context) -> str:
     full = [
         p.group for name, p in context.settings.pools.items() if f"pool {name}: " in reason.text
     ]
-    if reason.code == "max_size" and full:
+    if reason.code is ReasonCode.MAX_SIZE and full:
         command = "aws autoscaling update-auto-scaling-group"
         return f"{command} --auto-scaling-group-name {full[0]} --max-size N"
     return _REMEDIES.get(reason.code, f"nodectl why {request.id}")
@@ -69,7 +73,7 @@ def _remedy(request: PendingJob, reason: Reason, context: Context) -> str:
 def _lacks_only_a_node(request: PendingJob, reason: Reason) -> bool:
     """A request that we cannot read may well be one."""
     return (
-        reason.code != "licence"
+        reason.code is not ReasonCode.LICENCE
         if isinstance(request.need, ResourceRequest)
-        else reason.code == "not_understood"
+        else reason.code is ReasonCode.NOT_UNDERSTOOD
     )

@@ -8,6 +8,7 @@ from schedulers.model import Host
 from sqswatcher.model.alerts import AlertCondition
 from sqswatcher.model.cloud import Instance
 from sqswatcher.model.node import LIVE_STATES, Node
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.rules.context import Context
 from sqswatcher.rules.decision import describe_work
 from sqswatcher.rules.overdue.timers import Timers
@@ -15,11 +16,22 @@ from sqswatcher.rules.overdue.timers import Timers
 _END_IT = "nodectl drain --terminate {host}"
 _FORCE_IT = "nodectl drain --terminate --force {host}"
 _REMEDIES = {
-    "held": "nodectl release {host}",
-    "drained": f"nodectl undrain {{host}}, or {_END_IT}",
-    **dict.fromkeys(("boot_overdue", "completing", "silent_spared", "unmatched"), _FORCE_IT),
-    **dict.fromkeys(("before_terminate_failed", "mass_failure"), _FORCE_IT),
-    **dict.fromkeys(("reserved", "rule_failed", "terminate_refused"), "nodectl why {host}"),
+    ReasonCode.HELD: "nodectl release {host}",
+    ReasonCode.DRAINED: f"nodectl undrain {{host}}, or {_END_IT}",
+    **dict.fromkeys(
+        (
+            ReasonCode.BOOT_OVERDUE,
+            ReasonCode.COMPLETING,
+            ReasonCode.SILENT_SPARED,
+            ReasonCode.UNMATCHED,
+        ),
+        _FORCE_IT,
+    ),
+    **dict.fromkeys((ReasonCode.BEFORE_TERMINATE_FAILED, ReasonCode.MASS_FAILURE), _FORCE_IT),
+    **dict.fromkeys(
+        (ReasonCode.RESERVED, ReasonCode.RULE_FAILED, ReasonCode.TERMINATE_REFUSED),
+        "nodectl why {host}",
+    ),
 }
 
 
@@ -54,7 +66,7 @@ def alerts(context: Context, nodes: Iterable[Node], timers: Timers) -> Iterator[
             text = f"it has run no job for {format_duration(seconds)}{cost}"
             subject = node.label if node else instance_id
             yield AlertCondition(
-                "unused_node", f"{text}: {_cause(instance_id, node, context)}", subject
+                ReasonCode.UNUSED_NODE, f"{text}: {_cause(instance_id, node, context)}", subject
             )
 
 

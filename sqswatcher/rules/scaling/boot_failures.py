@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from nodecore.settings import PoolSettings, Settings
 from schedulers.model import Host
+from sqswatcher.model.drain import DrainCause
 from sqswatcher.model.ledger_state import LedgerState
-from sqswatcher.model.node import DeathEvidence, DrainCause, Node, NodeState
+from sqswatcher.model.node import DeathEvidence, Node, NodeState
 from sqswatcher.model.observation import Observation
 from sqswatcher.model.pool import BootBreaker, PoolState, back_off
 
@@ -43,7 +44,7 @@ def _failed_to_boot(node: Node, pool: PoolSettings, now: float) -> bool:
     if node.state in ARRIVING_STATES:
         return now >= node.since + pool.boot_timeout
     if node.drain_request and node.drain_request.cause is not DrainCause.AWS:
-        return node.drain_request.cause is DrainCause.BOOT_TIMEOUT
+        return node.drain_request.policy.failed_boot
     return not node.interruption and node.death_evidence in (
         DeathEvidence.TERMINATED,
         DeathEvidence.STOPPED,

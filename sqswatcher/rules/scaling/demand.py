@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from nodecore.durations import format_duration
 from schedulers.pending import PendingJob, PendingJobs, PendingReason, ResourceRequest
 from sqswatcher.model.pool import StalledJobs
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason
 from sqswatcher.rules.context import Context
 from sqswatcher.rules.lifecycle import idle
@@ -20,8 +21,8 @@ from sqswatcher.rules.scaling.supply import bins, pool_headrooms
 # Each kind of job is compared with every node, so this bounds the time that a pass takes.
 MOST_KINDS = 1000
 
-_FAR_BACK = Reason("far_back", f"over {MOST_KINDS} other kinds of job are ahead of it")
-_FAILED = Reason("scaling_failed", "a bug in nodectl keeps it from launching nodes")
+_FAR_BACK = Reason(ReasonCode.FAR_BACK, f"over {MOST_KINDS} other kinds of job are ahead of it")
+_FAILED = Reason(ReasonCode.SCALING_FAILED, "a bug in nodectl keeps it from launching nodes")
 
 Key = tuple[str, ResourceRequest]
 """Jobs of one owner that need the same are one kind, and share their fate."""
@@ -46,14 +47,16 @@ class ScalingPlan:
     def revivable(self, shelved: Collection[str]) -> list[str]:
         """Those of the shelved jobs for which there is now room."""
         explained = self.explain() if shelved else ()
-        return [r.id for r, reason in explained if r.id in shelved and reason.code == "fits"]
+        return [
+            r.id for r, reason in explained if r.id in shelved and reason.code is ReasonCode.FITS
+        ]
 
     def explain(self) -> Iterator[tuple[PendingJob, Reason]]:
         """An array comes in several pieces if its tasks wait for different reasons."""
         left = {key: runs[::-1] for key, runs in self.reasons.items()}
         for request in self.requests:
             if isinstance(request.need, PendingReason):
-                yield request, Reason(*request.need)
+                yield request, Reason(ReasonCode(request.need.code), request.need.text)
                 continue
             count, runs = request.tasks, left.get((request.owner, request.need), [])
             while count:
@@ -87,7 +90,7 @@ def _still_kept(context: Context) -> dict[int, str]:
     return {
         node.id: "(the list cannot be read)"
         for node in context.stored.nodes.values()
-        if node.reason.code == "needed"
+        if node.kept_for_job
         and node.pool in context.settings.pools
         and idle.idle_seconds(node, context) < context.pool(node).gather_limit
     }
@@ -156,7 +159,9 @@ class _Planner:
         if rest and licensed > fit.count:
             runs.append((licensed - fit.count, rest))
         if count > licensed:
-            runs.append((count - licensed, Reason("licence", f"it waits for the licence {scarce}")))
+            runs.append(
+                (count - licensed, Reason(ReasonCode.LICENCE, f"it waits for the licence {scarce}"))
+            )
         return runs
 
     def _fitting(self, need: ResourceRequest) -> list[PoolHeadroom]:
@@ -200,7 +205,7 @@ class _Planner:
 
     def _blocked(self, stall: StalledJobs) -> Reason:
         if stall.block is None or self._context.now >= stall.block.until:
-            return Reason("stalled", "one job like it is being tried first")
+            return Reason(ReasonCode.STALLED, "one job like it is being tried first")
         left = format_duration(stall.block.until - self._context.now)
         return Reason(stall.block.reason.code, f"{stall.block.reason.text}; next try in {left}")
 
@@ -213,12 +218,17 @@ class _Planner:
         batch: JobGroup,
     ) -> StalledJobs:
         need, first, gathered = batch.need, batch.first, fit.gathered
-        if rest and need.parts > 1 and not fit.runs and rest.code not in ("too_big", "no_pool"):
+        if (
+            rest
+            and need.parts > 1
+            and not fit.runs
+            and rest.code not in (ReasonCode.TOO_BIG, ReasonCode.NO_POOL)
+        ):
             gathered = _enough(need, [each for each in bins if each.kind is BinKind.IDLE])
         stall = self._stalls.watch(stall, fit, batch)
         stall, overdue = self._stalls.gather(stall, gathered, first)
         # A job that only waits for busy nodes costs no launches, and so needs no bar.
-        if overdue and not (rest and rest.code in ("max_size", "scale_up_off")):
+        if overdue and not (rest and rest.code in (ReasonCode.MAX_SIZE, ReasonCode.SCALE_UP_OFF)):
             stall = self._stalls.give_up(stall, batch, rest)
         for each in (*fit.present, *(() if overdue else gathered)):
             self._plan.kept.setdefault(each.node_id or 0, first)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from nodecore.durations import format_duration
 from nodecore.text import plural
 from schedulers.pending import ResourceRequest
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason
 from sqswatcher.rules.scaling.binpack import BinKind, PoolHeadroom, suits
 from sqswatcher.rules.scaling.pools import PoolView
@@ -13,15 +14,15 @@ from sqswatcher.rules.scaling.pools import PoolView
 
 def placed(kind: BinKind, pool: PoolView | None) -> Reason:
     if pool is None or kind <= BinKind.IDLE:
-        return Reason("fits", "there is room for it; the scheduler should start it soon")
+        return Reason(ReasonCode.FITS, "there is room for it; the scheduler should start it soon")
     if kind is BinKind.NEW:
-        return Reason("launching", f"pool {pool.name} is about to launch for it")
+        return Reason(ReasonCode.LAUNCHING, f"pool {pool.name} is about to launch for it")
     if not pool.booting:
-        return Reason("awaiting_nodes", f"pool {pool.name} has asked AWS for nodes")
+        return Reason(ReasonCode.AWAITING_NODES, f"pool {pool.name} has asked AWS for nodes")
     first = min(pool.booting, key=lambda node: node.id)
     launched = f"launched {format_duration(pool.now - first.since)} ago in pool {pool.name}"
     text = f"{plural(len(pool.booting), 'node')} {launched} ({first.reason.text})"
-    return Reason("awaiting_nodes", text)
+    return Reason(ReasonCode.AWAITING_NODES, text)
 
 
 def misfit(
@@ -38,7 +39,9 @@ def _too_much(need: ResourceRequest, supplies: Sequence[PoolHeadroom]) -> Reason
     for group in need.wants:
         if not any(suits(supply.labels, (group,)) for supply in supplies):
             wanted = " or ".join(group).replace("@*", "")
-            return Reason("no_pool", f"it asks for {wanted}, which no pool that can grow provides")
+            return Reason(
+                ReasonCode.NO_POOL, f"it asks for {wanted}, which no pool that can grow provides"
+            )
     specs = [supply.spec for supply in supplies if suits(supply.labels, need.wants)]
     slots, memory, gpus = need.on_one_node(need.least_parts)
     sizes: list[tuple[int, int, Callable[[int], str]]] = [
@@ -49,12 +52,14 @@ def _too_much(need: ResourceRequest, supplies: Sequence[PoolHeadroom]) -> Reason
     for asked, most, words in sizes:
         if specs and asked > most:
             text = f"needs {words(asked)} on one node; the largest pool has {words(most)}"
-            return Reason("too_big", text)
-    return Reason("too_big", "no one pool has everything that it needs on one node")
+            return Reason(ReasonCode.TOO_BIG, text)
+    return Reason(ReasonCode.TOO_BIG, "no one pool has everything that it needs on one node")
 
 
 def too_wide(nodes: int) -> Reason:
-    return Reason("too_big", f"needs more than the {plural(nodes, 'node')} that MaxSize allows")
+    return Reason(
+        ReasonCode.TOO_BIG, f"needs more than the {plural(nodes, 'node')} that MaxSize allows"
+    )
 
 
 def unplaced(
@@ -63,15 +68,19 @@ def unplaced(
     """For a job that these pools could run, but cannot launch for now."""
     reasons = [pool.blocked_reason or _otherwise(pool, supplied or {}) for pool in pools]
     texts = [f"pool {pool.name}: {r.text}" for pool, r in zip(pools, reasons, strict=True)]
-    return Reason(reasons[0].code if reasons else "no_pool", "; ".join(texts) or "there is no pool")
+    return Reason(
+        reasons[0].code if reasons else ReasonCode.NO_POOL, "; ".join(texts) or "there is no pool"
+    )
 
 
 def _otherwise(pool: PoolView, supplied: Mapping[str, PoolHeadroom]) -> Reason:
     if pool.name not in supplied:
-        return Reason("shape_unknown", "the instance type of its group cannot be read")
+        return Reason(ReasonCode.SHAPE_UNKNOWN, "the instance type of its group cannot be read")
     if pool.record.breaker:
-        return Reason("breaker_open", "only one node is launched until one has booted")
-    return Reason("max_size", f"its group's MaxSize of {pool.group.maximum} leaves no room")
+        return Reason(ReasonCode.BREAKER_OPEN, "only one node is launched until one has booted")
+    return Reason(
+        ReasonCode.MAX_SIZE, f"its group's MaxSize of {pool.group.maximum} leaves no room"
+    )
 
 
 def _size(mebibytes: int) -> str:

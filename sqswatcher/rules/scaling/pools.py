@@ -11,6 +11,7 @@ from sqswatcher.model.ledger_state import LedgerState
 from sqswatcher.model.node import LIVE_STATES, Node
 from sqswatcher.model.observation import Observation
 from sqswatcher.model.pool import Backoff, PoolState, back_off
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason, Severity
 from sqswatcher.rules.scaling.boot_failures import ARRIVING_STATES
 from sqswatcher.rules.scaling.scale_in import OUTCOME_KNOWN_SECONDS
@@ -71,16 +72,22 @@ class PoolView:
         record = self.record
         if record.breaker and self.breaker_open:
             left = format_duration(record.breaker.trial_at - self.now)
-            return Reason("breaker_open", f"{breaker_text(record)}; a trial may be made in {left}")
+            return Reason(
+                ReasonCode.BREAKER_OPEN, f"{breaker_text(record)}; a trial may be made in {left}"
+            )
         if record.launch_backoff and self.backing_off:
             left = format_duration(record.launch_backoff.retry_at - self.now)
-            return Reason("launch_failed", f"{record.launch_backoff.cause}; next try in {left}")
+            return Reason(
+                ReasonCode.LAUNCH_FAILED, f"{record.launch_backoff.cause}; next try in {left}"
+            )
         if record.api_backoff and self.now < record.api_backoff.retry_at:
-            return Reason("scaling_failed", record.api_backoff.cause)
+            return Reason(ReasonCode.SCALING_FAILED, record.api_backoff.cause)
         if self.group.launch_suspended and not record.suspended:
-            return Reason("launch_suspended", "someone has suspended its group's Launch process")
+            return Reason(
+                ReasonCode.LAUNCH_SUSPENDED, "someone has suspended its group's Launch process"
+            )
         if not self.settings.scale_up:
-            return Reason("scale_up_off", "scale_up is off")
+            return Reason(ReasonCode.SCALE_UP_OFF, "scale_up is off")
         return None
 
     def unlaunched(self, weight: int) -> int:
@@ -171,7 +178,7 @@ def _back_off_launches(
 ) -> PoolState:
     failures = record.launch_backoff.failures + 1 if record.launch_backoff else 1
     seconds = back_off(settings.launch_backoff, failures, LONGEST_BACKOFF * settings.launch_backoff)
-    reason = Reason("launch_failed", cause, Severity.ALERT)
+    reason = Reason(ReasonCode.LAUNCH_FAILED, cause, Severity.ALERT)
     setback = Backoff(reason.text, failures, now + seconds)
     return replace(record, launch_backoff=setback, short_since=None, reason=reason)
 
@@ -182,7 +189,9 @@ def decide_capacity(pool: PoolView, more: int, weight: int) -> PoolDecision:
     if record.api_backoff and now < record.api_backoff.retry_at:
         return PoolDecision(pool.name, record, recheck_seconds=record.api_backoff.retry_at - now)
     if pool.breaker_open and not group.launch_suspended:
-        reason = Reason("breaker_open", f"{breaker_text(record)}; launches stop", Severity.ALERT)
+        reason = Reason(
+            ReasonCode.BREAKER_OPEN, f"{breaker_text(record)}; launches stop", Severity.ALERT
+        )
         return PoolDecision(
             pool.name,
             replace(record, suspended=True, reason=reason),
@@ -193,7 +202,7 @@ def decide_capacity(pool: PoolView, more: int, weight: int) -> PoolDecision:
         record = replace(record, suspended=False)  # it never was, so this need not block growth
     if record.suspended and not pool.breaker_open:
         text = "one trial launch may be made" if record.breaker else "its breaker is closed"
-        reason = Reason("launches_resumed", text)
+        reason = Reason(ReasonCode.LAUNCHES_RESUMED, text)
         return PoolDecision(
             pool.name, replace(record, reason=reason), suspend=False, recheck_seconds=1
         )
@@ -204,12 +213,16 @@ def decide_capacity(pool: PoolView, more: int, weight: int) -> PoolDecision:
     if withdraw:
         desired = max(group.minimum, pool.counted)
         text = f"withdrawing the launches not yet made: desired capacity {desired}"
-        return PoolDecision(pool.name, replace(record, reason=Reason("withdrawn", text)), desired)
+        return PoolDecision(
+            pool.name, replace(record, reason=Reason(ReasonCode.WITHDRAWN, text)), desired
+        )
     if more:
         desired = max(group.desired, pool.counted) + more * weight
         text = f"launching {plural(more, 'node')} for waiting jobs: desired capacity {desired}"
         asked = replace(record, requested_capacity=desired, asked_at=now, short_since=None)
-        return PoolDecision(pool.name, replace(asked, reason=Reason("launching", text)), desired)
+        return PoolDecision(
+            pool.name, replace(asked, reason=Reason(ReasonCode.LAUNCHING, text)), desired
+        )
     record = replace(record, api_backoff=None)
     waits = [
         record.breaker and record.breaker.trial_at,
@@ -236,7 +249,7 @@ def done(decision: PoolDecision) -> PoolState:
 def failed(decision: PoolDecision, cause: str, now: float) -> PoolState:
     """The call may have worked all the same, which the next read of the group shows."""
     failures = decision.record.api_backoff.failures + 1 if decision.record.api_backoff else 1
-    reason = Reason("scaling_failed", cause, Severity.ALERT)
+    reason = Reason(ReasonCode.SCALING_FAILED, cause, Severity.ALERT)
     failure = Backoff(reason.text, failures, now + back_off(STALE_SECONDS, failures, 120))
     return replace(decision.record, api_backoff=failure, reason=reason)
 

@@ -9,9 +9,10 @@ from sqswatcher.model.alerts import AlertCondition
 from sqswatcher.model.ledger_state import LedgerState
 from sqswatcher.model.observation import Observation
 from sqswatcher.model.pool import PoolState
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason
 
-_REMOVED = Reason("pool_removed", "the settings no longer name its group")
+_REMOVED = Reason(ReasonCode.POOL_REMOVED, "the settings no longer name its group")
 
 
 def removed_groups(stored: LedgerState, settings: Settings) -> set[str]:
@@ -39,7 +40,7 @@ def alerts(observed: Observation, records: Mapping[str, PoolState]) -> Iterator[
         if marks := list(_leftover_changes(record, observed)):
             text = "it is in no pool, so nothing retires its nodes. Put it back, or "
             text += "; and ".join(marks)
-            yield AlertCondition("pool_removed", text, f"group {record.group}")
+            yield AlertCondition(ReasonCode.POOL_REMOVED, text, f"group {record.group}")
 
 
 def _leftover_changes(record: PoolState, observed: Observation) -> Iterator[str]:

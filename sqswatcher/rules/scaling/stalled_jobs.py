@@ -14,6 +14,7 @@ from typing import NamedTuple
 from nodecore.durations import format_duration
 from schedulers.pending import ResourceRequest, Resources
 from sqswatcher.model.pool import LaunchBlock, StalledJobs, back_off
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason
 from sqswatcher.rules.context import Context
 from sqswatcher.rules.lifecycle.idle import idle_seconds
@@ -77,7 +78,7 @@ class StallDetector:
         )
         pools = {*self.blocked_pools(stall), node.pool or ""}
         return self._block(
-            stall, pools, Reason("stalled", text), batch, [n.id for n in idle.values()]
+            stall, pools, Reason(ReasonCode.STALLED, text), batch, [n.id for n in idle.values()]
         )
 
     def gather(
@@ -96,7 +97,7 @@ class StallDetector:
         """Let the nodes go, and launch none for this job for a while, or they would only return."""
         waited = self._context.now - stall.gathering_since
         text = f"its nodes could not all be had in {format_duration(waited)}, so they were let go"
-        reason = Reason("gave_up", f"{text} ({why.text})" if why else text)
+        reason = Reason(ReasonCode.GAVE_UP, f"{text} ({why.text})" if why else text)
         return self._block(stall, self._context.settings.pools.keys(), reason, batch, ())
 
     def _block(

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping
 
 from schedulers.model import Host
 from schedulers.pending import HostCapacity, PendingJobs, Resources
+from sqswatcher.model.drain import Cancelled
 from sqswatcher.model.ledger_state import LedgerState
-from sqswatcher.model.node import DrainCause, Node, NodeState
+from sqswatcher.model.node import Node, NodeState
 from sqswatcher.model.observation import Observation
 from sqswatcher.rules.scaling.binpack import Bin, BinKind, PoolHeadroom
 from sqswatcher.rules.scaling.pools import PoolView
@@ -92,7 +93,7 @@ def _retiring_for_idleness(node: Node) -> bool:
     return bool(
         leaving
         and node.drain_request
-        and node.drain_request.cause is DrainCause.IDLE
+        and node.drain_request.policy.cancelled is Cancelled.WHEN_NOT_IDLE
         and not node.interruption
     )
 

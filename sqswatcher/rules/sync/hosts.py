@@ -11,6 +11,7 @@ from sqswatcher.model.node import (
     NodeState,
     UsageCategory,
 )
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason
 from sqswatcher.rules.sync.state import SyncState
 
@@ -38,7 +39,7 @@ def _adopt(sync: SyncState, node: Node) -> Node:
     host = sync.observed.scheduler.hosts[node.label]
     if node.state is not NodeState.BOOTING or not (host.attached or host.foreign_fence(())):
         return node
-    reason = Reason("adopted", "the scheduler already has it")
+    reason = Reason(ReasonCode.ADOPTED, "the scheduler already has it")
     return replace(node.transition(NodeState.ACTIVE, reason, sync.observed.now), joined=True)
 
 
@@ -46,7 +47,9 @@ def read_host(sync: SyncState, node: Node) -> Node:
     now = sync.observed.now
     host = sync.observed.scheduler.hosts.get(node.host or "")
     if node.hold and node.hold.until is not None and now >= node.hold.until:
-        node = replace(node, hold=None, reason=Reason("hold_expired", "its hold has run out"))
+        node = replace(
+            node, hold=None, reason=Reason(ReasonCode.HOLD_EXPIRED, "its hold has run out")
+        )
     if node.state is NodeState.BOOTING and sync.in_standby(node):
         node = replace(node, since=now)
     elif node.state is NodeState.BOOTING and sync.unobserved_seconds:
@@ -56,7 +59,7 @@ def read_host(sync: SyncState, node: Node) -> Node:
     heard = host.attached and (host.reachable or host.jobs)
     if node.state is NodeState.BOOTING and node.joined and heard:
         node = node.transition(
-            NodeState.ACTIVE, Reason("joined", "the scheduler hears from it"), now
+            NodeState.ACTIVE, Reason(ReasonCode.JOINED, "the scheduler hears from it"), now
         )
     idle_since = None
     if node.state is NodeState.ACTIVE and host.empty and not sync.in_standby(node):

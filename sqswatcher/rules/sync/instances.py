@@ -8,6 +8,7 @@ from sqswatcher.model.node import (
     Node,
     NodeState,
 )
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason
 from sqswatcher.rules.sync.state import SyncState
 
@@ -21,13 +22,15 @@ def check_alive(sync: SyncState, node: Node) -> Node:
             i for i in sync.instance_index.possible_matches(None, node.address) if not i.dead
         ]
         if successors and successors[0].launched_at > launched_at:
-            reason = Reason("instance_replaced", f"{successors[0].id} now has its address")
+            reason = Reason(ReasonCode.INSTANCE_REPLACED, f"{successors[0].id} now has its address")
             return node.mark_dead(DeathEvidence.REPLACED, reason, now)
     elif instance.dead:
-        reason = Reason(f"instance_{instance.state}", f"EC2 says it is {instance.state}")
+        reason = Reason(
+            ReasonCode(f"instance_{instance.state}"), f"EC2 says it is {instance.state}"
+        )
         return node.mark_dead(DeathEvidence(instance.state), reason, now)
     elif instance.launched_at > launched_at:
-        reason = Reason("instance_restarted", "it was stopped and started again")
+        reason = Reason(ReasonCode.INSTANCE_RESTARTED, "it was stopped and started again")
         return node.mark_dead(DeathEvidence.REPLACED, reason, now)
     member = cloud.members.get(node.instance_id or "")
     if instance and member:
@@ -53,7 +56,9 @@ def add_new_members(sync: SyncState) -> None:
             continue
         if member.warm or sync.protected_host_reason(instance.name, instance.address):
             continue
-        node = sync.new_node(NodeState.BOOTING, Reason("launched", f"it is in pool {member.pool}"))
+        node = sync.new_node(
+            NodeState.BOOTING, Reason(ReasonCode.LAUNCHED, f"it is in pool {member.pool}")
+        )
         sync.nodes[node.id] = replace(
             node,
             instance_id=instance_id,

@@ -1,14 +1,14 @@
 """What AWS's notices about a node add up to: whether to drain it, and when to evict."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from nodecore.settings import PoolSettings, Settings
 from sqswatcher.model.cloud import InstanceStatus
+from sqswatcher.model.drain import DrainCause, DrainRequest
 from sqswatcher.model.interruption import InterruptionNotice, same_time
 from sqswatcher.model.ledger_state import LedgerState
-from sqswatcher.model.node import DrainCause, DrainRequest, Node
+from sqswatcher.model.node import Node
 from sqswatcher.model.observation import Observation
 
 # AWS lets no hook wait longer.
@@ -115,9 +115,8 @@ def _hook_seconds(name: str, observed: Observation, pool: PoolSettings) -> float
     return min(pool.hook_limit, min(limits, default=LONGEST_HOOK_SECONDS) - pool.spot_margin)
 
 
-def _urgency(request: DrainRequest) -> tuple[float, bool, bool]:
-    evict_at = math.inf if request.evict_at is None else request.evict_at
-    return evict_at, not request.terminate, request.cause is DrainCause.REBALANCE
+def _urgency(request: DrainRequest) -> tuple[float, bool, int]:
+    return request.deadline, not request.terminate, request.precedence
 
 
 def _alike(new: DrainRequest, old: DrainRequest) -> bool:

@@ -9,6 +9,7 @@ from sqswatcher.model.node import (
     NodeState,
     Reboot,
 )
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason
 from sqswatcher.rules.sync import mass_failure
 from sqswatcher.rules.sync.state import SyncState
@@ -25,7 +26,7 @@ def read_boot(sync: SyncState, node: Node) -> Node:
     setting_up = node.state is NodeState.BOOTING and not (host and (host.jobs or host.read_error))
     if setting_up or not (node.boot_id or _lost_jobs(sync, node, heartbeat)):
         return replace(node, boot_id=heartbeat.boot_id)
-    reason = Reason("rebooted", "its watcher says that it has rebooted")
+    reason = Reason(ReasonCode.REBOOTED, "its watcher says that it has rebooted")
     reboot = None if heartbeat.booted_at is None else Reboot(heartbeat.booted_at, now)
     return replace(node, boot_id=heartbeat.boot_id, reboot=reboot, reason=reason)
 

@@ -10,8 +10,8 @@ MASS_FAILURE_SHARE = 0.2
 MASS_FAILURE_NODES = 2
 
 
-def too_many(silent: int, fleet: int) -> bool:
-    return silent > max(MASS_FAILURE_NODES, MASS_FAILURE_SHARE * fleet)
+def too_many(unreachable: int, fleet: int) -> bool:
+    return unreachable > max(MASS_FAILURE_NODES, MASS_FAILURE_SHARE * fleet)
 
 
 def time_unreachable_nodes(
@@ -24,20 +24,22 @@ def time_unreachable_nodes(
     the last ones are judged singly, and get their full time.
     """
     now, hosts = observed.now, observed.scheduler.hosts
-    silent = [node for node in fleet if not hosts[node.label].reachable]
-    widespread = too_many(len(silent), len(fleet))
+    unreachable = [node for node in fleet if not hosts[node.label].reachable]
+    mass_failure = too_many(len(unreachable), len(fleet))
     recovering = any(
         n.unreachable and n.unreachable.mass_failure and hosts[n.label].reachable for n in fleet
     )
     found = {}
-    for node in silent:
+    for node in unreachable:
         old = node.unreachable or Unreachable(now)
         since = now if restart else old.since
         began = (old.mass_failure_since or old.since) if old.mass_failure else now
-        if not widespread and not old.mass_failure:
-            found[node.id] = Unreachable(since)
-        elif not widespread and recovering and now < began + dead_after:
+        if not mass_failure and not old.mass_failure:
+            found[node.id] = Unreachable(since, alert=old.alert)
+        elif not mass_failure and recovering and now < began + dead_after:
             found[node.id] = Unreachable(now)
         else:
-            found[node.id] = Unreachable(since, mass_failure=True, mass_failure_since=began)
+            found[node.id] = Unreachable(
+                since, mass_failure=True, mass_failure_since=began, alert=old.alert
+            )
     return found

@@ -7,6 +7,7 @@ from sqswatcher.model.node import (
     UNMANAGED_STATES,
     NodeState,
 )
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason, Severity
 from sqswatcher.rules.sync.state import SyncState
 
@@ -33,20 +34,24 @@ def _classify(sync: SyncState, name: str) -> tuple[NodeState, Reason, str | None
     host, address = sync.observed.scheduler.hosts[name], sync.observed.addresses.get(name)
     holders = sync.instance_index.possible_matches(name, address)
     if why := sync.protected_host_reason(name, address):
-        return NodeState.UNMANAGED, Reason("static", why, Severity.TRANSIENT), None
+        return NodeState.UNMANAGED, Reason(ReasonCode.STATIC, why, Severity.TRANSIENT), None
     former = sync.former_members.consistent_matches(name, address)
     if former and all(holder in former for holder in holders):
         text = f"it was {former[0].id}, which EC2 says is {former[0].state}"
-        return NodeState.SUSPECT, Reason("former_member", text), former[0].id
+        return NodeState.SUSPECT, Reason(ReasonCode.FORMER_MEMBER, text), former[0].id
     if holders:
         text = f"{holders[0].id} ({holders[0].state}) has this name, and is not a node of ours"
-        return NodeState.UNMANAGED, Reason("not_ours", text, Severity.TRANSIENT), None
+        return NodeState.UNMANAGED, Reason(ReasonCode.NOT_OURS, text, Severity.TRANSIENT), None
     instance_id = None if sync.observed.cloud.unlisted else sync.lately_purged.get(name)
     if instance_id and (host.attached or not host.foreign_fence(())):
         # A master that crashes may forget that it was told to delete the host.
-        return NodeState.SUSPECT, Reason("former_member", f"it was {instance_id}"), instance_id
+        return (
+            NodeState.SUSPECT,
+            Reason(ReasonCode.FORMER_MEMBER, f"it was {instance_id}"),
+            instance_id,
+        )
     if host.reachable or host.read_error or name in sync.observed.unresolved:
-        reason = Reason("not_ours", "it is no instance of ours", Severity.TRANSIENT)
+        reason = Reason(ReasonCode.NOT_OURS, "it is no instance of ours", Severity.TRANSIENT)
         return NodeState.UNMANAGED, reason, None
     text = "the scheduler cannot reach it, and no instance has its name"
-    return NodeState.SUSPECT, Reason("suspect", text), None
+    return NodeState.SUSPECT, Reason(ReasonCode.SUSPECT, text), None

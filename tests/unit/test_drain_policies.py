@@ -1,0 +1,55 @@
+from dataclasses import replace
+from unittest import mock
+
+import pytest
+
+from sqswatcher.model.drain import DRAIN_POLICIES, Cancelled, DrainCause, DrainPolicy, DrainRequest
+from sqswatcher.model.node import Action, NodeState
+from sqswatcher.model.reason_codes import ReasonCode
+from tests.unit.builder import CLOSED, ScenarioBuilder
+
+
+def draining(cause):
+    request = DrainRequest(cause, terminate=True)
+    scenario = ScenarioBuilder().add(state=NodeState.DRAINING, drain_request=request)
+    scenario.nodes[1] = replace(scenario.nodes[1], fence=("all.q",))
+    return scenario.host(queues=CLOSED)
+
+
+def test_every_drain_cause_has_a_policy():
+    assert set(DRAIN_POLICIES) == set(DrainCause)
+
+
+def test_every_kind_of_notice_is_a_reason_code_too():
+    notices = [c for c, p in DRAIN_POLICIES.items() if p.cancelled is Cancelled.WHEN_NOTICE_ENDS]
+
+    assert set(notices) < set(ReasonCode)
+
+
+def test_a_cause_with_no_policy_is_a_reported_bug_and_ends_no_node():
+    scenario = draining(DrainCause.IDLE)
+    scenario.expects_bug = True
+
+    with mock.patch.dict(DRAIN_POLICIES):
+        del DRAIN_POLICIES[DrainCause.IDLE]
+        assert scenario.settle() == "rule_failed"
+
+
+@pytest.mark.parametrize(
+    ("cancelled", "outcome"),
+    [(Cancelled.NEVER, Action.DETACH), (Cancelled.WHEN_NOT_IDLE, Action.UNFENCE)],
+)
+def test_the_row_alone_decides_whether_a_login_cancels_a_drain(cancelled, outcome):
+    scenario = draining(DrainCause.IDLE).report(logins=1)
+
+    with mock.patch.dict(DRAIN_POLICIES, {DrainCause.IDLE: DrainPolicy(cancelled)}):
+        assert scenario.settle() == outcome
+
+
+def test_a_safety_check_that_forgets_to_answer_lets_nothing_through():
+    scenario = draining(DrainCause.OPERATOR)
+    scenario.expects_bug = True
+
+    check = "sqswatcher.rules.lifecycle.terminating.check_safe_to_terminate"
+    with mock.patch(check, return_value=None):
+        assert scenario.settle() == "rule_failed"
