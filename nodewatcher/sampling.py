@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from nodecore.messages import MAX_JOB_NUMBERS
-from schedulers.processes import ProcessNames
+from schedulers.config import ProcessNames
 
 # As in "sshd: alice@notty". Editors and file copies log in with no terminal, and so no utmp entry.
 _SSH_SESSION = re.compile(rb"sshd(-session)?: \S+@")

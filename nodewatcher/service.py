@@ -11,7 +11,7 @@ from nodewatcher.imds import ImdsClient
 from nodewatcher.interruptions import InterruptionPoller
 from nodewatcher.reporter import Reporter
 from nodewatcher.sampling import processes_by_name, take_sample
-from schedulers.processes import PROCESS_NAMES
+from schedulers.registry import BACKENDS
 
 SAMPLE_SECONDS = 1
 POLL_SECONDS = 2
@@ -19,7 +19,7 @@ HUNG_SECONDS = 120
 
 
 def watch(settings: Settings) -> None:
-    names = PROCESS_NAMES[settings.cluster.scheduler]
+    names = BACKENDS[settings.cluster.scheduler].processes
     metadata = ImdsClient()
     if settings.node.hold_file == NodeSettings().hold_file:
         _open_to_all(settings.node.hold_file.parent)

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
-from pathlib import Path
 
 _HOST_NAME = re.compile(r"\w[\w.-]{0,252}", re.ASCII)
 
@@ -16,23 +15,6 @@ def is_host_name(text: str) -> bool:
 
 class SchedulerError(Exception):
     """The scheduler could not be read or reached. A change in progress may have been applied."""
-
-
-@dataclass(frozen=True)
-class Location:
-    """Where the settings say that the scheduler is. What is None is searched for."""
-
-    bin: Path | None = None
-    sge_root: Path | None = None
-    sge_cell: str | None = None
-    slurm_conf: Path | None = None
-
-
-@dataclass(frozen=True)
-class Tuning:
-    timeout_seconds: float
-    fast_requeue: bool = True
-    """Cut short any delay that the scheduler puts on a requeued job."""
 
 
 @dataclass(frozen=True)
@@ -136,8 +118,8 @@ class Host:
 @dataclass(frozen=True)
 class Snapshot:
     hosts: Mapping[str, Host]
-    has_leftovers: bool = False
-    """An earlier step left something of ours behind that can now go. Any `purge` removes it."""
+    needs_cleanup: bool = False
+    """An earlier change left a temporary record that can now go. Any `purge` removes it."""
     pending_count: int = 0
     """How many entries the queue of waiting jobs has."""
     held: frozenset[str] = frozenset()
@@ -159,10 +141,9 @@ class ChangeResult:
 @dataclass(frozen=True)
 class NewHost:
     name: str
+    pool: str
+    """The backend finds its own options for the host under this name."""
     slots: int = 1
-    hostgroup: str = ""
-    queues: tuple[str, ...] = ()
-    submit_host: bool = False
     address: str | None = None
     reused: bool = False
     """Any record under this name is a former machine's."""

@@ -88,27 +88,17 @@ class HostCapacity(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Offer:
-    """Where a pool's new hosts will serve. Each scheduler reads the fields that it knows."""
-
-    hostgroup: str = ""
-    queues: tuple[str, ...] = ()
-    partitions: tuple[str, ...] = ()
-    features: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
 class PendingJobs:
     requests: Sequence[PendingJob] = ()
     """In the order in which the scheduler would start them."""
     rooms: Mapping[str, HostCapacity] = field(default_factory=dict)
     """By host, whether or not it is fenced or reachable."""
     labels: Mapping[str, frozenset[str]] = field(default_factory=dict)
-    """What a new host of each offer would have."""
+    """What a new host of each pool would have."""
     licences: Mapping[str, float] = field(default_factory=dict)
     """How many of each are free."""
-    bad_constraints: frozenset[str] = frozenset()
-    """Jobs that the scheduler gave up on when no host fitted them. See `Scheduler.revive`."""
+    needing_retry: frozenset[str] = frozenset()
+    """Jobs that the scheduler gave up on when no host fitted them. See `Scheduler.retry_jobs`."""
     unreadable: tuple[str, ...] = ()
     """A sentence for each record that could not be read, and is no request."""
 

@@ -14,7 +14,7 @@ from schedulers.model import (
     NewHost,
     Snapshot,
 )
-from schedulers.pending import Offer, PendingJobs
+from schedulers.pending import PendingJobs
 
 
 class Scheduler(Protocol):
@@ -29,17 +29,17 @@ class Scheduler(Protocol):
 
     def discovered_config(self) -> DiscoveredConfig: ...
 
-    def diagnose(self, offers: Mapping[str, Offer], timers: Timers) -> Sequence[Finding]:
+    def diagnose(self, timers: Timers) -> Sequence[Finding]:
         """What is amiss in the scheduler's configuration. It changes nothing."""
 
     def snapshot(self) -> Snapshot:
         """Every host, with its jobs. Whole, or an error."""
 
-    def pending_jobs(self, offers: Mapping[str, Offer]) -> PendingJobs:
+    def pending_jobs(self) -> PendingJobs:
         """The waiting jobs. One that cannot be understood says so, and hides no other."""
 
-    def revive(self, jobs: Collection[str]) -> None:
-        """Have shelved jobs considered again. The next backlog shows whether that worked."""
+    def retry_jobs(self, jobs: Collection[str]) -> None:
+        """Have the scheduler try again the jobs of `PendingJobs.needing_retry`."""
 
     def add(self, hosts: Sequence[NewHost]) -> ChangeResult:
         """Let the hosts take jobs once their daemons run."""

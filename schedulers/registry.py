@@ -1,19 +1,24 @@
-"""Chooses the backend that the settings name."""
+"""The schedulers that nodectl supports. A new one needs a folder and a line here."""
 
 import os
-from collections.abc import Callable, Mapping
+import pkgutil
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
-from schedulers.model import Location, Tuning
-from schedulers.protocol import Scheduler
-from schedulers.sge.backend import GridEngine
-from schedulers.slurm.backend import Slurm
+from schedulers import sge, slurm
+from schedulers.config import BackendConfig, BackendInfo
 
-_BACKENDS: dict[str, Callable[[Location, Mapping[str, str], Tuning], Scheduler]] = {
-    "sge": GridEngine,
-    "slurm": Slurm,
+if TYPE_CHECKING:
+    from schedulers.protocol import Scheduler
+
+# By the value of `scheduler` in the settings.
+BACKENDS: Mapping[str, BackendInfo] = {
+    "sge": sge.BACKEND,
+    "slurm": slurm.BACKEND,
 }
 
 
-def connect(name: str, location: Location, tuning: Tuning) -> Scheduler:
+def connect(name: str, config: BackendConfig[Any, Any]) -> "Scheduler":
     """Raises SchedulerError if the scheduler's programs cannot be found."""
-    return _BACKENDS[name](location, os.environ, tuning)
+    scheduler: Scheduler = pkgutil.resolve_name(BACKENDS[name].scheduler_class)(config, os.environ)
+    return scheduler

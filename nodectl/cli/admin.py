@@ -25,7 +25,11 @@ _PATH = click.Path(path_type=Path, readable=False)
 @click.option(
     "--source", help="What the machines install: a wheel, a folder of wheels or a git+ URL."
 )
-@click.option("--scheduler", metavar="sge|slurm", help="Default: the one that is installed here.")
+@click.option(
+    "--scheduler",
+    metavar="NAME",
+    help="As in the settings, such as slurm. Default: the one installed here.",
+)
 @click.option("--queue", help="The SQS queue to create. Default: NAME-nodectl.")
 @click.option(
     "--from",

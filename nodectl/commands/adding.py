@@ -8,12 +8,13 @@ from dataclasses import replace
 from functools import partial
 
 from nodecore.errors import NodectlError, SettingsError
-from nodecore.settings import PoolSettings, nearest
+from nodecore.setting_types import nearest
+from nodecore.settings import PoolSettings
 from nodectl import selection
 from nodectl.commands.outcomes import conclude
 from nodectl.session import Session
 from schedulers.model import NewHost
-from sqswatcher.model.cloud import Instance
+from sqswatcher.model.cloud import Instance, InstanceState
 from sqswatcher.model.hostnames import InstanceIndex, short_name
 from sqswatcher.model.observation import ProbeResult
 from sqswatcher.model.reason_codes import ReasonCode
@@ -40,7 +41,7 @@ def add(session: Session, hosts: Sequence[str], pool_name: str | None, slots: in
     if session.dry_run:
         conclude(session, "would add", dict.fromkeys(addresses))
         return
-    adder = _Adder(session, pool)
+    adder = _Adder(session, pool_name or next(iter(session.settings.pools)), pool)
     try:
         with scheduler_errors():
             adder.add(addresses)
@@ -66,7 +67,9 @@ def _resolve(session: Session, names: Sequence[str]) -> dict[str, str]:
         i for key, i in observed.cloud.instances.items() if key in observed.cloud.members
     )
     addresses = network.addresses({name: name for name in names})
-    full = network.names({n: Instance(n, "", 0, n, addresses.get(n)) for n in names})
+    full = network.names(
+        {n: Instance(n, InstanceState.UNKNOWN, 0, n, addresses.get(n)) for n in names}
+    )
     for name in names:
         if not addresses.get(name) or name not in full:
             raise NodectlError(f"{name} does not resolve on the head")
@@ -80,7 +83,8 @@ def _resolve(session: Session, names: Sequence[str]) -> dict[str, str]:
 class _Adder:
     """A host that fails a step is left out of the later ones, and holds up no other."""
 
-    def __init__(self, session: Session, pool: PoolSettings) -> None:
+    def __init__(self, session: Session, pool_name: str, pool: PoolSettings) -> None:
+        self._pool_name = pool_name
         self._session = session
         self._adapters = session.reconciler.adapters
         self._pool = pool
@@ -89,8 +93,7 @@ class _Adder:
     def add(self, addresses: dict[str, str]) -> None:
         pool, scheduler = self._pool, self._adapters.scheduler
         hosts = [
-            NewHost(name, 1, pool.hostgroup, pool.queues, pool.submit_host, address)
-            for name, address in addresses.items()
+            NewHost(name, self._pool_name, address=address) for name, address in addresses.items()
         ]
         with ThreadPoolExecutor(MOST_AT_ONCE) as workers:
             hosts = self._good(list(workers.map(self._measure, hosts)))

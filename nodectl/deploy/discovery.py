@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from nodecore.errors import SettingsError
 from nodectl.deploy.site import Site
-from schedulers.model import Location, SchedulerError, Tuning
-from schedulers.processes import PROCESS_NAMES
+from schedulers.config import BackendConfig
+from schedulers.model import SchedulerError
 from schedulers.protocol import Scheduler
-from schedulers.registry import connect
+from schedulers.registry import BACKENDS, connect
 from sqswatcher.model.hostnames import short_name
 
 TIMEOUT_SECONDS = 15
@@ -19,10 +19,12 @@ _EC2_NAMES = {"ip-*": r"ip(-\d{1,3}){4}", "i-0*": r"i-0[0-9a-f]{16}"}
 
 
 def installed_scheduler() -> str:
-    found = [name for name in PROCESS_NAMES if _find(name)]
+    found = [name for name in BACKENDS if _find(name)]
     if len(found) != 1:
-        what = "both Grid Engine and Slurm are" if found else "no scheduler is"
-        raise SettingsError(f"{what} installed here; give --scheduler sge or --scheduler slurm")
+        titles = " and ".join(BACKENDS[name].title for name in found)
+        what = f"both {titles} are" if found else "no scheduler is"
+        choices = " or ".join(f"--scheduler {name}" for name in found or BACKENDS)
+        raise SettingsError(f"{what} installed here; give {choices}")
     return found[0]
 
 
@@ -53,7 +55,8 @@ def discover(site: Site) -> tuple[Site, str | None]:
 
 def _find(name: str) -> Scheduler | None:
     try:
-        return connect(name, Location(), Tuning(TIMEOUT_SECONDS))
+        defaults = BACKENDS[name].cluster_options()
+        return connect(name, BackendConfig(defaults, {}, None, TIMEOUT_SECONDS))
     except SchedulerError:
         return None
 

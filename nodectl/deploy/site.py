@@ -3,6 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from schedulers.config import BackendInfo
+from schedulers.registry import BACKENDS
+
 
 @dataclass(frozen=True)
 class Site:
@@ -26,6 +29,10 @@ class Site:
     proxy: str | None = None
     converted: bool = False
     """It comes from ParallelCluster 2, whose daemons and queue are already there."""
+
+    @property
+    def backend(self) -> BackendInfo:
+        return BACKENDS[self.scheduler]
 
     @property
     def observe_first(self) -> bool:

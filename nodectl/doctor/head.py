@@ -15,6 +15,7 @@ from nodewatcher.sampling import processes_by_name
 from schedulers.checks import Finding, Timers
 from sqswatcher.aws.sqs import SqsQueue
 from sqswatcher.ledger.database import Database
+from sqswatcher.model.cloud import InstanceState
 from sqswatcher.reconcile.adapters import Adapters
 
 NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "ceph", "gpfs", "beegfs", "fuse.")
@@ -48,7 +49,7 @@ def head_checks(adapters: Adapters) -> Checks:
 def _scheduler(adapters: Adapters) -> Iterator[Finding]:
     cluster = adapters.settings.cluster
     timers = Timers(cluster.dead_after, cluster.pending_grace)
-    yield from adapters.scheduler.diagnose(adapters.offers, timers)
+    yield from adapters.scheduler.diagnose(timers)
     adapters.scheduler.snapshot()
 
 
@@ -58,7 +59,7 @@ def _names(adapters: Adapters) -> Iterator[Finding]:
     if not adapters.scheduler.capabilities.registers_itself:
         cloud = adapters.cloud.read(())
         members = [cloud.instances[key] for key in cloud.members if key in cloud.instances]
-        running = {i.id: i for i in members if i.state == "running" and i.name}
+        running = {i.id: i for i in members if i.state is InstanceState.RUNNING and i.name}
         names = adapters.network.names(running)
         yield from check_names({names.get(k, i.name or k): i.address for k, i in running.items()})
 

@@ -15,14 +15,14 @@ from nodectl.doctor.timers import check_timers
 from nodewatcher.imds import ImdsClient
 from nodewatcher.sampling import processes_by_name
 from schedulers.checks import Finding
-from schedulers.processes import PROCESS_NAMES
+from schedulers.registry import BACKENDS
 from sqswatcher.reconcile.adapters import Adapters
 
 WATCHER_UNIT = "/etc/systemd/system/nodewatcher.service"
 
 
 def looks_like_a_node(settings: Settings) -> bool:
-    names, running = PROCESS_NAMES[settings.cluster.scheduler], processes_by_name().keys()
+    names, running = BACKENDS[settings.cluster.scheduler].processes, processes_by_name().keys()
     head = running & {names.master, "sqswatcher"} or os.access(
         settings.cluster.ledger.parent, os.F_OK
     )
@@ -70,7 +70,7 @@ def _names(adapters: Adapters) -> Iterator[Finding]:
 
 
 def _daemons(settings: Settings) -> Iterator[Finding]:
-    daemon, running = PROCESS_NAMES[settings.cluster.scheduler].daemon, processes_by_name()
+    daemon, running = BACKENDS[settings.cluster.scheduler].processes.daemon, processes_by_name()
     if "nodewatcher" not in running:
         text = "nodewatcher is not running, so logins and AWS's notices here go unseen"
         yield Finding("no_watcher", text, "run: systemctl start nodewatcher", fatal=False)

@@ -3,3 +3,21 @@
 Its exit statuses and messages prove nothing: several failures exit 0 and print "modified", and
 several harmless repeats exit 1. So every change here is judged by reading the state back.
 """
+
+from schedulers.config import BackendInfo, ProcessNames
+from schedulers.sge.options import ClusterOptions, PoolOptions
+
+BACKEND = BackendInfo(
+    title="Grid Engine",
+    scheduler_class="schedulers.sge.backend:GridEngine",
+    cluster_options=ClusterOptions,
+    pool_options=PoolOptions,
+    processes=ProcessNames(
+        daemon="sge_execd",
+        shepherd="sge_shepherd",
+        master="sge_qmaster",
+        job_in_title=r"sge_shepherd-(\d+)",
+    ),
+    systemd_unit="gridengine-exec",
+    example_pool_settings="#hostgroup = @allhosts\n#queues = all.q",
+)

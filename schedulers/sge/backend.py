@@ -11,43 +11,45 @@ from schedulers.model import (
     EvictionRecorder,
     EvictionRequest,
     JobEviction,
-    Location,
     NewHost,
     QueueState,
     Snapshot,
-    Tuning,
 )
-from schedulers.pending import Offer, PendingJobs
+from schedulers.pending import PendingJobs
 from schedulers.runner import CommandResult, CommandRunner, batches, error_for, validated_hosts
 from schedulers.sge import checks, complexes, discovery, holds, pending, purge, qconf
 from schedulers.sge.evict import Evictor
+from schedulers.sge.options import Config
 from schedulers.sge.snapshot import read_snapshot
 
 RIGHTS = "nodectl must run as a Grid Engine manager (qconf -am) on an admin host (qconf -ah)"
 
 
 class GridEngine:
-    def __init__(self, location: Location, environment: Mapping[str, str], tuning: Tuning):
-        self._installation = found = discovery.find(location, environment)
-        self._commands = CommandRunner(found.programs, found.environment, tuning.timeout_seconds)
+    def __init__(self, config: Config, environment: Mapping[str, str]):
+        self._installation = found = discovery.find(config, environment)
+        self._pools = config.pools
+        self._commands = CommandRunner(found.programs, found.environment, config.timeout_seconds)
         self.capabilities = Capabilities(found.execd_port, release_command=holds.RELEASE_COMMAND)
         self._reservations = False
 
     def discovered_config(self) -> DiscoveredConfig:
         return checks.describe(self._installation)
 
-    def diagnose(self, offers: Mapping[str, Offer], timers: Timers) -> Sequence[Finding]:
-        return list(checks.diagnose(self._commands, offers, timers))
+    def diagnose(self, timers: Timers) -> Sequence[Finding]:
+        return list(checks.diagnose(self._commands, self._pools, timers))
 
     def snapshot(self) -> Snapshot:
         snapshot = read_snapshot(self._commands)
         self._reservations = any(host.reservations for host in snapshot.hosts.values())
         return snapshot
 
-    def pending_jobs(self, offers: Mapping[str, Offer]) -> PendingJobs:
-        return pending.read_pending_jobs(self._commands, offers, reservations=self._reservations)
+    def pending_jobs(self) -> PendingJobs:
+        return pending.read_pending_jobs(
+            self._commands, self._pools, reservations=self._reservations
+        )
 
-    def revive(self, jobs: Collection[str]) -> None:
+    def retry_jobs(self, jobs: Collection[str]) -> None:
         """Grid Engine shelves no job: it considers every one at each run."""
 
     def add(self, hosts: Sequence[NewHost]) -> ChangeResult:
@@ -55,15 +57,15 @@ class GridEngine:
         validated_hosts(host.name for host in hosts)
         slots, groups = defaultdict(list), defaultdict(list)
         for host in hosts:
-            groups[host.hostgroup].append(host.name)
-            for queue in host.queues:
+            groups[self._pools[host.pool].hostgroup].append(host.name)
+            for queue in self._pools[host.pool].queues:
                 slots[queue].append(f"[{host.name}={host.slots}]")
         replies = [
             self._commands.run("qconf", "-mattr", "queue", "slots", ",".join(batch), queue)
             for queue, overrides in slots.items()
             for batch in batches(overrides)
         ]
-        for batch in batches(host.name for host in hosts if host.submit_host):
+        for batch in batches(host.name for host in hosts if self._pools[host.pool].submit_host):
             replies.append(self._commands.run("qconf", "-as", ",".join(batch)))
         for group, names in groups.items():
             replies += self._join("hostgroup", group, names)
@@ -72,11 +74,12 @@ class GridEngine:
         snapshot, failures = self.snapshot(), {}
         for host in hosts:
             listed = snapshot.hosts[host.name].queues if host.name in snapshot.hosts else {}
-            for queue in host.queues:
+            options = self._pools[host.pool]
+            for queue in options.queues:
                 if queue not in listed or host.name not in queues[queue].overridden:
                     failures[host.name] = (
                         f"it has no slots in {queue} ({error_for(replies, host.name)});"
-                        f" check that {queue} uses {host.hostgroup}; {RIGHTS}"
+                        f" check that {queue} uses {options.hostgroup}; {RIGHTS}"
                     )
         return ChangeResult(snapshot, failures)
 

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from schedulers.checks import DiscoveredConfig, Finding, Timers
-from schedulers.pending import Offer
 from schedulers.runner import CommandRunner, quote
 from schedulers.sge.discovery import Installation
+from schedulers.sge.options import PoolOptions
 from schedulers.sge.qconf import QconfObject, read_layout
 
 
@@ -31,7 +31,7 @@ def describe(found: Installation) -> DiscoveredConfig:
 
 
 def diagnose(
-    commands: CommandRunner, offers: Mapping[str, Offer], timers: Timers
+    commands: CommandRunner, pools: Mapping[str, PoolOptions], timers: Timers
 ) -> Iterator[Finding]:
     admin_hosts = commands.run("qconf", "-sel")
     if "no admin host" in admin_hosts.stderr:
@@ -41,7 +41,7 @@ def diagnose(
     user = pwd.getpwuid(os.geteuid()).pw_name
     if user not in commands.read("qconf", "-sm").split():
         yield Finding("scheduler_rights", f"{user} is not a manager", f"run: qconf -am {user}")
-    yield from _check_layout({entry.name: entry for entry in read_layout(commands)}, offers)
+    yield from _check_layout({entry.name: entry for entry in read_layout(commands)}, pools)
     configuration = commands.read("qconf", "-sconf")
     if re.search(r"(?i)ENABLE_RESCHEDULE_KILL(?!=(false|0))", configuration):
         text = (
@@ -61,21 +61,21 @@ def diagnose(
 
 
 def _check_layout(
-    entries: Mapping[str, QconfObject], offers: Mapping[str, Offer]
+    entries: Mapping[str, QconfObject], pools: Mapping[str, PoolOptions]
 ) -> Iterator[Finding]:
-    for pool, offer in offers.items():
-        if offer.hostgroup not in entries:
-            text = f"there is no host group {offer.hostgroup}"
+    for pool, options in pools.items():
+        if options.hostgroup not in entries:
+            text = f"there is no host group {options.hostgroup}"
             fix = f"create it with qconf -ahgrp, or correct hostgroup in [pool:{pool}]"
             yield Finding("scheduler_layout", text, fix)
-        for queue in offer.queues:
+        for queue in options.queues:
             if queue not in entries:
                 fix = f"correct queues in [pool:{pool}]"
                 yield Finding("scheduler_layout", f"there is no queue {queue}", fix)
-            elif offer.hostgroup not in _reach(entries, queue):
-                fix = f"run: qconf -aattr queue hostlist {offer.hostgroup} {queue}"
-                yield Finding("scheduler_layout", f"{queue} does not use {offer.hostgroup}", fix)
-    for queue in sorted({queue for offer in offers.values() for queue in offer.queues}):
+            elif options.hostgroup not in _reach(entries, queue):
+                fix = f"run: qconf -aattr queue hostlist {options.hostgroup} {queue}"
+                yield Finding("scheduler_layout", f"{queue} does not use {options.hostgroup}", fix)
+    for queue in sorted({queue for options in pools.values() for queue in options.queues}):
         if queue in entries and entries[queue].attributes.get("rerun", "").startswith("FALSE"):
             text = (
                 f"jobs in {queue} are not rerunnable by default, so they are lost with their node"

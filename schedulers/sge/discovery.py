@@ -9,7 +9,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from schedulers.model import Location, SchedulerError
+from schedulers.model import SchedulerError
+from schedulers.sge.options import Config
 
 USUAL_ROOTS = ("/opt/sge", "/var/lib/gridengine", "/opt/gridengine", "/usr/share/gridengine")
 DEBIAN_PROGRAMS = Path("/usr/lib/gridengine")
@@ -25,9 +26,9 @@ class Installation:
     execd_port: int
 
 
-def find(location: Location, environment: Mapping[str, str]) -> Installation:
-    cell = location.sge_cell or environment.get("SGE_CELL") or "default"
-    root = Path(location.sge_root or environment.get("SGE_ROOT") or _usual_root(cell))
+def find(config: Config, environment: Mapping[str, str]) -> Installation:
+    cell = config.options.sge_cell or environment.get("SGE_CELL") or "default"
+    root = Path(config.options.sge_root or environment.get("SGE_ROOT") or _usual_root(cell))
     variables = {
         "PATH": "/usr/bin:/bin",
         **_ports(root / cell / "common" / "settings.sh"),
@@ -38,7 +39,7 @@ def find(location: Location, environment: Mapping[str, str]) -> Installation:
         "LC_ALL": "C",
         "TZ": "UTC",  # qstat prints local times without saying so
     }
-    programs = location.bin or _programs(root, environment.get("PATH", ""))
+    programs = config.programs or _programs(root, environment.get("PATH", ""))
     if not (programs / "qconf").is_file():
         raise SchedulerError(f"{programs} has no qconf; correct scheduler_bin in [cluster]")
     return Installation(programs, variables, _execd_port(variables))

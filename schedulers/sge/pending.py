@@ -11,7 +11,6 @@ from schedulers import pending
 from schedulers.pending import (
     UNLIMITED,
     HostCapacity,
-    Offer,
     PendingJob,
     PendingJobs,
     PendingReason,
@@ -21,6 +20,7 @@ from schedulers.pending import (
 from schedulers.runner import CommandRunner, batches
 from schedulers.sge import complexes
 from schedulers.sge.complexes import GPUS, MEMORY, Complex, ResourceConfig
+from schedulers.sge.options import PoolOptions
 from schedulers.sge.parsing import JobDetails, parse_job_details
 from schedulers.sge.xml_output import document
 
@@ -34,7 +34,7 @@ Interpreter = Callable[
 
 
 def read_pending_jobs(
-    commands: CommandRunner, offers: Mapping[str, Offer], *, reservations: bool
+    commands: CommandRunner, pools: Mapping[str, PoolOptions], *, reservations: bool
 ) -> PendingJobs:
     definitions, unreadable = complexes.read_complexes(commands)
     counted = ",".join(name for name in (*MEMORY, *GPUS) if name in definitions)
@@ -50,10 +50,10 @@ def read_pending_jobs(
     )
     labels = {
         pool: frozenset(
-            [f"queue {queue}@{offer.hostgroup}" for queue in offer.queues]
-            + [f"feature {feature}" for feature in offer.features]
+            [f"queue {queue}@{options.hostgroup}" for queue in options.queues]
+            + [f"feature {feature}" for feature in options.features]
         )
-        for pool, offer in offers.items()
+        for pool, options in pools.items()
     }
     requests = parse_requests(listing, site, future, details)
     rooms, unreadable_hosts = parse_capacities(listing)

@@ -12,15 +12,14 @@ from schedulers.model import (
     EvictionRequest,
     Host,
     JobEviction,
-    Location,
     NewHost,
     Snapshot,
-    Tuning,
 )
-from schedulers.pending import Offer, PendingJobs
+from schedulers.pending import PendingJobs
 from schedulers.runner import CommandResult, CommandRunner, error_for
 from schedulers.slurm import checks, discovery, evict, nodes
 from schedulers.slurm.client import SlurmClient
+from schedulers.slurm.options import Config
 from schedulers.slurm.pending import BAD_CONSTRAINTS, PendingJobReader
 from schedulers.slurm.requeue import confirm_evictions
 from schedulers.slurm.snapshot import OUR_PREFIX
@@ -32,12 +31,13 @@ FENCE_DURABLE_SECONDS = 6
 
 
 class Slurm:
-    def __init__(self, location: Location, environment: Mapping[str, str], tuning: Tuning):
-        self._installation = found = discovery.find(location, environment)
-        self._commands = CommandRunner(found.programs, found.environment, tuning.timeout_seconds)
+    def __init__(self, config: Config, environment: Mapping[str, str]):
+        self._installation = found = discovery.find(config, environment)
+        self._pools = config.pools
+        self._commands = CommandRunner(found.programs, found.environment, config.timeout_seconds)
         self._client = SlurmClient(self._commands)
-        self._backlog = PendingJobReader(self._commands)
-        self._fast_requeue = tuning.fast_requeue
+        self._pending_jobs = PendingJobReader(self._commands)
+        self._fast_requeue = config.options.fast_requeue
         self.capabilities = Capabilities(
             found.slurmd_port,
             registers_itself=True,
@@ -49,16 +49,16 @@ class Slurm:
     def discovered_config(self) -> DiscoveredConfig:
         return checks.describe(self._installation)
 
-    def diagnose(self, offers: Mapping[str, Offer], timers: Timers) -> Sequence[Finding]:
-        return list(checks.diagnose(self._commands, offers, timers))
+    def diagnose(self, timers: Timers) -> Sequence[Finding]:
+        return list(checks.diagnose(self._commands, self._pools, timers))
 
     def snapshot(self) -> Snapshot:
         return self._client.read(whole=True).snapshot
 
-    def pending_jobs(self, offers: Mapping[str, Offer]) -> PendingJobs:
-        return self._backlog.read(self._client.recent(), offers)
+    def pending_jobs(self) -> PendingJobs:
+        return self._pending_jobs.read(self._client.recent(), self._pools)
 
-    def revive(self, jobs: Collection[str]) -> None:
+    def retry_jobs(self, jobs: Collection[str]) -> None:
         """A release lifts anyone's hold, so only a job just seen shelved gets one."""
         listed = self._client.read_jobs().listing.jobs.values()
         shelved = [

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from schedulers.checks import DiscoveredConfig, Finding, Timers
-from schedulers.pending import Offer
 from schedulers.runner import CommandRunner
 from schedulers.slurm.discovery import Installation, look_up
+from schedulers.slurm.options import PoolOptions
 
 
 def describe(found: Installation) -> DiscoveredConfig:
@@ -27,7 +27,7 @@ def describe(found: Installation) -> DiscoveredConfig:
 
 
 def diagnose(
-    commands: CommandRunner, offers: Mapping[str, Offer], timers: Timers
+    commands: CommandRunner, pools: Mapping[str, PoolOptions], timers: Timers
 ) -> Iterator[Finding]:
     config = dict(re.findall(r"(?m)^(\w+)\s+= (.*)$", commands.read("scontrol", "show", "config")))
     if os.geteuid() and not config.get("SlurmUser", "").endswith(f"({os.geteuid()})"):
@@ -35,8 +35,8 @@ def diagnose(
         yield Finding("scheduler_rights", text, "run nodectl as one of those")
     listed = commands.read("scontrol", "-a", "-o", "show", "partition")
     partitions = re.findall(r"(?m)^PartitionName=(\S+)", listed)
-    for pool, offer in offers.items():
-        for name in sorted(set(offer.partitions) - set(partitions)):
+    for pool, options in pools.items():
+        for name in sorted(set(options.partitions) - set(partitions)):
             fix = f"correct partitions in [pool:{pool}]"
             yield Finding("scheduler_layout", f"there is no partition {name}", fix)
     if "NodeName=" not in commands.run("scontrol", "-a", "--future", "-o", "show", "node").stdout:

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from schedulers.model import Location, SchedulerError
+from schedulers.model import SchedulerError
+from schedulers.slurm.options import Config
 
 USUAL_PROGRAMS = "/opt/slurm/bin:/usr/local/bin:/usr/bin"
 USUAL_CONFS = ("/etc/slurm/slurm.conf", "/usr/local/etc/slurm.conf", "/etc/slurm-llnl/slurm.conf")
@@ -24,8 +25,8 @@ class Installation:
     slurmd_port: int
 
 
-def find(location: Location, environment: Mapping[str, str]) -> Installation:
-    search = str(location.bin or f"{environment.get('PATH') or USUAL_PROGRAMS}:{USUAL_PROGRAMS}")
+def find(config: Config, environment: Mapping[str, str]) -> Installation:
+    search = str(config.programs or f"{environment.get('PATH') or USUAL_PROGRAMS}:{USUAL_PROGRAMS}")
     scontrol = shutil.which("scontrol", path=search)
     if scontrol is None:
         raise SchedulerError(f"scontrol is not in {search}; set scheduler_bin in [cluster]")
@@ -38,7 +39,7 @@ def find(location: Location, environment: Mapping[str, str]) -> Installation:
     variables["SLURM_BITSTR_LEN"] = "0"  # or an array's list of tasks is cut at 64 characters
     programs = Path(scontrol).parent
     usual = [programs.parent / "etc" / "slurm.conf", *map(Path, USUAL_CONFS)]
-    conf = location.slurm_conf or environment.get("SLURM_CONF")
+    conf = config.options.slurm_conf or environment.get("SLURM_CONF")
     if conf is None and "SLURM_CONF_SERVER" not in environment:
         conf = next((path for path in usual if path.is_file()), None)
     if conf:

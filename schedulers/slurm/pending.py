@@ -12,7 +12,6 @@ from schedulers.model import SchedulerError
 from schedulers.pending import (
     UNLIMITED,
     HostCapacity,
-    Offer,
     PendingJob,
     PendingJobs,
     PendingReason,
@@ -20,6 +19,7 @@ from schedulers.pending import (
     Resources,
 )
 from schedulers.runner import CommandRunner, quote
+from schedulers.slurm.options import PoolOptions
 from schedulers.slurm.parsing import NodeRecord, expand, lines_of
 from schedulers.slurm.snapshot import SlurmSnapshot
 
@@ -78,7 +78,7 @@ class PendingJobReader:
         self._commands = commands
         self._max_nodes: dict[tuple[str, SqueueRequest], int | None] = {}
 
-    def read(self, state: SlurmSnapshot, offers: Mapping[str, Offer]) -> PendingJobs:
+    def read(self, state: SlurmSnapshot, pools: Mapping[str, PoolOptions]) -> PendingJobs:
         """`state` was read first, so a job that starts meanwhile cannot be counted twice."""
         options = ["--all", "--states=PENDING", "--sort=-p,i", f"--Format={self._format()}"]
         text = self._commands.read("squeue", *options)
@@ -114,7 +114,7 @@ class PendingJobReader:
         return PendingJobs(
             requests,
             rooms,
-            {pool: _labels(o.partitions or default, o.features) for pool, o in offers.items()},
+            {pool: _labels(o.partitions or default, o.features) for pool, o in pools.items()},
             licences,
             frozenset(row.id.partition("_[")[0] for row in rows if row.reason == BAD_CONSTRAINTS),
             tuple(unreadable),

@@ -10,6 +10,7 @@ from schedulers.model import is_host_name
 from sqswatcher.aws.autoscaling.groups import GroupListing, GroupReader, launch_suspended
 from sqswatcher.aws.clients import AwsClients, chunks
 from sqswatcher.aws.instance_types import InstanceTypeCatalog
+from sqswatcher.aws.states import instance_state
 from sqswatcher.model.cloud import CloudSnapshot, Instance, InstanceSpec, PoolCapacity
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ class CloudReader:
         self._groups = groups
         self._ec2 = clients.ec2
         self._vpc_of_subnet: dict[str, str] = {}
-        self._shapes = specs
+        self._specs = specs
 
     def read(self, known: Collection[str]) -> CloudSnapshot:
         """`known` are instances to ask for by id, should the listings leave them out."""
@@ -43,7 +44,7 @@ class CloudReader:
         specs: Mapping[str, InstanceSpec] = {}
         # Without its type a node may be unable to join, but it can still be reaped.
         with contextlib.suppress(AwsError):
-            specs = self._shapes.of_types(
+            specs = self._specs.of_types(
                 {listed[k]["InstanceType"] for k in members.keys() & listed}
             )
         instances = {
@@ -118,7 +119,7 @@ class CloudReader:
         name, cpu = raw.get("PrivateDnsName", ""), raw.get("CpuOptions", {})
         return Instance(
             id=raw["InstanceId"],
-            state=raw["State"]["Name"],
+            state=instance_state(raw["State"]["Name"]),
             launched_at=float(int(raw["LaunchTime"].timestamp())),
             name=name if is_host_name(name) else None,
             address=raw.get("PrivateIpAddress") or None,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import Enum, StrEnum, auto
 from functools import cached_property
 
 from schedulers.model import Job
@@ -9,11 +10,38 @@ from schedulers.pending import Resources
 from sqswatcher.model.interruption import InterruptionNotice
 
 
+class InstanceState(StrEnum):
+    """The values are what `status` shows."""
+
+    PENDING = "pending"
+    RUNNING = "running"
+    STOPPING = "stopping"
+    STOPPED = "stopped"
+    SHUTTING_DOWN = "shutting-down"
+    TERMINATED = "terminated"
+    UNKNOWN = "unknown"
+
+
+class MemberState(Enum):
+    """An instance's place in its Auto Scaling group."""
+
+    STARTING = auto()
+    IN_SERVICE = auto()
+    STANDBY = auto()
+    TERMINATING = auto()
+    TERMINATING_IN_HOOK = auto()
+    WARM = auto()
+    ENTERING_WARM_POOL_IN_HOOK = auto()
+    LEAVING_WARM_POOL_IN_HOOK = auto()
+    """It is being terminated straight from the warm pool, so it runs no job."""
+    OTHER = auto()
+    """Being detached, for example."""
+
+
 @dataclass(frozen=True)
 class Instance:
     id: str
-    state: str
-    """EC2's word for it."""
+    state: InstanceState
     launched_at: float
     """Epoch seconds by AWS's clock. Starting a stopped instance renews it."""
     name: str | None = None
@@ -28,41 +56,53 @@ class Instance:
 
     @property
     def dead(self) -> bool:
-        return self.state in ("terminated", "stopped")
+        return self.state in (InstanceState.TERMINATED, InstanceState.STOPPED)
 
     @property
     def dying(self) -> bool:
-        return self.state in ("shutting-down", "stopping")
+        return self.state in (InstanceState.SHUTTING_DOWN, InstanceState.STOPPING)
 
 
 @dataclass(frozen=True)
 class PoolMember:
     pool: str
-    lifecycle: str = "InService"
+    state: MemberState = MemberState.IN_SERVICE
     protected: bool = True
     weight: int = 1
 
     @property
+    def in_service(self) -> bool:
+        return self.state is MemberState.IN_SERVICE
+
+    @property
     def leaving(self) -> bool:
-        return self.lifecycle.startswith("Terminat") or self.warm
+        return self.warm or self.state in (MemberState.TERMINATING, MemberState.TERMINATING_IN_HOOK)
 
     @property
     def warm(self) -> bool:
-        return self.lifecycle.startswith("Warmed")
+        return self.state in (
+            MemberState.WARM,
+            MemberState.ENTERING_WARM_POOL_IN_HOOK,
+            MemberState.LEAVING_WARM_POOL_IN_HOOK,
+        )
 
     @property
     def standby(self) -> bool:
-        return self.lifecycle.endswith("Standby")
+        return self.state is MemberState.STANDBY
 
     @property
     def held_by_hook(self) -> bool:
         """Whether a terminating hook may be holding it, on its way out or into a warm pool."""
-        return self.lifecycle.endswith(("Terminating:Wait", "Warmed:Pending:Wait"))
+        return self.state in (
+            MemberState.TERMINATING_IN_HOOK,
+            MemberState.ENTERING_WARM_POOL_IN_HOOK,
+            MemberState.LEAVING_WARM_POOL_IN_HOOK,
+        )
 
     @property
     def counts_toward_desired(self) -> bool:
         """Whether it is part of the group's desired capacity."""
-        return self.lifecycle.startswith(("InService", "Pending"))
+        return self.state in (MemberState.STARTING, MemberState.IN_SERVICE)
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 
 from nodecore.errors import SettingsError
 from nodecore.settings import Settings
-from schedulers.model import Location, SchedulerError, Tuning
-from schedulers.pending import Offer
+from schedulers.model import SchedulerError
 from schedulers.protocol import Scheduler
 from schedulers.registry import connect
 from sqswatcher.aws.autoscaling.actions import AutoScalingActions
@@ -29,23 +28,10 @@ class Adapters:
 
     @cached_property
     def scheduler(self) -> Scheduler:
-        cluster = self.settings.cluster
-        where = Location(
-            cluster.scheduler_bin, cluster.sge_root, cluster.sge_cell, cluster.slurm_conf
-        )
         try:
-            return connect(
-                cluster.scheduler, where, Tuning(cluster.scheduler_timeout, cluster.fast_requeue)
-            )
+            return connect(self.settings.cluster.scheduler, self.settings.backend)
         except SchedulerError as error:
             raise SettingsError(f"{self.settings.path}: {error}") from None
-
-    @cached_property
-    def offers(self) -> dict[str, Offer]:
-        return {
-            name: Offer(pool.hostgroup, pool.queues, pool.partitions, pool.features)
-            for name, pool in self.settings.pools.items()
-        }
 
     @cached_property
     def clients(self) -> AwsClients:

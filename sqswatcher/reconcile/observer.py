@@ -134,12 +134,9 @@ class Observer:
 
     def _read_pending_jobs(self, snapshot: Snapshot) -> PendingJobs | None:
         """If it cannot be read, nothing is launched; the rest of the pass goes on."""
-        offers = self._adapters.offers
         try:
             pending_jobs = (
-                self._adapters.scheduler.pending_jobs(offers)
-                if snapshot.pending_count
-                else PendingJobs()
+                self._adapters.scheduler.pending_jobs() if snapshot.pending_count else PendingJobs()
             )
         except SchedulerError as error:
             self._pending_failures.failed(error)

@@ -101,7 +101,7 @@ class _Pass:
 
     def run(self) -> PassResult:
         deadline = self._observed.now + CLOUD_FRESH_SECONDS
-        if self._observed.scheduler.has_leftovers and self._may_act:
+        if self._observed.scheduler.needs_cleanup and self._may_act:
             self._adapters.scheduler.purge(())
         self._confirm_evictions()
         action, waiting = None, self._observed.scheduler.pending_count
@@ -121,8 +121,10 @@ class _Pass:
         if action is None:  # or the plan would rest on a read that has since been overtaken
             self._change_pools(plan.pools)
             pending_jobs = self._observed.pending_jobs
-            if pending_jobs and (jobs := plan.scaling_plan.revivable(pending_jobs.bad_constraints)):
-                self._adapters.scheduler.revive(jobs)
+            if pending_jobs and (
+                jobs := plan.scaling_plan.jobs_to_retry(pending_jobs.needing_retry)
+            ):
+                self._adapters.scheduler.retry_jobs(jobs)
         looks = [v.recheck_seconds for v in plan.decisions] + [
             v.recheck_seconds for v in plan.pools
         ]

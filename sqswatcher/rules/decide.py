@@ -6,6 +6,7 @@ from operator import attrgetter
 
 from nodecore.settings import Settings
 from sqswatcher.model.alerts import AlertCondition
+from sqswatcher.model.cloud import MemberState
 from sqswatcher.model.ledger_state import LedgerState
 from sqswatcher.model.node import LIVE_STATES, Action, Node, NodeState
 from sqswatcher.model.observation import Observation
@@ -226,7 +227,7 @@ def _dead_in_hooks(context: Context) -> frozenset[str]:
             over = instance_id in context.stored.terminated or (
                 instance and (instance.dead or instance.dying)
             )
-            never_served = member.lifecycle == "Warmed:Terminating:Wait"
+            never_served = member.state is MemberState.LEAVING_WARM_POOL_IN_HOOK
             if over or (never_served and instance_id not in context.host_of_instance):
                 found.add(instance_id)
     return frozenset(found)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from schedulers.model import EvictionRequest, JobOutcome, NewHost, SchedulerError
-from schedulers.pending import HELD, Offer
+from schedulers.pending import HELD
 from tests.conftest import running_lab
 from tests.lab.waiting import until
 from tests.sim.lab import SimulatedLab
@@ -61,10 +61,9 @@ def test_the_backlog_shows_what_waits_and_the_room_that_is_left(lab, backend):
     lab.scheduler.wait_running(lab.scheduler.ask(slots=3))
     wide, pair = lab.scheduler.ask(nodes=3), lab.scheduler.ask(slots=2, tasks=5)
     held = lab.scheduler.ask(held=True)
-    offer = Offer("@allhosts", ("all.q",))
 
     assert backend.snapshot().pending_count >= 3
-    pending_jobs = backend.pending_jobs({"pool": offer})
+    pending_jobs = backend.pending_jobs()
 
     requests = {request.id: request for request in pending_jobs.requests}
     assert (requests[wide].need.min_nodes, requests[wide].need.each.slots) == (3, 1)
@@ -74,8 +73,8 @@ def test_the_backlog_shows_what_waits_and_the_room_that_is_left(lab, backend):
         1,
         False,
     )
-    backend.revive([held])
-    assert backend.pending_jobs({}).requests[-1].need == HELD
+    backend.retry_jobs([held])
+    assert backend.pending_jobs().requests[-1].need == HELD
 
 
 def test_a_snapshot_shows_hosts_with_their_jobs(lab, backend):
@@ -92,7 +91,7 @@ def test_a_snapshot_shows_hosts_with_their_jobs(lab, backend):
 
 def test_adding_is_safe_to_repeat_and_lets_the_host_serve(lab, backend):
     node = lab.launch("watcher")
-    new = NewHost(node.name, 3, "@allhosts", ("all.q",))
+    new = NewHost(node.name, "compute", 3)
 
     until(lambda: not backend.add([new]).failures and lab.scheduler.serving(node.name), "service")
 

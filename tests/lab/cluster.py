@@ -7,7 +7,6 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from schedulers.model import Tuning
 from schedulers.registry import connect
 from tests.lab import iam, sshd
 from tests.lab.aws import Aws
@@ -267,7 +266,7 @@ class Lab(contextlib.ExitStack):
             wrapper = folder / program
             wrapper.write_text(f'#!/bin/sh\nexec {entrance} {self.shims.folder}/{program} "$@"\n')
             wrapper.chmod(0o755)
-        return connect(self.scheduler.name, self.scheduler.location(folder), Tuning(30))
+        return connect(self.scheduler.name, self.scheduler.backend_config(folder))
 
     def json(self, *arguments, expect=0):
         return json.loads(self.nodectl(*arguments, "--json", expect=expect).stdout)

@@ -2,11 +2,10 @@
 
 import re
 import signal
-from pathlib import Path
 from types import MappingProxyType
 from xml.etree import ElementTree
 
-from schedulers.model import Location
+from schedulers.sge.options import ClusterOptions, Config, PoolOptions
 from tests.lab.network import USER
 from tests.lab.site import Site
 from tests.lab.waiting import until
@@ -145,8 +144,8 @@ class GridEngine(Site):
     def check_health(self):
         assert self.master_alive()
 
-    def location(self, programs):
-        return Location(bin=programs, sge_root=Path(ROOT))
+    def backend_config(self, programs):
+        return Config(ClusterOptions(sge_root=ROOT), {"compute": PoolOptions()}, programs, 30)
 
     def prepare(self, machine):
         """What a compute node's image would provide."""

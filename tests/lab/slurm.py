@@ -6,7 +6,7 @@ import signal
 from pathlib import Path
 from types import MappingProxyType
 
-from schedulers.model import Location
+from schedulers.slurm.options import ClusterOptions, Config, PoolOptions
 from tests.lab.site import Site
 from tests.lab.waiting import until
 
@@ -125,8 +125,8 @@ class Slurm(Site):
         self.scontrol("show", "node")
         assert self._master.running
 
-    def location(self, programs):
-        return Location(bin=programs, slurm_conf=Path(CONF))
+    def backend_config(self, programs):
+        return Config(ClusterOptions(slurm_conf=CONF), {"compute": PoolOptions()}, programs, 30)
 
     def prepare(self, machine):
         """What a compute node's image would provide."""

@@ -1,5 +1,6 @@
 """Every released setting keeps its name, its meaning and its default."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -89,7 +90,13 @@ def read(config, section, values):
     )
     settings = load_settings(config, head=True)
     found = settings.pools["compute"] if section == "pool:compute" else getattr(settings, section)
-    return {key: getattr(found, key) for key in KEYS[section]}
+    values = dict(found)
+    for scheduler in ("sge", "slurm"):
+        text = re.sub(r"(?m)^scheduler = .*", f"scheduler = {scheduler}", config.read_text())
+        config.write_text(text)
+        backend = load_settings(config, head=True).backend
+        values |= dict(backend.pools["compute"] if section == "pool:compute" else backend.options)
+    return {key: values[key] for key in KEYS[section]}
 
 
 @pytest.mark.parametrize("section", KEYS)

@@ -1,6 +1,5 @@
 """The ledger's format must not follow the names in the code."""
 
-from sqswatcher.model.reason_codes import ReasonCode
 from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import get_args, get_type_hints
@@ -9,6 +8,7 @@ from schedulers.pending import ResourceRequest, Resources
 from schedulers.slurm.requeue import PreEvictionState
 from sqswatcher.ledger import schema
 from sqswatcher.ledger.stored_names import FIELDS, MEMBERS
+from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.rules.scaling.stalled_jobs import stall_key
 
 

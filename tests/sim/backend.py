@@ -34,8 +34,9 @@ def _run(task):
 
 
 class Backend:
-    def __init__(self, world):
+    def __init__(self, world, pools):
         self._world = world
+        self._pools = pools
         self._master = master = world.master
         slurm = master.like_slurm
         self.capabilities = Capabilities(6445, slurm, 6 * slurm, cancels_reservations=not slurm)
@@ -46,7 +47,7 @@ class Backend:
         with self._call("snapshot"):
             return self._snapshot()
 
-    def pending_jobs(self, offers):
+    def pending_jobs(self):
         master, counts = self._master, Counter()
         with self._call("backlog"):
             for task in (task for task in master.tasks.values() if not task.hosts):
@@ -60,10 +61,10 @@ class Backend:
                 for idle in [not master.on(host)]
             }
         requests = [PendingJob(job, "labuser", need, n) for (job, need), n in counts.items()]
-        return PendingJobs(requests, rooms, dict.fromkeys(offers, frozenset()))
+        return PendingJobs(requests, rooms, dict.fromkeys(self._pools, frozenset()))
 
-    def revive(self, jobs):
-        """It shelves none."""
+    def retry_jobs(self, jobs):
+        """It gives up on no job."""
 
     def add(self, hosts):
         master = self._master

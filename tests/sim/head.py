@@ -92,7 +92,8 @@ class Network:
 
 def simulated_adapters(settings, world):
     adapters = Adapters(settings)
-    vars(adapters).update(scheduler=Backend(world), clients=world.aws, network=Network(world))
+    backend = Backend(world, settings.pools)
+    vars(adapters).update(scheduler=backend, clients=world.aws, network=Network(world))
     return adapters
 
 

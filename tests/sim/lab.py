@@ -68,7 +68,7 @@ class Site:
 class SimulatedLab:
     def __init__(self, like_slurm=False):
         self.world = SimWorld(like_slurm=like_slurm)
-        self.backend = Backend(self.world)
+        self.backend = Backend(self.world, ["compute"])
         self.meanwhile = lambda: None
         self.scheduler = Site(self.world, self.tick)
         calls = []

@@ -3,10 +3,17 @@
 from dataclasses import replace
 from pathlib import Path
 
-from nodecore.settings import ClusterSettings, NodeSettings, PoolSettings, Settings
+from nodecore.settings import check_settings
 from schedulers.model import Capabilities, Host, QueueState, Snapshot
 from schedulers.pending import HostCapacity, PendingJob, PendingJobs, Resources
-from sqswatcher.model.cloud import CloudSnapshot, Instance, InstanceSpec, PoolCapacity, PoolMember
+from sqswatcher.model.cloud import (
+    CloudSnapshot,
+    Instance,
+    InstanceSpec,
+    InstanceState,
+    PoolCapacity,
+    PoolMember,
+)
 from sqswatcher.model.heartbeat import Heartbeat
 from sqswatcher.model.ledger_state import LedgerState
 from sqswatcher.model.node import Node, NodeState
@@ -27,8 +34,8 @@ class ScenarioBuilder:
 
     def __init__(self, pool=None, **cluster):
         names = {"name": "demo", "region": "us-west-2", "scheduler": "sge", "queue": "q"}
-        pools = {"compute": PoolSettings(group="g", **pool or {})}
-        self.settings = Settings(Path(), ClusterSettings(**names, **cluster), pools, NodeSettings())
+        sections = {"cluster": names | cluster, "pool:compute": {"group": "g", **(pool or {})}}
+        self.settings = check_settings(Path(), sections, head=True)
         self.nodes, self.hosts, self.instances, self.members, self.heartbeats = {}, {}, {}, {}, {}
         self.stored = {"observed_at": NOW - 1, "intake_since": 0, "intake_until": NOW + 10}
         self.observed = {"capabilities": Capabilities(daemon_port=1)}
@@ -41,7 +48,7 @@ class ScenarioBuilder:
         """An active node that has long been idle."""
         name, address = f"ip-10-0-0-{n}", f"10.0.0.{n}"
         self.hosts[n] = Host(name, reachable=True, attached=True, queues={"all.q": QueueState.OPEN})
-        self.instances[n] = Instance(f"i-{n}", "running", LAUNCHED, name, address, 4, 2)
+        self.instances[n] = Instance(f"i-{n}", InstanceState.RUNNING, LAUNCHED, name, address, 4, 2)
         self.members[n] = PoolMember("compute")
         known = Node(
             n,

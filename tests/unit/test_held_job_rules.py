@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from schedulers.model import Job, JobEviction, JobOutcome
+from sqswatcher.model.cloud import InstanceState
 from sqswatcher.model.ledger_state import HeldJob
 from sqswatcher.rules import held_jobs
 from tests.unit.builder import LAUNCHED, NOW, ScenarioBuilder
@@ -44,9 +45,9 @@ def test_the_end_of_the_instance_releases_it_but_its_mere_absence_does_not():
     unlisted = held()
     del unlisted.instances[1]
 
-    assert fate(held().instance(state="terminated")) == "released"
+    assert fate(held().instance(state=InstanceState.TERMINATED)) == "released"
     assert fate(held().instance(launched_at=NOW - 5)) == "released"
-    assert fate(held().instance(state="shutting-down")) == fate(unlisted) == "held"
+    assert fate(held().instance(state=InstanceState.SHUTTING_DOWN)) == fate(unlisted) == "held"
 
 
 def test_a_requeue_that_did_not_happen_is_undone_once_it_no_longer_can():

@@ -1,6 +1,7 @@
 import pytest
 
 from schedulers.model import Job
+from sqswatcher.aws.states import member_state
 from sqswatcher.model.cloud import InstanceStatus, LifecycleHook, PoolMember
 from sqswatcher.model.drain import DrainCause, DrainRequest
 from sqswatcher.model.interruption import InterruptionNotice
@@ -115,7 +116,7 @@ def test_advice_terminates_an_empty_node_only_if_nobody_wants_it():
 def test_jobs_under_a_hook_run_on_within_our_limit_and_awss(hooks, hooked_ago, outcome):
     scenario = warned(hooked_at=NOW - hooked_ago)
     scenario.members[1], scenario.hooks["compute"] = (
-        PoolMember("compute", "Terminating:Wait"),
+        PoolMember("compute", member_state("Terminating:Wait")),
         hooks,
     )
 
@@ -132,8 +133,8 @@ def test_a_warm_instance_has_its_hook_completed_only_as_it_is_terminated():
     scenario = ScenarioBuilder().add(1).add(2)
     scenario.nodes.clear()
     scenario.members = {
-        1: PoolMember("compute", "Warmed:Terminating:Wait"),
-        2: PoolMember("compute", "Warmed:Pending:Wait"),
+        1: PoolMember("compute", member_state("Warmed:Terminating:Wait")),
+        2: PoolMember("compute", member_state("Warmed:Pending:Wait")),
     }
 
     assert scenario.plan().dead_in_hooks == {"i-1"}

@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from schedulers.model import Capabilities, Job, QueueState
+from sqswatcher.aws.states import member_state
 from sqswatcher.model.cloud import PoolMember
 from sqswatcher.model.drain import DrainCause, DrainRequest
 from sqswatcher.model.node import TRANSITIONS, Action, Hold, NodeState, TerminateCall
@@ -159,7 +160,7 @@ def test_a_repeat_does_not_decrement_again_when_only_the_members_list_is_stale()
 )
 def test_an_instance_that_is_already_terminating_is_not_terminated(lifecycle, outcome):
     scenario = detached(terminate_call=TerminateCall(NOW - 20, decrement=True))
-    scenario.members[1] = PoolMember("compute", lifecycle)
+    scenario.members[1] = PoolMember("compute", member_state(lifecycle))
 
     assert scenario.outcome() == outcome
 
@@ -190,7 +191,7 @@ def test_the_head_and_warm_pool_instances_are_not_enrolled():
     scenario = ScenarioBuilder().add(1).add(2)
     scenario.nodes.clear()
     scenario.observed["head"] = frozenset({"10.0.0.1"})
-    scenario.members[2] = PoolMember("compute", "Warmed:Running")
+    scenario.members[2] = PoolMember("compute", member_state("Warmed:Running"))
 
     assert {node.state for node in scenario.plan().stored.nodes.values()} == {NodeState.UNMANAGED}
 
@@ -301,7 +302,9 @@ def test_standby_undoes_a_retirement_and_stops_the_boot_deadline_but_not_an_oper
     )
     scenario.host(1, queues=CLOSED).add(2, state=NodeState.BOOTING).host(2, reachable=False)
     scenario.add(3, state=NodeState.DRAINING, drain_request=ASKED)
-    scenario.members = dict.fromkeys(scenario.members, PoolMember("compute", "Standby"))
+    scenario.members = dict.fromkeys(
+        scenario.members, PoolMember("compute", member_state("Standby"))
+    )
 
     assert [scenario.settle(n) for n in (1, 2, 3)] == [Action.UNFENCE, "standby", Action.FENCE]
     assert scenario.plan().stored.nodes[2].since == NOW

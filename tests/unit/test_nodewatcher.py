@@ -13,7 +13,8 @@ from nodewatcher.daemon_starter import DaemonStarter
 from nodewatcher.imds import ImdsClient
 from nodewatcher.interruptions import InterruptionPoller
 from nodewatcher.sampling import processes_by_name, take_sample
-from schedulers.processes import PROCESS_NAMES, ProcessNames
+from schedulers.config import ProcessNames
+from schedulers.registry import BACKENDS
 from tests.lab.metadata import MetadataService
 from tests.lab.server import Server
 from tests.lab.waiting import until
@@ -139,7 +140,7 @@ def test_shepherds_are_counted_and_their_jobs_named(
 ):
     lines = {f"/proc/{pid}/cmdline": title.encode() for pid, title in enumerate(titles)}
     monkeypatch.setattr("nodewatcher.sampling._read", lines.get)
-    names = PROCESS_NAMES[scheduler]
+    names = BACKENDS[scheduler].processes
 
     sample = take_sample({names.shepherd: range(len(titles))}, names, tmp_path / "hold")
 

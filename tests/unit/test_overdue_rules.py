@@ -7,6 +7,7 @@ import pytest
 
 from schedulers.model import Job
 from schedulers.pending import DEPENDENT, HELD, ResourceRequest, Resources, not_understood
+from sqswatcher.aws.states import member_state
 from sqswatcher.model.cloud import PoolMember
 from sqswatcher.model.drain import DrainCause, DrainRequest
 from sqswatcher.model.ledger_state import HeldJob
@@ -76,7 +77,7 @@ def test_what_is_meant_to_stay_is_not_reported():
         ScenarioBuilder(static_hosts="ip-*").add(),
     )
     warm, never = ScenarioBuilder().add(), ScenarioBuilder({"idle_time": "never"}).add()
-    warm.members[1] = PoolMember("compute", "Warmed:Running")
+    warm.members[1] = PoolMember("compute", member_state("Warmed:Running"))
     off = ScenarioBuilder(alert_after="never").add(hold=Hold("by al"))
 
     assert [after(scenario, 9999) for scenario in (held, static, warm, never, off)] == [[]] * 5
@@ -199,7 +200,7 @@ def test_an_array_whose_tasks_keep_starting_is_not_overdue():
 
 def test_a_node_in_standby_that_is_unreachable_with_a_job_is_reported():
     scenario = ScenarioBuilder().add().host(jobs=(JOB,), reachable=False)
-    scenario.members[1] = PoolMember("compute", "Standby")
+    scenario.members[1] = PoolMember("compute", member_state("Standby"))
 
     (alert,) = after(scenario, 601)
 

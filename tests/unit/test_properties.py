@@ -16,7 +16,10 @@ from hypothesis import strategies as st
 from nodecore.durations import format_duration, parse_duration
 from nodecore.errors import SettingsError
 from nodecore.inifile import MAX_FILE_BYTES
-from nodecore.settings import ClusterSettings, NodeSettings, PoolSettings, load_settings
+from nodecore.settings import (
+    load_settings,
+    section_keys,
+)
 from nodecore.text import printable
 from schedulers.model import SchedulerError
 from schedulers.pending import PendingReason
@@ -110,9 +113,9 @@ def test_any_message_is_counted_once_and_leaves_the_ledger_readable(ledger, sett
 @quick
 @given(st.data())
 def test_any_value_of_any_setting_is_taken_or_refused_by_name(config, data):
-    models = {"cluster": ClusterSettings, "pool:other": PoolSettings, "node": NodeSettings}
-    section = data.draw(st.sampled_from(list(models)))
-    key = data.draw(st.sampled_from(list(models[section].model_fields)))
+    kinds = {"cluster": "cluster", "pool:other": "pool:NAME", "node": "node"}
+    section = data.draw(st.sampled_from(list(kinds)))
+    key = data.draw(st.sampled_from(section_keys(kinds[section])))
     sections = {
         "cluster": {"name": "a", "region": "us-west-2", "scheduler": "sge", "queue": "q"},
         "pool:other": {"group": "g"},

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from schedulers.model import EvictionRequest, Job, QueueState
-from sqswatcher.model.cloud import Instance, PoolMember
+from sqswatcher.model.cloud import Instance, InstanceState, PoolMember
 from sqswatcher.model.node import Action, DeathEvidence, NodeState
 from sqswatcher.model.observation import ProbeResult
 from tests.unit.builder import CLOSED, LAUNCHED, NOW, ScenarioBuilder
@@ -16,11 +16,13 @@ OLD, NEW = Job("1", "alice", HEIR_LAUNCHED - 60), Job("2", "bob", HEIR_LAUNCHED)
 def dead(*jobs, **cluster):
     scenario = ScenarioBuilder(**cluster).add(fence=("all.q",)).host(jobs=jobs, queues=CLOSED)
     del scenario.members[1]
-    return scenario.instance(state="terminated", name=None, address=None)
+    return scenario.instance(state=InstanceState.TERMINATED, name=None, address=None)
 
 
 def with_heir(scenario, *, ours=True):
-    scenario.instances[2] = Instance("i-2", "running", HEIR_LAUNCHED, NAME, "10.0.0.1", 4, 2)
+    scenario.instances[2] = Instance(
+        "i-2", InstanceState.RUNNING, HEIR_LAUNCHED, NAME, "10.0.0.1", 4, 2
+    )
     if ours:
         scenario.members[2] = PoolMember("compute")
     return scenario
@@ -195,7 +197,9 @@ def test_only_a_surely_dead_instances_own_foreign_fence_is_ours_to_lift(
         .host(queues={"node": QueueState.THEIRS})
     )
 
-    assert bool(scenario.instance(state="terminated").plan().stored.nodes[1].fence) is ours
+    assert (
+        bool(scenario.instance(state=InstanceState.TERMINATED).plan().stored.nodes[1].fence) is ours
+    )
 
 
 def test_an_administrators_fence_outlasts_a_stop_and_start_of_its_instance():

@@ -4,7 +4,7 @@ import pytest
 
 from schedulers.model import Job
 from schedulers.pending import ResourceRequest, Resources
-from sqswatcher.model.cloud import FailedLaunch, InstanceSpec, PoolMember
+from sqswatcher.model.cloud import FailedLaunch, InstanceSpec, InstanceState, PoolMember
 from sqswatcher.model.drain import DrainCause, DrainRequest
 from sqswatcher.model.node import Action, NodeState, TerminateCall, Unreachable
 from sqswatcher.model.pool import BootBreaker, PoolState
@@ -128,7 +128,7 @@ def test_capacity_is_not_raised_from_a_read_of_the_group_that_predates_a_nodes_e
         **leaving, terminate_call=TerminateCall(NOW - 1, True, accepted=True)
     )
 
-    assert desired(scenario.instance(state="terminated").wait(ONE)) is None
+    assert desired(scenario.instance(state=InstanceState.TERMINATED).wait(ONE)) is None
 
 
 def test_a_surplus_and_weights_are_allowed_for():

@@ -6,7 +6,11 @@ from click.testing import CliRunner
 
 from nodecore.durations import format_duration, parse_duration
 from nodecore.errors import SettingsError
-from nodecore.settings import ClusterSettings, NodeSettings, PoolSettings, load_settings
+from nodecore.settings import (
+    SECTIONS,
+    load_settings,
+    section_keys,
+)
 from nodectl.cli import main
 
 EXTRA = "idle_time = 10m\nqueues = a.q b.q\n[node]\nstart_command = a; b 100% # c\n"
@@ -30,7 +34,7 @@ def test_a_file_means_the_same_however_it_was_saved(config, resave):
     config.write_text(text)
     clean = load_settings(config, head=True)
     assert clean.node.start_command == "a; b 100% # c"
-    assert clean.pools["compute"].queues == ("a.q", "b.q")
+    assert clean.backend.pools["compute"].queues == ("a.q", "b.q")
 
     config.write_bytes(resave(text))
 
@@ -93,8 +97,7 @@ def test_durations_are_shown_in_two_units():
 
 def test_the_manual_documents_every_key_and_no_other():
     manual = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
-    models = (ClusterSettings, PoolSettings, NodeSettings)
 
     documented = set(re.findall(r"(?m)^\| `([a-z_]+)` \|", manual))
 
-    assert documented == {key for model in models for key in model.model_fields}
+    assert documented == {key for kind in SECTIONS for key in section_keys(kind)}

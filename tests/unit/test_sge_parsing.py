@@ -2,8 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from schedulers.model import Location, SchedulerError
+from schedulers.model import SchedulerError
 from schedulers.sge import complexes, discovery, parsing, qconf
+from schedulers.sge.options import ClusterOptions, Config
 
 SAMPLES = Path(__file__).parents[1] / "samples" / "sge"
 BUSY = (SAMPLES / "qstat-f-xml-r-g_d-array-parallel-dead.xml").read_text()
@@ -97,7 +98,10 @@ def test_settings_outrank_the_environment_and_ports_come_from_the_cell(tmp_path)
         (tmp_path / folder / "qconf").touch()
     (tmp_path / "cell/common/settings.sh").write_text("SGE_EXECD_PORT=702; export SGE_EXECD_PORT\n")
 
-    found = discovery.find(Location(sge_root=tmp_path), {"SGE_ROOT": "/x", "SGE_CELL": "cell"})
+    found = discovery.find(
+        Config(ClusterOptions(sge_root=tmp_path), {}, None, 30),
+        {"SGE_ROOT": "/x", "SGE_CELL": "cell"},
+    )
 
     assert found.programs.parent == tmp_path / "bin"
     assert (found.environment["SGE_ROOT"], found.execd_port) == (str(tmp_path), 702)

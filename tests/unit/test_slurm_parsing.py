@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from schedulers.model import Location, QueueState, SchedulerError
+from schedulers.model import QueueState, SchedulerError
 from schedulers.slurm import discovery, parsing, pending
+from schedulers.slurm.options import ClusterOptions, Config
 from schedulers.slurm.snapshot import NODE_QUEUE, SlurmSnapshot
 
 SAMPLES = Path(__file__).parents[1] / "samples" / "slurm"
@@ -145,7 +146,9 @@ def test_the_environment_cannot_filter_answers_and_the_port_comes_from_slurm_con
     (tmp_path / "ports.conf").write_text("slurmdport=6820\n")
     meddling = {"SQUEUE_USERS": "x", "SCANCEL_USER": "x", "SLURM_CLUSTERS": "x", "SINFO_ALL": "x"}
 
-    found = discovery.find(Location(tmp_path, slurm_conf=tmp_path / "slurm.conf"), meddling)
+    found = discovery.find(
+        Config(ClusterOptions(slurm_conf=tmp_path / "slurm.conf"), {}, tmp_path, 30), meddling
+    )
 
     assert not meddling.keys() & found.environment.keys()
     assert found.slurmd_port == 6820

@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from schedulers.model import Job
+from sqswatcher.aws.states import member_state
 from sqswatcher.model.cloud import InstanceStatus, PoolMember
 from sqswatcher.model.drain import DrainCause, DrainRequest
 from sqswatcher.model.node import Action, Hold, NodeState, Reboot, TerminateCall, Unreachable
@@ -89,7 +90,7 @@ def test_a_node_that_returns_in_the_hook_of_our_own_termination_keeps_its_jobs()
     scenario = silent(
         node=called | {"terminate_call": TerminateCall(NOW - 5, False, accepted=True)}
     )
-    scenario.members[1] = PoolMember("compute", "Terminating:Wait")
+    scenario.members[1] = PoolMember("compute", member_state("Terminating:Wait"))
     assert scenario.report(ago=700).outcome() is Action.COMPLETE_HOOK
 
     assert scenario.host(reachable=True).settle() == "awaiting_jobs"
@@ -156,7 +157,7 @@ def test_failed_status_checks_condemn_a_node_unless_a_witness_answers():
 
 def test_a_hook_on_a_node_that_fails_its_checks_is_completed_without_the_wait():
     scenario = silent(node={"unreachable": Unreachable(NOW - 5)}).report(ago=60)
-    scenario.members[1] = PoolMember("compute", "Terminating:Wait")
+    scenario.members[1] = PoolMember("compute", member_state("Terminating:Wait"))
     assert scenario.settle() == "awaiting_jobs"
 
     scenario.observed["instance_statuses"] = {"i-1": InstanceStatus(impaired=True)}

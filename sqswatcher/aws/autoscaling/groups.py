@@ -11,6 +11,7 @@ from nodecore.settings import Settings
 from nodecore.text import printable
 from sqswatcher.aws.clients import AwsClients
 from sqswatcher.aws.server_time import aws_now
+from sqswatcher.aws.states import member_state
 from sqswatcher.model.cloud import FailedLaunch, LifecycleHook, PoolMember, RemovedGroup
 
 if TYPE_CHECKING:
@@ -143,7 +144,7 @@ class GroupReader:
                 entry["InstanceId"],
                 PoolMember(
                     pool,
-                    entry["LifecycleState"],
+                    member_state(entry["LifecycleState"]),
                     entry.get("ProtectedFromScaleIn", False),
                     int(entry.get("WeightedCapacity") or 1),
                 ),

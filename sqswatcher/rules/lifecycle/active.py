@@ -40,13 +40,15 @@ def active(node: Node, context: Context) -> Decision:
         reason = Reason(
             ReasonCode.RESUMING, f"it is back, so it is put into service again ({host.note})"
         )
-        return Decision(replace(node, reason=reason), Action.ADD, addition=NewHost(host.name))
+        return Decision(
+            replace(node, reason=reason), Action.ADD, addition=NewHost(host.name, node.pool or "")
+        )
     decision = _retire_if_idle(node, host, context)
     if decision.node.state is not NodeState.ACTIVE:
         return decision
     member = context.observed.cloud.members[node.instance_id or ""]
     decision = remote_tasks.baseline_ssh_probe(decision, context)
-    if decision.action is None and member.lifecycle == "InService" and not member.protected:
+    if decision.action is None and member.in_service and not member.protected:
         return replace(decision, action=Action.PROTECT)
     return decision
 

@@ -125,7 +125,7 @@ def request_reregistration(node: Node, context: Context) -> Decision | None:
     reason = Reason(
         ReasonCode.RECALLING, "its daemon runs, but is not registered; asking it to register"
     )
-    addition = NewHost(node.label, address=node.address)
+    addition = NewHost(node.label, node.pool or "", address=node.address)
     return Decision(replace(node, reason=reason), Action.ADD, addition=addition)
 
 
@@ -171,7 +171,10 @@ def _describe(node: Node, name: str, context: Context) -> NewHost | None:
     if not isinstance(slots, int):
         return None
     return NewHost(
-        *(name, slots, pool.hostgroup, pool.queues, pool.submit_host, node.address),
+        name,
+        node.pool or "",
+        slots,
+        node.address,
         reused=not node.joined,
         memory=instance.memory,
         gpus=instance.gpus,

@@ -34,7 +34,7 @@ def not_idle_reason(node: Node, host: Host, context: Context) -> Reason | None:
         return Reason(ReasonCode.COMPLETING, text, Severity.TRANSIENT)
     if not host.empty:
         return Reason(ReasonCode.BUSY, f"it has {describe_work(host)}", Severity.TRANSIENT)
-    if context.observed.cloud.members[node.instance_id or ""].lifecycle != "InService":
+    if not context.observed.cloud.members[node.instance_id or ""].in_service:
         return Reason(ReasonCode.NOT_IN_SERVICE, "Auto Scaling does not have it in service")
     if node.id in context.kept and not in_use_reason(node, context):
         return Reason(

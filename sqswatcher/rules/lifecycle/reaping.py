@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from nodecore.durations import format_duration
 from schedulers.model import EvictionRequest, Host
+from sqswatcher.model.cloud import InstanceState
 from sqswatcher.model.drain import DrainCause, DrainRequest
 from sqswatcher.model.hostnames import matches
 from sqswatcher.model.node import Action, DeathEvidence, Node, NodeState
@@ -96,7 +97,7 @@ def suspect(node: Node, context: Context) -> Decision:
     if node.instance_id:
         ending = (
             DeathEvidence.STOPPED
-            if instance and instance.state == "stopped"
+            if instance and instance.state is InstanceState.STOPPED
             else DeathEvidence.TERMINATED
         )
         why = f"EC2 says that {node.instance_id} is {ending}"

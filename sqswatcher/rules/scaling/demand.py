@@ -44,11 +44,11 @@ class ScalingPlan:
     bug: Exception | None = None
     """Why it could not be worked out."""
 
-    def revivable(self, shelved: Collection[str]) -> list[str]:
-        """Those of the shelved jobs for which there is now room."""
-        explained = self.explain() if shelved else ()
+    def jobs_to_retry(self, given_up: Collection[str]) -> list[str]:
+        """Of the jobs that the scheduler has given up on, those for which there is now room."""
+        explained = self.explain() if given_up else ()
         return [
-            r.id for r, reason in explained if r.id in shelved and reason.code is ReasonCode.FITS
+            r.id for r, reason in explained if r.id in given_up and reason.code is ReasonCode.FITS
         ]
 
     def explain(self) -> Iterator[tuple[PendingJob, Reason]]:

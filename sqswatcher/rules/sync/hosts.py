@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from schedulers.model import Host
+from sqswatcher.model.cloud import InstanceState
 from sqswatcher.model.hostnames import candidates
 from sqswatcher.model.node import (
     LIVE_STATES,
@@ -78,7 +79,7 @@ def _fences(sync: SyncState, node: Node, host: Host) -> tuple[tuple[str, ...], t
         return node.fence, tuple(sorted({*node.admin_fence, *theirs}))
     instance = sync.observed.cloud.instances.get(node.instance_id or "")
     ended = node.state is NodeState.REAPING and node.death_evidence is not DeathEvidence.PRESUMED
-    if ended and (instance is None or instance.state == "terminated"):
+    if ended and (instance is None or instance.state is InstanceState.TERMINATED):
         # A fence on the dead instance dies with it. One set since may be meant for its heir.
         theirs &= frozenset(node.admin_fence)
         ours |= theirs

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from sqswatcher.model.cloud import InstanceState
 from sqswatcher.model.node import (
     LIVE_STATES,
     DeathEvidence,
@@ -24,11 +25,12 @@ def check_alive(sync: SyncState, node: Node) -> Node:
         if successors and successors[0].launched_at > launched_at:
             reason = Reason(ReasonCode.INSTANCE_REPLACED, f"{successors[0].id} now has its address")
             return node.mark_dead(DeathEvidence.REPLACED, reason, now)
-    elif instance.dead:
-        reason = Reason(
-            ReasonCode(f"instance_{instance.state}"), f"EC2 says it is {instance.state}"
-        )
-        return node.mark_dead(DeathEvidence(instance.state), reason, now)
+    elif instance.state is InstanceState.TERMINATED:
+        reason = Reason(ReasonCode.INSTANCE_TERMINATED, "EC2 says it is terminated")
+        return node.mark_dead(DeathEvidence.TERMINATED, reason, now)
+    elif instance.state is InstanceState.STOPPED:
+        reason = Reason(ReasonCode.INSTANCE_STOPPED, "EC2 says it is stopped")
+        return node.mark_dead(DeathEvidence.STOPPED, reason, now)
     elif instance.launched_at > launched_at:
         reason = Reason(ReasonCode.INSTANCE_RESTARTED, "it was stopped and started again")
         return node.mark_dead(DeathEvidence.REPLACED, reason, now)

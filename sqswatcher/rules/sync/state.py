@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from nodecore.settings import ClusterSettings, Settings
+from sqswatcher.model.cloud import InstanceState
 from sqswatcher.model.hostnames import InstanceIndex, matches, short_name
 from sqswatcher.model.ledger_state import LedgerState
 from sqswatcher.model.node import (
@@ -42,7 +43,9 @@ class SyncState:
         """Instances that hold a name and address, stopped ones included."""
         instances = self.observed.cloud.instances.values()
         over = self.stored.terminated
-        return InstanceIndex(i for i in instances if i.state != "terminated" and i.id not in over)
+        return InstanceIndex(
+            i for i in instances if i.state is not InstanceState.TERMINATED and i.id not in over
+        )
 
     def protected_host_reason(self, host: str | None, address: str | None) -> str | None:
         if address in self.observed.head or (host and short_name(host) in self.observed.head):
@@ -91,8 +94,8 @@ class SyncState:
         return InstanceIndex(
             instance
             for instance in cloud.instances.values()
-            if (instance.state == "stopped" and instance.id in cloud.members)
-            or (instance.state == "terminated" and instance.pool is not None)
+            if (instance.state is InstanceState.STOPPED and instance.id in cloud.members)
+            or (instance.state is InstanceState.TERMINATED and instance.pool is not None)
         )
 
     def result(self) -> LedgerState:
