@@ -46,6 +46,12 @@ def open_session(region: str) -> boto3.Session:
     return session
 
 
+def sqs_client(region: str, *, read_seconds: float, attempts: int) -> "SQSClient":
+    config = limits(read_seconds=read_seconds, attempts=attempts)
+    with aws_errors("set up an SQS client"):
+        return open_session(region).client("sqs", config=config)
+
+
 def queue_url(sqs: "SQSClient", name_or_url: str) -> str:
     if "://" in name_or_url:
         return name_or_url

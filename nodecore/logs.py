@@ -32,8 +32,6 @@ def log_to_stderr(log_format: str) -> None:
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     for package in ("nodecore", "nodewatcher", "sqswatcher"):
         logging.getLogger(package).setLevel(logging.INFO)
-    # It warns whenever a job is still busy at its next turn, which an outage makes routine.
-    logging.getLogger("apscheduler").setLevel(logging.ERROR)
 
 
 class FailureLogger:

@@ -4,14 +4,26 @@ Messages carry durations, not clock times, since the two clocks may disagree. A 
 older version: fields may be added, with defaults, but never changed or removed.
 """
 
+import re
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 MAX_PROBLEM = 2000
 MAX_JOB_NUMBERS = 1000
 
-InstanceId = Annotated[str, Field(pattern=r"^i-[0-9a-f]{8,32}$")]
+
+def is_instance_id(text: str) -> bool:
+    return re.fullmatch(r"i-[0-9a-f]{8,32}", text) is not None
+
+
+def _instance_id(text: str) -> str:
+    if not is_instance_id(text):
+        raise ValueError("not an instance id")
+    return text
+
+
+InstanceId = Annotated[str, AfterValidator(_instance_id)]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 JobNumber = Annotated[str, Field(pattern=r"^[0-9]{1,20}$")]
 Span = Annotated[float, Field(ge=0, le=1e10)]

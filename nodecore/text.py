@@ -1,6 +1,7 @@
 """Text for people to read."""
 
 import re
+from collections.abc import Sequence
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -16,3 +17,13 @@ def printable_lines(text: str) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def without_domain(host: str) -> str:
+    return host.partition(".")[0]
+
+
+def first_few(items: Sequence[str], most: int) -> str:
+    """The first `most` sentences in one line, and how many were left out."""
+    more = f" (and {len(items) - most} more)" if len(items) > most else ""
+    return "; ".join(items[:most]) + more

@@ -10,7 +10,7 @@ from datetime import datetime
 
 import click
 
-from nodecore.text import printable
+from nodecore.text import printable, without_domain
 
 STYLES = {
     "active": "green",
@@ -39,7 +39,7 @@ def brief_time(epoch_seconds: float) -> str:
 
 
 def host_label(host: str | None) -> str | None:
-    return host and host.partition(".")[0]
+    return host and without_domain(host)
 
 
 class Output:

@@ -71,5 +71,7 @@ class Session:
         observer = self.reconciler.observer
         stored = self.ledger.state.load()
         observed = observer.observe(stored, pass_options)
-        plan = observer.dry_run(observed, replace(stored, paused=None), pass_options)
+        from sqswatcher.reconcile.dry_run import DryRun
+
+        plan = DryRun(observer, observed, replace(stored, paused=None), pass_options).run()
         return observed, replace(plan, stored=replace(plan.stored, paused=stored.paused))

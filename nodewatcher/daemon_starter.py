@@ -9,6 +9,7 @@ import os
 import subprocess
 import tempfile
 
+from nodecore.backoff import backoff_seconds
 from nodecore.text import printable, printable_lines
 from nodewatcher import systemd_unit
 
@@ -85,4 +86,4 @@ class DaemonStarter:
     def _wait_seconds(self) -> float:
         if self._tries <= QUICK_TRIES:
             return 0
-        return min(LONGEST_WAIT_SECONDS, 1 << min(self._tries - QUICK_TRIES, 8))
+        return backoff_seconds(2, self._tries - QUICK_TRIES, LONGEST_WAIT_SECONDS)

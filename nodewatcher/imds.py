@@ -2,7 +2,6 @@
 
 import http.client
 import os
-import re
 import time
 import urllib.error
 import urllib.request
@@ -11,6 +10,7 @@ from http import HTTPStatus
 from typing import NamedTuple
 
 from nodecore.errors import NodectlError, SettingsError
+from nodecore.messages import is_instance_id
 
 TIMEOUT_SECONDS = 2
 MAX_REPLY_BYTES = 64 * 1024
@@ -40,7 +40,7 @@ class ImdsClient:
     def instance_id(self) -> str:
         item = self.get("instance-id")
         answer = item.text if item else ""
-        if not re.fullmatch(r"i-[0-9a-f]{8,32}", answer):
+        if not is_instance_id(answer):
             raise NodectlError(f"the metadata service gave {answer[:40]!r} as the instance id")
         return answer
 

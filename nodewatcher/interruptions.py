@@ -8,6 +8,7 @@ from datetime import datetime
 from email.utils import parsedate_to_datetime
 
 from nodecore.errors import NodectlError
+from nodecore.maintenance import ec2_event_ends_jobs
 from nodewatcher.imds import ImdsClient, ImdsResponse
 
 log = logging.getLogger(__name__)
@@ -16,8 +17,6 @@ log = logging.getLogger(__name__)
 POLLS_BETWEEN_FULL_READS = 5
 # The service's clock is in whole seconds, so one deadline reads a little differently each time.
 SAME_DEADLINE_SECONDS = 5
-# Network or power maintenance, which an instance lives through.
-HARMLESS_EVENT = "system-maintenance"
 
 Deadlines = Mapping[str, float | None]
 """By kind of notice: when it ends the jobs, on the monotonic clock, or None if it does not."""
@@ -73,7 +72,7 @@ class InterruptionPoller:
         listed = json.loads(item.text or "[]") if item else []
         events = [event for event in listed if event["State"] == "active"]
         if item and events:
-            harmful = [event for event in events if event["Code"] != HARMLESS_EVENT]
+            harmful = [event for event in events if ec2_event_ends_jobs(event["Code"])]
             starts = [_steady(parsedate_to_datetime(e["NotBefore"]), item) for e in harmful]
             self._note("maintenance", min(starts, default=None))
         elif "maintenance" in self._deadlines:

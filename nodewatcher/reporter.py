@@ -6,7 +6,7 @@ import time
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from nodecore.aws import aws_errors, limits, open_session, queue_url
+from nodecore.aws import aws_errors, queue_url, sqs_client
 from nodecore.boot import boot_id
 from nodecore.messages import NodeMessage, NodeNotice
 from nodecore.settings import Settings
@@ -38,9 +38,7 @@ class Reporter:
     @cached_property
     def _sqs(self) -> "SQSClient":
         # One attempt: a repeat must be written afresh, or its durations would be out of date.
-        config = limits(read_seconds=10, attempts=1)
-        with aws_errors("set up an SQS client"):
-            return open_session(self._settings.cluster.region).client("sqs", config=config)
+        return sqs_client(self._settings.cluster.region, read_seconds=10, attempts=1)
 
     def warn(self, deadlines: Deadlines) -> None:
         with self._changed:

@@ -5,7 +5,6 @@ import os
 import re
 import signal
 import subprocess
-import threading
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,24 +48,16 @@ class CommandRunner:
             )
         except OSError as error:
             raise SchedulerError(f"cannot run {self._folder / program}: {error.strerror}") from None
-        overdue = threading.Event()
-
-        def give_up() -> None:
-            overdue.set()
-            _kill(process)
-
-        timer = threading.Timer(self._timeout_seconds, give_up)
-        timer.daemon = True
         with process:
             try:
-                timer.start()
-                streams = process.communicate()
+                streams = process.communicate(timeout=self._timeout_seconds)
+            except subprocess.TimeoutExpired:
+                limit = f"{self._timeout_seconds:g} s"
+                raise SchedulerError(
+                    f"{program} gave no answer in {limit}; is the master running?"
+                ) from None
             finally:
-                timer.cancel()
                 _kill(process)
-        if overdue.is_set():
-            limit = f"{self._timeout_seconds:g} s"
-            raise SchedulerError(f"{program} gave no answer in {limit}; is the master running?")
         stdout, stderr = (stream.decode(errors="surrogateescape") for stream in streams)
         return CommandResult(program, process.returncode, stdout, stderr)
 

@@ -5,9 +5,7 @@ import socket
 from collections.abc import Iterator
 from functools import partial
 
-import boto3
-
-from nodecore.aws import aws_errors, limits, queue_url
+from nodecore.aws import queue_url, sqs_client
 from nodecore.settings import Settings
 from nodectl.doctor.head import Checks
 from nodectl.doctor.names import check_names
@@ -56,9 +54,7 @@ def _metadata() -> Iterator[Finding]:
 
 
 def _queue(settings: Settings) -> Iterator[Finding]:
-    with aws_errors("set up an SQS client"):
-        session = boto3.Session(region_name=settings.cluster.region)
-        sqs = session.client("sqs", config=limits(read_seconds=10, attempts=2))
+    sqs = sqs_client(settings.cluster.region, read_seconds=10, attempts=2)
     queue_url(sqs, settings.cluster.queue.rpartition("/")[2])
     yield from ()
 

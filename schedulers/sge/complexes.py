@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from nodecore.text import without_domain
 from schedulers.model import SchedulerError
 from schedulers.pending import PendingReason, ResourceRequest, Resources, not_understood
 from schedulers.runner import CommandRunner, quote
@@ -176,6 +177,6 @@ def _queue_patterns(queues: tuple[str, ...]) -> tuple[str, ...]:
     """Labels are "queue Q@HOST" with the host's short name, and "queue Q@@GROUP"."""
     patterns = []
     for queue, _, where in (each.partition("@") for each in queues):
-        where = where if where.startswith("@") else where.partition(".")[0]
+        where = where if where.startswith("@") else without_domain(where)
         patterns.append(f"queue {queue}@{where or '*'}")
     return tuple(patterns)

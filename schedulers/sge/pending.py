@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from functools import cache
 from xml.etree.ElementTree import Element
 
+from nodecore.text import without_domain
 from schedulers import pending
 from schedulers.pending import (
     UNLIMITED,
@@ -143,7 +144,7 @@ def _capacity(host: str, queues: list[Element]) -> HostCapacity:
     memory = [complexes.mebibytes(consumables[name]) for name in MEMORY if name in consumables]
     gpus = [int(complexes.amount(consumables[name])) for name in GPUS if name in consumables]
     installed = queues[0].findtext("resource[@name='mem_total']")
-    short = host.partition(".")[0]
+    short = without_domain(host)
     names = (queue.findtext("name", "").partition("@")[0] for queue in usable)
     return HostCapacity(
         Resources(max(0, total - used), min(memory, default=UNLIMITED), min(gpus, default=0)),

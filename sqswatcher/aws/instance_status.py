@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
 from nodecore.aws import aws_errors
+from nodecore.maintenance import ec2_event_ends_jobs
 from sqswatcher.aws.clients import AwsClients
 from sqswatcher.aws.server_time import aws_now
 from sqswatcher.model.cloud import InstanceStatus
@@ -50,7 +51,7 @@ def _notice(
         DrainCause.MAINTENANCE,
         event.get("InstanceEventId", ""),
         issued_at=0,
-        deadline=None if event.get("Code") == "system-maintenance" else start + shift,
+        deadline=start + shift if ec2_event_ends_jobs(event.get("Code")) else None,
         expires_at=max(end, start + OVERRUN_SECONDS[DrainCause.MAINTENANCE]) + shift,
         # An event stays listed for days after it is over, with only this to show it.
         cancelled=event.get("Description", "").startswith(("[Canceled]", "[Completed]")),

@@ -11,7 +11,13 @@ from sqswatcher.aws.autoscaling.groups import GroupListing, GroupReader, launch_
 from sqswatcher.aws.clients import AwsClients, chunks
 from sqswatcher.aws.instance_types import InstanceTypeCatalog
 from sqswatcher.aws.states import instance_state
-from sqswatcher.model.cloud import CloudSnapshot, Instance, InstanceSpec, PoolCapacity
+from sqswatcher.model.cloud import (
+    CloudSnapshot,
+    Instance,
+    InstanceSpec,
+    PoolCapacity,
+    counted_capacity,
+)
 
 if TYPE_CHECKING:
     from mypy_boto3_autoscaling.type_defs import AutoScalingGroupTypeDef
@@ -63,9 +69,7 @@ class CloudReader:
     def _group(self, pool: str, listing: GroupListing) -> PoolCapacity:
         raw = listing.ours[pool]
         suspended = launch_suspended(raw)
-        counted = sum(
-            m.weight for m in listing.members.values() if m.pool == pool and m.counts_toward_desired
-        )
+        counted = counted_capacity(listing.members)[pool]
         failed = None
         if counted < raw["DesiredCapacity"] and not suspended:
             with contextlib.suppress(AwsError):  # the launch is then given up for taking too long

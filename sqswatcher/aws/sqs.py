@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from nodecore.aws import AwsError, aws_errors, limits, open_session, queue_url
+from nodecore.aws import AwsError, aws_errors, queue_url, sqs_client
 from nodecore.errors import SettingsError
 from nodecore.settings import ClusterSettings
 from sqswatcher.aws.autoscaling.groups import CLUSTER_TAG
@@ -36,9 +36,7 @@ class SqsQueue:
 
     @cached_property
     def _sqs(self) -> "SQSClient":
-        config = limits(read_seconds=LONG_POLL_SECONDS + 10, attempts=4)
-        with aws_errors("set up an SQS client"):
-            return open_session(self._cluster.region).client("sqs", config=config)
+        return sqs_client(self._cluster.region, read_seconds=LONG_POLL_SECONDS + 10, attempts=4)
 
     def verified_url(self) -> str:
         """Raises SettingsError if the queue is another cluster's."""

@@ -16,7 +16,7 @@ from nodecore.settings import ClusterSettings
 from nodecore.text import printable
 from sqswatcher.aws.sns import SnsTopic
 from sqswatcher.ledger.alerts import AlertStore
-from sqswatcher.model.alerts import Alert, AlertCondition
+from sqswatcher.model.alerts import Activity, Alert, AlertCondition
 from sqswatcher.model.events import Event
 from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason, Severity
@@ -46,8 +46,8 @@ class Alerter:
         self._saved = board.load()
         self._alerts = list(self._saved)
         self._events: list[Event] = []
-        self._first_seen: dict[str, dict[str, float]] = {}
-        self._refreshed_at: dict[str, float] = {}
+        self._first_seen: dict[Activity, dict[str, float]] = {}
+        self._refreshed_at: dict[Activity, float] = {}
 
     def note_result(self, activity: str, error: Exception | None) -> None:
         code = (
@@ -56,9 +56,9 @@ class Alerter:
             else ReasonCode.OUTAGE
         )
         conditions = {"": AlertCondition(code, f"{activity} fails: {error}")} if error else {}
-        self._update(activity, conditions)  # one outage, however its cause changes
+        self._update(Activity(activity), conditions)  # one outage, however its cause changes
 
-    def report(self, source: str, conditions: Iterable[AlertCondition]) -> None:
+    def report(self, source: Activity, conditions: Iterable[AlertCondition]) -> None:
         """Everything that `source` now sees."""
         self._update(source, {f"{each.code} {each.subject}": each for each in conditions})
 
@@ -73,7 +73,7 @@ class Alerter:
         if failures:
             raise failures[0]
 
-    def _update(self, source: str, conditions: dict[str, AlertCondition]) -> None:
+    def _update(self, source: Activity, conditions: dict[str, AlertCondition]) -> None:
         now = time.monotonic()
         with self._lock:
             earlier = self._first_seen.get(source, {})
@@ -92,7 +92,7 @@ class Alerter:
                 if now >= seen[key] + self._delay:
                     self._alerts.append(self._raise(source, key, condition))
 
-    def _raise(self, source: str, key: str, condition: AlertCondition) -> Alert:
+    def _raise(self, source: Activity, key: str, condition: AlertCondition) -> Alert:
         alert = Alert(source, key, condition.code, condition.subject, _text(condition), time.time())
         self._note(
             Reason(ReasonCode.ALERT, f"ALERT {alert.code}: {alert.sentence}", Severity.ALERT)

@@ -10,6 +10,7 @@ from nodecore.text import printable
 from sqswatcher.ledger.ledger import Ledger
 from sqswatcher.model.node import Action
 from sqswatcher.reconcile.adapters import Adapters
+from sqswatcher.reconcile.dry_run import DryRun
 from sqswatcher.reconcile.observer import Observer
 from sqswatcher.rules.context import PassOptions
 
@@ -36,7 +37,7 @@ class ObserveOnlyService:
 
     def _pass(self) -> None:
         observed = self._observer.observe(self._stored, PassOptions())
-        plan = self._observer.dry_run(observed, self._stored, PassOptions())
+        plan = DryRun(self._observer, observed, self._stored, PassOptions()).run()
         self._stored = plan.stored
         said, self._logged = self._logged, {}
         for decision in plan.decisions:

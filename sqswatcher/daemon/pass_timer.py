@@ -1,6 +1,5 @@
 """When the next pass is due: the earliest of all the times asked for, on the steady clock."""
 
-import math
 import threading
 import time
 from collections.abc import Callable
@@ -11,12 +10,13 @@ REQUEST_POLL_SECONDS = 0.5
 
 
 class PassTimer:
-    def __init__(self, last_nudge: Callable[[], int]) -> None:
-        """`last_nudge` changes when another process wants a pass."""
+    def __init__(self, interval_seconds: float, last_request: Callable[[], int]) -> None:
+        """`last_request` changes when another process wants a pass."""
         self._changed = threading.Condition()
-        self._due = math.inf
-        self._last_request = last_nudge
-        self._request = last_nudge()
+        self._interval_seconds = interval_seconds
+        self._due = 0.0
+        self._last_request = last_request
+        self._request = last_request()
 
     def set(self, seconds: float = 0) -> None:
         with self._changed:
@@ -28,6 +28,6 @@ class PassTimer:
         with self._changed:
             while (left := max(rested, self._due) - time.monotonic()) > 0:
                 self._changed.wait(min(left, REQUEST_POLL_SECONDS))
-                if (nudge := self._last_request()) != self._request:
-                    self._due, self._request = 0, nudge
-            self._due = math.inf
+                if (request := self._last_request()) != self._request:
+                    self._due, self._request = 0, request
+            self._due = time.monotonic() + self._interval_seconds

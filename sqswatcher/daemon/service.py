@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import queue
 import threading
 import time
 
@@ -22,16 +21,13 @@ from sqswatcher.intake.ingest import Urgency
 from sqswatcher.ledger.database import LedgerError
 from sqswatcher.ledger.ledger import Ledger
 from sqswatcher.ledger.maintenance import prune_history
-from sqswatcher.model.alerts import AlertCondition
+from sqswatcher.model.alerts import Activity, AlertCondition
 from sqswatcher.model.events import Event
-from sqswatcher.model.node import Node
 from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Severity
 from sqswatcher.reconcile.adapters import Adapters
-from sqswatcher.reconcile.lifecycle_hooks import LifecycleHookManager
+from sqswatcher.reconcile.pass_runner import BackgroundPassRunner
 from sqswatcher.reconcile.reconciler import PassResult, Reconciler
-from sqswatcher.reconcile.remote_tasks import start_remote_tasks
-from sqswatcher.reconcile.terminations import send_terminations
 from sqswatcher.rules.alerts import describe_bug
 from sqswatcher.rules.context import PassOptions
 from sqswatcher.rules.sync.state import longest_gap
@@ -63,14 +59,14 @@ class Service:
         adapters, arn = Adapters(settings), settings.cluster.alert_topic
         topic = SnsTopic(arn, adapters.clients) if arn else None
         self._alerter = Alerter(settings.cluster, self._ledger.alerts, topic)
-        self._reconciler = Reconciler(adapters, self._ledger, log_event, self._alerter.note_result)
-        self._hooks = LifecycleHookManager(adapters)
         self._metrics = Metrics(settings, self._ledger)
-        self._pass_timer = PassTimer(self._ledger.locks.last_pass_request)
+        self._pass_timer = PassTimer(
+            settings.cluster.reconcile_interval, self._ledger.locks.last_pass_request
+        )
+        reconciler = Reconciler(adapters, self._ledger, log_event, self._alerter.note_result)
+        self._runner = BackgroundPassRunner(reconciler, self._pass_timer.set)
         self._queue = SqsQueue(settings.cluster)
         self._consumer = SqsConsumer(self._queue, self._ledger.database, settings, self._wake)
-        self._terminations = queue.SimpleQueue[list[Node]]()
-        self._hooks_to_complete = queue.SimpleQueue[dict[str, str]]()
         self._second_look = threading.Event()
         self._in_pass = threading.Lock()
         self._paused: str | None = None
@@ -88,17 +84,18 @@ class Service:
             if cluster.metrics_port:
                 self._metrics.serve(cluster.metrics_port)
             daemon = Daemon(self._alerter.note_result)
-            daemon.every(cluster.reconcile_interval, "timing passes", self._pass_timer.set)
-            daemon.every(HOUSEKEEPING_SECONDS, "tidying the ledger", self._prune_history)
-            daemon.every(UPKEEP_SECONDS, "delivering alerts", self._alerter.deliver)
-            daemon.every(UPKEEP_SECONDS, "keeping lifecycle hooks alive", self._hooks.keep_alive)
-            daemon.forever("completing lifecycle hooks", self._complete_hooks)
-            daemon.forever("reading the queue", self._consumer.receive)
+            daemon.every(HOUSEKEEPING_SECONDS, Activity.PRUNING_HISTORY, self._prune_history)
+            daemon.every(UPKEEP_SECONDS, Activity.DELIVERING_ALERTS, self._alerter.deliver)
+            daemon.every(
+                UPKEEP_SECONDS, Activity.KEEPING_HOOKS_ALIVE, self._runner.hooks.keep_alive
+            )
+            daemon.forever(Activity.COMPLETING_HOOKS, self._runner.complete_next_hooks)
+            daemon.forever(Activity.READING_SQS, self._consumer.receive)
             for _ in range(EXTRA_CONSUMERS):
-                daemon.forever("clearing a backlog", self._consumer.drain_backlog)
-            daemon.forever("the pass", self._pass)
-            daemon.forever("terminating", self._send_terminations)
-            daemon.watchdog("the pass", cluster.reconcile_interval + HUNG_SECONDS)
+                daemon.forever(Activity.READING_SQS_BACKLOG, self._consumer.drain_backlog)
+            daemon.forever(Activity.PASS, self._pass)
+            daemon.forever(Activity.TERMINATING, self._runner.send_next_terminations)
+            daemon.watchdog(Activity.PASS, cluster.reconcile_interval + HUNG_SECONDS)
             daemon.run(finish=self._in_pass)
             self._consumer.mark_behind()
 
@@ -122,7 +119,7 @@ class Service:
         began = time.monotonic()
         try:
             with self._in_pass:
-                result = self._reconciler.run(PassOptions())
+                result = self._runner.run(PassOptions())
         except Exception as error:
             self._metrics.note_pass(None, time.monotonic() - began)
             self._pass_timer.set(min(self._settings.cluster.reconcile_interval, 5))
@@ -130,11 +127,6 @@ class Service:
                 self._ledger.database.check()  # what looks like a bug may be a damaged row
             raise
         self._metrics.note_pass(result, time.monotonic() - began)
-        if result.deferred.terminations:
-            self._terminations.put(result.deferred.terminations)
-        self._hooks.follow(result.observed, result.stored)
-        self._hooks_to_complete.put(result.deferred.hooks_to_complete)
-        start_remote_tasks(self._reconciler, result.deferred.remote_tasks, self._pass_timer.set)
         self._report(result, time.monotonic() - began)
         if result.recheck_seconds is not None:
             self._pass_timer.set(result.recheck_seconds)
@@ -146,31 +138,21 @@ class Service:
     def _report(self, result: PassResult, seconds: float) -> None:
         plan, report = result.plan, self._alerter.report
         if not result.stored.paused:  # a paused pass gives no verdicts, which is no all-clear
-            report("the rules", plan.alerts)
-        report("timing the nodes", plan.overdue)
+            report(Activity.RULES, plan.alerts)
+        report(Activity.TIMING_NODES, plan.overdue)
         if plan.overdue_jobs is not None:
-            report("timing the waiting jobs", plan.overdue_jobs)
+            report(Activity.TIMING_PENDING_JOBS, plan.overdue_jobs)
         text = (
             f"a pass takes {format_duration(seconds)}, so nodectl reacts slowly."
             " Check how fast the scheduler, DNS and AWS answer: nodectl doctor"
         )
         slow = seconds > longest_gap(self._settings.cluster)
-        report("timing the pass", [AlertCondition(ReasonCode.SLOW_PASS, text)] if slow else [])
+        report(Activity.TIMING_PASS, [AlertCondition(ReasonCode.SLOW_PASS, text)] if slow else [])
         bugs = {describe_bug(bug): bug for bug in plan.bugs}
         for new in bugs.keys() - self._bugs:
             self._ledger.database.check()
             log.error("%s", printable(new), exc_info=bugs[new])
         self._bugs = set(bugs)
-
-    def _send_terminations(self) -> None:
-        send_terminations(self._reconciler, self._terminations.get(), interactive=False)
-        self._pass_timer.set()
-
-    def _complete_hooks(self) -> None:
-        releases = self._hooks_to_complete.get()
-        while not self._hooks_to_complete.empty():
-            releases = self._hooks_to_complete.get()  # only the latest pass's word counts
-        self._hooks.complete(releases)
 
     def _prune_history(self) -> None:
         prune_history(self._ledger.database, self._settings.cluster.keep_history)

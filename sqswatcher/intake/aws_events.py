@@ -2,18 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime
-from email.utils import parsedate_to_datetime
 
+from nodecore.maintenance import health_event_ends_jobs
+from nodecore.messages import is_instance_id
 from nodecore.text import printable
-from sqswatcher.intake import fields
-from sqswatcher.intake.fields import INSTANCE_ID, BadMessageError, Fields
+from sqswatcher.intake.aws_formats import (
+    EventTime,
+    HealthDetail,
+    HealthScope,
+    InstanceDetail,
+    SpotDetail,
+)
+from sqswatcher.intake.validation import JsonObject, validate
 from sqswatcher.model.drain import DrainCause
 from sqswatcher.model.interruption import OVERRUN_SECONDS, InterruptionNotice
 
 SPOT_WARNING_SECONDS = 120
-# Other scheduled changes, such as to the network or the power supply, leave the jobs running.
-_ENDS_JOBS = ("REBOOT", "STOP", "RETIREMENT", "TERMINAT")
 
 
 @dataclass(frozen=True)
@@ -22,67 +26,55 @@ class InterruptionEvent:
     """With every time in epoch seconds, by AWS's clock."""
 
 
-def _spot(detail: Fields, issued_at: float) -> InterruptionEvent:
+def _spot(detail: JsonObject, issued_at: float) -> list[InterruptionNotice]:
+    spot = validate(SpotDetail, detail)
     # Hibernation begins at once.
-    grace = 0 if detail.get("instance-action") == "hibernate" else SPOT_WARNING_SECONDS
-    deadline = issued_at + grace
-    instance_id = fields.instance_id(detail, "instance-id")
+    deadline = issued_at + (0 if spot.action == "hibernate" else SPOT_WARNING_SECONDS)
     expires_at = deadline + OVERRUN_SECONDS[DrainCause.SPOT]
-    return InterruptionEvent(
-        (InterruptionNotice(instance_id, DrainCause.SPOT, "", issued_at, deadline, expires_at),)
-    )
+    return [
+        InterruptionNotice(spot.instance_id, DrainCause.SPOT, "", issued_at, deadline, expires_at)
+    ]
 
 
-def _rebalance(detail: Fields, issued_at: float) -> InterruptionEvent:
-    instance_id = fields.instance_id(detail, "instance-id")
-    return InterruptionEvent(
-        (InterruptionNotice(instance_id, DrainCause.REBALANCE, "", issued_at),)
-    )
+def _rebalance(detail: JsonObject, issued_at: float) -> list[InterruptionNotice]:
+    instance_id = validate(InstanceDetail, detail).instance_id
+    return [InterruptionNotice(instance_id, DrainCause.REBALANCE, "", issued_at)]
 
 
-def _health(detail: Fields, issued_at: float) -> InterruptionEvent:
+def _health(detail: JsonObject, issued_at: float) -> list[InterruptionNotice]:
     if (detail.get("service"), detail.get("eventTypeCategory")) != ("EC2", "scheduledChange"):
-        return InterruptionEvent(())
-    entities = detail.get("affectedEntities", [])
-    if not isinstance(entities, list) or not all(isinstance(each, dict) for each in entities):
-        raise BadMessageError("bad field: affectedEntities")
-    entities = [e for e in entities if INSTANCE_ID.fullmatch(str(e.get("entityValue")))]
-    if not entities:
-        return InterruptionEvent(())
-    start = fields.epoch(detail, "startTime", parsedate_to_datetime)
-    end = start + OVERRUN_SECONDS[DrainCause.MAINTENANCE]
-    if "endTime" in detail:
-        end = max(end, fields.epoch(detail, "endTime", parsedate_to_datetime))
-    harmful = any(word in fields.text(detail, "eventTypeCode") for word in _ENDS_JOBS)
-    return InterruptionEvent(
-        tuple(
-            InterruptionNotice(
-                entity["entityValue"],
-                DrainCause.MAINTENANCE,
-                printable(fields.text(detail, "eventArn")),
-                issued_at,
-                deadline=start if harmful else None,
-                expires_at=end,
-                cancelled=detail.get("statusCode") == "closed"
-                or entity.get("status") == "RESOLVED",
-            )
-            for entity in entities
+        return []
+    instances = [e for e in validate(HealthScope, detail).entities if is_instance_id(str(e.value))]
+    if not instances:
+        return []
+    health = validate(HealthDetail, detail)
+    return [
+        InterruptionNotice(
+            instance.value,
+            DrainCause.MAINTENANCE,
+            printable(health.arn),
+            issued_at,
+            deadline=health.start if health_event_ends_jobs(health.type_code) else None,
+            expires_at=max(health.end, health.start + OVERRUN_SECONDS[DrainCause.MAINTENANCE]),
+            cancelled=health.status == "closed" or instance.status == "RESOLVED",
         )
-    )
+        for instance in instances
+    ]
 
 
-_READERS: dict[str, Callable[[Fields, float], InterruptionEvent]] = {
+_READERS: dict[str, Callable[[JsonObject, float], list[InterruptionNotice]]] = {
     "EC2 Spot Instance Interruption Warning": _spot,
     "EC2 Instance Rebalance Recommendation": _rebalance,
     "AWS Health Event": _health,
 }
 
 
-def read_interruptions(kind: str, event: Fields, received_at: float) -> InterruptionEvent | None:
+def read_interruptions(
+    kind: str, event: JsonObject, received_at: float
+) -> InterruptionEvent | None:
     """None if the event is of another kind."""
     if kind not in _READERS:
         return None
-    # A warning is too urgent to be set aside for want of a time.
-    timed = event.get("time")
-    issued_at = fields.epoch(event, "time", datetime.fromisoformat) if timed else received_at
-    return _READERS[kind](event["detail"], issued_at)
+    # A warning is too urgent to be set aside for lack of a time.
+    issued_at = validate(EventTime, event).time or received_at
+    return InterruptionEvent(tuple(_READERS[kind](event["detail"], issued_at)))

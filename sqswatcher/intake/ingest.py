@@ -12,8 +12,8 @@ from nodecore.settings import Settings
 from nodecore.text import printable
 from sqswatcher.intake import sender_trust
 from sqswatcher.intake.aws_events import InterruptionEvent
-from sqswatcher.intake.fields import BadMessageError
 from sqswatcher.intake.parse import IgnoredEvent, InstanceEvent, decode
+from sqswatcher.intake.validation import BadMessageError
 from sqswatcher.ledger.inbox import Inbox
 from sqswatcher.model.drain import DrainCause
 from sqswatcher.model.heartbeat import Heartbeat

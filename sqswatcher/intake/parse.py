@@ -2,11 +2,18 @@
 
 from dataclasses import dataclass
 
-from pydantic import ValidationError
-
 from nodecore.messages import NodeMessage
 from sqswatcher.intake.aws_events import InterruptionEvent, read_interruptions
-from sqswatcher.intake.fields import BadMessageError, Fields, instance_id, parse, text
+from sqswatcher.intake.aws_formats import (
+    ComputeReadyDetail,
+    EventBridgeEvent,
+    GroupDetail,
+    MemberDetail,
+    Notification,
+    SnsEnvelope,
+    StateChangeDetail,
+)
+from sqswatcher.intake.validation import BadMessageError, JsonObject, load_object, validate
 
 # Many times the largest real event.
 MAX_BODY_CHARACTERS = 64 * 1024
@@ -53,49 +60,34 @@ def decode(
     """`received_at` is when SQS received it, in epoch seconds."""
     if len(body) > MAX_BODY_CHARACTERS:
         raise BadMessageError(f"oversized: {len(body)} characters, over {MAX_BODY_CHARACTERS}")
-    fields = parse(body, "the body")
+    fields = load_object(body, "the body")
     if fields.get("Type") == "Notification":
-        fields = parse(text(fields, "Message"), "the SNS envelope's Message")
+        fields = load_object(validate(SnsEnvelope, fields).message, "the SNS envelope's Message")
     if "nodectl" in fields:
-        return _node_message(fields)
+        if fields["nodectl"] != 1:
+            raise BadMessageError("from a newer nodewatcher; upgrade the head first")
+        return validate(NodeMessage, fields)
     if "detail-type" in fields:
-        detail = fields.get("detail")
-        if not isinstance(detail, dict):
-            raise BadMessageError("missing field: detail")
-        kind = text(fields, "detail-type")
-        if detail.get("Event") == _TEST:
-            kind = _TEST
-        return read_interruptions(kind, fields, received_at) or _event(kind, detail)
-    for key in ("Event", "LifecycleTransition"):
-        if key in fields:
-            return _event(text(fields, key), fields)
+        event = validate(EventBridgeEvent, fields)
+        kind = _TEST if event.detail.get("Event") == _TEST else event.kind
+        return read_interruptions(kind, fields, received_at) or _event(kind, event.detail)
+    if "Event" in fields or "LifecycleTransition" in fields:
+        return _event(validate(Notification, fields).kind, fields)
     raise BadMessageError("unknown kind: it has no Event, detail-type or nodectl field")
 
 
-def _event(kind: str, fields: Fields) -> InstanceEvent | IgnoredEvent:
+def _event(kind: str, fields: JsonObject) -> InstanceEvent | IgnoredEvent:
     if kind in _GROUP_EVENTS:
-        group = text(fields, "AutoScalingGroupName")
-        return InstanceEvent(instance_id(fields, "EC2InstanceId"), group, addressed=True)
+        member = validate(MemberDetail, fields)
+        return InstanceEvent(member.instance_id, member.group, addressed=True)
     if kind in _LEGACY_READY:
-        return InstanceEvent(instance_id(fields, "EC2InstanceId"), addressed=True)
+        return InstanceEvent(validate(ComputeReadyDetail, fields).instance_id, addressed=True)
     if kind == "EC2 Instance State-change Notification":
-        return InstanceEvent(
-            instance_id(fields, "instance-id"), arriving=text(fields, "state") == "running"
-        )
+        change = validate(StateChangeDetail, fields)
+        return InstanceEvent(change.instance_id, arriving=change.state == "running")
     if kind in _LAUNCH_ERRORS:
-        return InstanceEvent("", text(fields, "AutoScalingGroupName"), addressed=True)
+        return InstanceEvent("", validate(GroupDetail, fields).group, addressed=True)
     if kind == _TEST:
         named = fields.get("AutoScalingGroupName")
         return IgnoredEvent(named if isinstance(named, str) else None)
     raise BadMessageError(f"unknown kind: {kind[:80]!r}")
-
-
-def _node_message(fields: Fields) -> NodeMessage:
-    try:
-        return NodeMessage.model_validate(fields)
-    except ValidationError as error:
-        detail = error.errors()[0]
-        if detail["loc"] == ("nodectl",):
-            raise BadMessageError("from a newer nodewatcher; upgrade the head first") from None
-        problem = "missing field" if detail["type"] == "missing" else "bad field"
-        raise BadMessageError(f"{problem}: {'.'.join(map(str, detail['loc']))}") from None

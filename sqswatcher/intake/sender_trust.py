@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
+from nodecore.messages import BadMessageError, is_instance_id
 from nodecore.text import printable
-from sqswatcher.intake.fields import INSTANCE_ID, BadMessageError
 
 
 def why_untrusted(sender: str, instance_id: str, trusted: Collection[str]) -> str | None:
@@ -12,7 +12,7 @@ def why_untrusted(sender: str, instance_id: str, trusted: Collection[str]) -> st
     An instance's SenderId is ROLE-ID:INSTANCE-ID, and an AWS service's is a bare id.
     """
     principal, _, session = sender.partition(":")
-    by_instance = INSTANCE_ID.fullmatch(session)
+    by_instance = is_instance_id(session)
     if by_instance and session != instance_id:
         raise BadMessageError(f"forged: {session} sent it, but it is about {instance_id}")
     if principal in trusted or (principal and not trusted and (by_instance or not session)):

@@ -13,6 +13,7 @@ from sqlalchemy import (
 
 from schedulers.model import DetachUndo, JobOutcome
 from sqswatcher.ledger.codec import EnumColumn, JsonColumn
+from sqswatcher.model.alerts import Activity
 from sqswatcher.model.drain import DrainCause, DrainRequest
 from sqswatcher.model.interruption import InterruptionNotice
 from sqswatcher.model.ledger_state import HeldJob
@@ -188,7 +189,7 @@ alerts = Table(
     "alerts",
     metadata,
     Column("id", Integer, primary_key=True),
-    Column("source", Text, nullable=False),
+    Column("source", EnumColumn(Activity), nullable=False),
     Column("key", Text, nullable=False),
     Column("code", EnumColumn(ReasonCode), nullable=False),
     Column("subject", Text, nullable=False),

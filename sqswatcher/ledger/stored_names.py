@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from enum import Enum
 
 from schedulers.model import Job, JobOutcome
-from sqswatcher.model.alerts import Alert
+from sqswatcher.model.alerts import Activity, Alert
 from sqswatcher.model.drain import DrainCause, DrainRequest
 from sqswatcher.model.events import Event, EvictedJob, RejectedMessage
 from sqswatcher.model.heartbeat import Heartbeat
@@ -31,6 +31,25 @@ from sqswatcher.model.reasons import Reason, Severity
 from sqswatcher.model.remote_task import RemoteTask, TaskKind, TaskStatus
 
 MEMBERS: Mapping[type[Enum], Mapping[Enum, str]] = {
+    Activity: {
+        Activity.PASS: "the pass",
+        Activity.RULES: "the rules",
+        Activity.TERMINATING: "terminating",
+        Activity.READING_SQS: "reading the queue",
+        Activity.READING_SQS_BACKLOG: "clearing a backlog",
+        Activity.KEEPING_HOOKS_ALIVE: "keeping lifecycle hooks alive",
+        Activity.COMPLETING_HOOKS: "completing lifecycle hooks",
+        Activity.DELIVERING_ALERTS: "delivering alerts",
+        Activity.PRUNING_HISTORY: "tidying the ledger",
+        Activity.MANAGING_POOL: "managing a pool",
+        Activity.READING_STATUS_CHECKS: "reading status checks",
+        Activity.READING_PENDING_JOBS: "reading the waiting jobs",
+        Activity.READING_INSTANCE_TYPES: "reading instance types",
+        Activity.READING_REMOVED_GROUPS: "reading removed groups",
+        Activity.TIMING_NODES: "timing the nodes",
+        Activity.TIMING_PENDING_JOBS: "timing the waiting jobs",
+        Activity.TIMING_PASS: "timing the pass",
+    },
     NodeState: {
         NodeState.BOOTING: "booting",
         NodeState.ACTIVE: "active",

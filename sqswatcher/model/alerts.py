@@ -2,13 +2,36 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from enum import StrEnum
 
 from sqswatcher.model.reason_codes import ReasonCode
 
 
+class Activity(StrEnum):
+    """A part of the daemon's work that can raise alerts. The value is its name in messages."""
+
+    PASS = "the pass"
+    RULES = "the rules"
+    TERMINATING = "terminating instances"
+    READING_SQS = "reading the SQS queue"
+    READING_SQS_BACKLOG = "reading the SQS backlog"
+    KEEPING_HOOKS_ALIVE = "keeping lifecycle hooks alive"
+    COMPLETING_HOOKS = "completing lifecycle hooks"
+    DELIVERING_ALERTS = "delivering alerts"
+    PRUNING_HISTORY = "pruning the ledger's history"
+    MANAGING_POOL = "managing a pool"
+    READING_STATUS_CHECKS = "reading status checks"
+    READING_PENDING_JOBS = "reading the waiting jobs"
+    READING_INSTANCE_TYPES = "reading instance types"
+    READING_REMOVED_GROUPS = "reading removed groups"
+    TIMING_NODES = "timing the nodes"
+    TIMING_PENDING_JOBS = "timing the waiting jobs"
+    TIMING_PASS = "timing the pass"
+
+
 @dataclass(frozen=True)
 class Alert:
-    source: str
+    source: Activity
     """The activity that raised it, and alone can clear it."""
     key: str
     code: ReasonCode

@@ -1,9 +1,11 @@
 """What EC2 and Auto Scaling show."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from functools import cached_property
+from typing import TypeVar
 
 from schedulers.model import Job
 from schedulers.pending import Resources
@@ -105,6 +107,27 @@ class PoolMember:
         return self.state in (MemberState.STARTING, MemberState.IN_SERVICE)
 
 
+def counted_capacity(
+    members: Mapping[str, PoolMember], excluding: Container[str] = ()
+) -> Counter[str]:
+    """By pool, how much of the desired capacity is filled, in the group's units."""
+    counted = Counter[str]()
+    for instance_id, member in members.items():
+        if member.counts_toward_desired and instance_id not in excluding:
+            counted[member.pool] += member.weight
+    return counted
+
+
+CountT = TypeVar("CountT", int, int | None)
+
+
+def slot_count(setting: str | int, vcpus: CountT, cores: CountT) -> CountT:
+    """Applies a pool's `slots` setting to a machine."""
+    if isinstance(setting, int):
+        return setting
+    return cores if setting == "cores" else vcpus
+
+
 @dataclass(frozen=True)
 class InstanceSpec:
     """The least that an instance launched by a group will have."""
@@ -116,8 +139,7 @@ class InstanceSpec:
     weight: int = 1
 
     def resources(self, slots: str | int) -> Resources:
-        count = slots if isinstance(slots, int) else self.cores if slots == "cores" else self.vcpus
-        return Resources(count, self.memory, self.gpus)
+        return Resources(slot_count(slots, self.vcpus, self.cores), self.memory, self.gpus)
 
 
 @dataclass(frozen=True)

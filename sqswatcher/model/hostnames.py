@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
 
+from nodecore.text import without_domain
 from sqswatcher.model.cloud import Instance
 
 
 def short_name(name: str) -> str:
-    return name.partition(".")[0].lower()
+    return without_domain(name).lower()
 
 
 def matches(host: str, patterns: Iterable[str]) -> bool:

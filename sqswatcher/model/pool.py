@@ -4,11 +4,8 @@ from dataclasses import dataclass
 
 from sqswatcher.model.reasons import Reason
 
-LONGEST_WAIT_SECONDS = 6 * 3600
-
-
-def back_off(first_seconds: float, failures: int, most: float = LONGEST_WAIT_SECONDS) -> float:
-    return min(first_seconds * (1 << min(failures - 1, 16)), max(most, first_seconds))
+# The most that a boot breaker or stalled jobs can put off the next launch.
+LONGEST_BLOCK_SECONDS = 6 * 3600
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Reads the world, and works out what a pass would do, changing nothing."""
+"""Reads the scheduler, AWS and DNS for a pass."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -11,22 +11,20 @@ from nodecore.logs import ErrorListener, FailureLogger
 from schedulers.model import SchedulerError, Snapshot
 from schedulers.pending import PendingJobs
 from sqswatcher.aws.instance_status import read_instance_statuses
+from sqswatcher.model.alerts import Activity
 from sqswatcher.model.cloud import CloudSnapshot, InstanceSpec, InstanceStatus, RemovedGroup
 from sqswatcher.model.drain import DrainCause
 from sqswatcher.model.ledger_state import LedgerState
-from sqswatcher.model.node import LIVE_STATES, UNMANAGED_STATES, Action, Node, NodeState
+from sqswatcher.model.node import LIVE_STATES, UNMANAGED_STATES, Node, NodeState
 from sqswatcher.model.observation import Observation
 from sqswatcher.reconcile.adapters import Adapters
 from sqswatcher.rules.context import PassOptions
-from sqswatcher.rules.decide import Plan, decide
 from sqswatcher.rules.decision import Decision
 from sqswatcher.rules.scaling.removed_pools import removed_groups
 from sqswatcher.rules.sync import interruptions
 
 log = logging.getLogger(__name__)
 
-# More than any node needs to take every step; it only guards against a fault in the rules.
-MAX_ROUNDS = 40
 # EC2's status checks are read in every pass while some node needs them, else once in this many.
 PASSES_BETWEEN_STATUS_CHECKS = 6
 
@@ -51,13 +49,14 @@ class Observer:
         error_listener: ErrorListener | None = None,
     ) -> None:
         self._adapters = adapters
+        self.settings = adapters.settings
         self._clock = clock
         self._groups_verified = False
-        self._group_failures = FailureLogger(log, "managing a pool", error_listener)
-        self._status_failures = FailureLogger(log, "reading status checks", error_listener)
-        self._pending_failures = FailureLogger(log, "reading the waiting jobs", error_listener)
-        self._spec_failures = FailureLogger(log, "reading instance types", error_listener)
-        self._removed_failures = FailureLogger(log, "reading removed groups", error_listener)
+        self._group_failures = FailureLogger(log, Activity.MANAGING_POOL, error_listener)
+        self._status_failures = FailureLogger(log, Activity.READING_STATUS_CHECKS, error_listener)
+        self._pending_failures = FailureLogger(log, Activity.READING_PENDING_JOBS, error_listener)
+        self._spec_failures = FailureLogger(log, Activity.READING_INSTANCE_TYPES, error_listener)
+        self._removed_failures = FailureLogger(log, Activity.READING_REMOVED_GROUPS, error_listener)
         self._checked_at = clock()
 
     def observe(self, stored: LedgerState, pass_options: PassOptions) -> Observation:
@@ -115,23 +114,6 @@ class Observer:
         answers = self._adapters.network.probe(targets, observed.capabilities.daemon_port)
         return replace(observed, probe_results={**observed.probe_results, **answers})
 
-    def dry_run(
-        self, observed: Observation, stored: LedgerState, pass_options: PassOptions
-    ) -> Plan:
-        """The books as the world now shows them, and each node's next effect or reason to wait."""
-        plan = decide(observed, stored, self._adapters.settings, pass_options)
-        present = plan.stored
-        decisions: dict[int, Decision] = {}
-        for _ in range(MAX_ROUNDS):
-            decisions |= {decision.node.id: decision for decision in plan.decisions}
-            if probes := plan.with_action(Action.PROBE):
-                observed = self.probe(observed, probes)
-            elif not plan.needs_another_round:
-                break
-            stored = plan.stored.with_nodes(decision.node for decision in plan.with_action(None))
-            plan = decide(observed, stored, self._adapters.settings, pass_options)
-        return replace(plan, stored=present, decisions=tuple(decisions.values()))
-
     def _read_pending_jobs(self, snapshot: Snapshot) -> PendingJobs | None:
         """If it cannot be read, nothing is launched; the rest of the pass goes on."""
         try:
@@ -148,7 +130,7 @@ class Observer:
         specs, failures = {}, []
         for pool, group in self._adapters.groups.latest.ours.items():
             try:
-                if self._adapters.settings.pools[pool].scale_up:
+                if self.settings.pools[pool].scale_up:
                     specs[pool] = self._adapters.instance_types.of_group(group)
             except AwsError as error:
                 failures.append(error)
@@ -159,7 +141,7 @@ class Observer:
         return specs
 
     def _read_removed_groups(self, stored: LedgerState) -> dict[str, RemovedGroup | None]:
-        names = removed_groups(stored, self._adapters.settings)
+        names = removed_groups(stored, self.settings)
         try:
             found = self._adapters.groups.removed(names) if names else {}
         except AwsError as error:
@@ -172,7 +154,7 @@ class Observer:
         self, live: Sequence[Node], stored: LedgerState, cloud: CloudSnapshot
     ) -> dict[str, InstanceStatus] | None:
         """A pass does not fail for want of these: it only has one witness fewer."""
-        now, interval = self._clock(), self._adapters.settings.cluster.reconcile_interval
+        now, interval = self._clock(), self.settings.cluster.reconcile_interval
         due = now > self._checked_at + PASSES_BETWEEN_STATUS_CHECKS * interval
         if not due and not any(_needs_status_check(node, stored, cloud) for node in live):
             return None
@@ -195,7 +177,7 @@ class Observer:
         elif self._groups_verified:
             self._group_failures.failed(NodectlError("; ".join(cloud.group_errors)))
         else:
-            raise SettingsError(f"{self._adapters.settings.path}: {'; '.join(cloud.group_errors)}")
+            raise SettingsError(f"{self.settings.path}: {'; '.join(cloud.group_errors)}")
 
 
 def _needs_status_check(node: Node, stored: LedgerState, cloud: CloudSnapshot) -> bool:

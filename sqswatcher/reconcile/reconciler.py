@@ -22,10 +22,11 @@ from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason
 from sqswatcher.model.remote_task import RemoteTask
 from sqswatcher.reconcile.adapters import Adapters
-from sqswatcher.reconcile.observer import MAX_ROUNDS, Observer, scheduler_errors
+from sqswatcher.reconcile.observer import Observer, scheduler_errors
+from sqswatcher.reconcile.rounds import Rounds
 from sqswatcher.rules import action_results, held_jobs
 from sqswatcher.rules.context import PassOptions
-from sqswatcher.rules.decide import Plan, decide
+from sqswatcher.rules.decide import Plan
 from sqswatcher.rules.decision import Decision
 from sqswatcher.rules.scaling import pools
 from sqswatcher.rules.scaling.pools import PoolDecision
@@ -79,7 +80,7 @@ class Reconciler:
             return _Pass(self, pass_options, observed, self.ledger.state.load()).run()
 
 
-class _Pass:
+class _Pass(Rounds):
     def __init__(
         self,
         reconciler: Reconciler,
@@ -87,60 +88,48 @@ class _Pass:
         observed: Observation,
         stored: LedgerState,
     ):
+        super().__init__(observed, stored, reconciler.adapters.settings, pass_options)
         self._observer = reconciler.observer
         self._adapters = reconciler.adapters
         self._ledger = reconciler.ledger
         self._listener = reconciler.listener
-        self._pass_options = pass_options
-        self._observed = observed
-        self._stored = stored
         self._may_act = pass_options.interactive or not stored.paused
         self._tried: set[tuple[int, Action]] = set()
         self._deferred = DeferredWork()
         self._reviewed_holds = False
+        self._deadline = observed.now + CLOUD_FRESH_SECONDS
+        self._last_action: Action | None = None
 
     def run(self) -> PassResult:
-        deadline = self._observed.now + CLOUD_FRESH_SECONDS
         if self._observed.scheduler.needs_cleanup and self._may_act:
             self._adapters.scheduler.purge(())
         self._confirm_evictions()
-        action, waiting = None, self._observed.scheduler.pending_count
-        for _ in range(MAX_ROUNDS):
-            plan = decide(self._observed, self._stored, self._adapters.settings, self._pass_options)
-            self._save(plan.stored)
-            self._record(decision.node for decision in plan.with_action(None))
-            if self._release_jobs(plan.held) or plan.needs_another_round:
-                continue
-            action, batch = self._most_urgent(plan)
-            if action is None or self._ledger.now() > deadline:
-                break
-            self._tried |= {(decision.node.id, action) for decision in batch}
-            self._record(decision.node for decision in batch)
-            self._perform(action, batch)
-            self._catch_up()
-        if action is None:  # or the plan would rest on a read that has since been overtaken
+        pending_before = self._observed.scheduler.pending_count
+        plan = self._run_rounds()
+        if self._last_action is None:  # otherwise the pass ran out of time, and its plan is stale
             self._change_pools(plan.pools)
-            pending_jobs = self._observed.pending_jobs
-            if pending_jobs and (
-                jobs := plan.scaling_plan.jobs_to_retry(pending_jobs.needing_retry)
-            ):
-                self._adapters.scheduler.retry_jobs(jobs)
-        looks = [v.recheck_seconds for v in plan.decisions] + [
-            v.recheck_seconds for v in plan.pools
-        ]
-        waits = [seconds for seconds in looks if seconds and seconds > 0]
-        waits += [1] * (
-            self._observed.scheduler.pending_count > waiting
-        )  # jobs that we have requeued
-        waits += [
-            1
-            for v in plan.decisions
-            if v.action not in (None, Action.PROTECT, Action.COMPLETE_HOOK)
-        ]
+            self._retry_jobs(plan)
         self._complete_hooks(plan.dead_in_hooks)
-        return PassResult(
-            self._stored, self._observed, plan, self._deferred, min(waits, default=None)
-        )
+        requeued = self._observed.scheduler.pending_count > pending_before
+        recheck = _recheck_seconds(plan, requeued=requeued)
+        return PassResult(self._stored, self._observed, plan, self._deferred, recheck)
+
+    def _take_step(self, plan: Plan) -> bool:
+        if self._release_jobs(plan.held) or plan.needs_another_round:
+            return True
+        self._last_action, batch = self._most_urgent(plan)
+        if self._last_action is None or self._ledger.now() > self._deadline:
+            return False
+        self._tried |= {(decision.node.id, self._last_action) for decision in batch}
+        self._record(decision.node for decision in batch)
+        self._perform(self._last_action, batch)
+        self._catch_up()
+        return True
+
+    def _retry_jobs(self, plan: Plan) -> None:
+        pending = self._observed.pending_jobs
+        if pending and (jobs := plan.scaling_plan.jobs_to_retry(pending.needing_retry)):
+            self._adapters.scheduler.retry_jobs(jobs)
 
     def _catch_up(self) -> None:
         now = self._ledger.now()
@@ -174,7 +163,7 @@ class _Pass:
         scaling = self._adapters.scaling
         self._record_pools({decision.pool: decision.record for decision in decisions})
         for decision in decisions:
-            settings = self._adapters.settings.pools[decision.pool]
+            settings = self._settings.pools[decision.pool]
             try:
                 if decision.suspend is not None:
                     scaling.suspend_launches(settings.group, decision.suspend)
@@ -264,7 +253,7 @@ class _Pass:
     def _protect(self, nodes: list[Node]) -> dict[str, str]:
         labels: dict[str, dict[str, str]] = defaultdict(dict)
         for node in nodes:
-            group = self._adapters.settings.pools[node.pool or ""].group
+            group = self._settings.pools[node.pool or ""].group
             labels[group][node.instance_id or ""] = node.label
         return {
             of_group[instance_id]: cause
@@ -306,3 +295,14 @@ class _Pass:
         self._stored = stored
         for event in events:
             self._listener(event)
+
+
+def _recheck_seconds(plan: Plan, *, requeued: bool) -> float | None:
+    """How soon another pass would find something to do."""
+    asked = [each.recheck_seconds for each in plan.decisions]
+    asked += [each.recheck_seconds for each in plan.pools]
+    waits = [seconds for seconds in asked if seconds and seconds > 0]
+    unhurried = (None, Action.PROTECT, Action.COMPLETE_HOOK)
+    if requeued or any(each.action not in unhurried for each in plan.decisions):
+        waits.append(1)
+    return min(waits, default=None)

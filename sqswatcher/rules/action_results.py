@@ -4,6 +4,7 @@ import math
 import random
 from dataclasses import replace
 
+from nodecore.backoff import backoff_seconds
 from sqswatcher.model.node import Action, ActionFailure, Node, NodeState
 from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason, Severity
@@ -84,6 +85,4 @@ def _again(
 ) -> ActionFailure:
     failures = earlier.failures + 1 if earlier else 1
     first, longest = limits
-    return ActionFailure(
-        action, cause, failures, now + min(longest, first << min(failures - 1, 16))
-    )
+    return ActionFailure(action, cause, failures, now + backoff_seconds(first, failures, longest))

@@ -112,7 +112,7 @@ def test_with_the_ledgers_disk_full_nothing_is_acknowledged_or_destroyed(lab):
     lab.wait_logged("the pass failed")
 
     lab.kill(node)
-    lab.wait_logged("reading the queue failed")
+    lab.wait_logged("reading the SQS queue failed")
     lab.wait_passes(2, "failed")
 
     assert "disk is full" in lab.daemon.output

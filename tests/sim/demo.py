@@ -34,7 +34,7 @@ def tell_story(*, like_slurm):
 
         adapters = partial(simulated_adapters, world=lab.world)
         with (
-            mock.patch("sqswatcher.adapters.surroundings.Surroundings", adapters),
+            mock.patch("sqswatcher.reconcile.adapters.Adapters", adapters),
             lab.world.clock.installed(),
             environment.ledger.locks.for_daemon(),
         ):

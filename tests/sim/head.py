@@ -6,7 +6,7 @@ from pathlib import Path
 from nodecore.errors import NodectlError
 from nodecore.settings import check_settings
 from sqswatcher.intake.consumer import SqsConsumer
-from sqswatcher.intake.fields import BadMessageError
+from sqswatcher.intake.validation import BadMessageError
 from sqswatcher.ledger import schema
 from sqswatcher.ledger.ledger import Ledger
 from sqswatcher.model.node import LIVE_STATES
@@ -14,10 +14,8 @@ from sqswatcher.model.observation import ProbeResult
 from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason
 from sqswatcher.reconcile.adapters import Adapters
-from sqswatcher.reconcile.lifecycle_hooks import LifecycleHookManager
+from sqswatcher.reconcile.pass_runner import WaitingPassRunner
 from sqswatcher.reconcile.reconciler import Reconciler
-from sqswatcher.reconcile.remote_tasks import start_remote_tasks
-from sqswatcher.reconcile.terminations import send_terminations
 from sqswatcher.rules.context import PassOptions
 from tests.sim.aws import POOLS
 from tests.sim.backend import Backend
@@ -97,6 +95,19 @@ def simulated_adapters(settings, world):
     return adapters
 
 
+class WatchedReconciler(Reconciler):
+    """Shows each plan before the deferred work begins, in which the daemon may crash."""
+
+    def __init__(self, watch, *arguments):
+        super().__init__(*arguments)
+        self._watch = watch
+
+    def run(self, pass_options):
+        result = super().run(pass_options)
+        self._watch(result.plan)
+        return result
+
+
 class Head:
     def __init__(self, environment, world):
         self.ledger = environment.ledger
@@ -105,6 +116,7 @@ class Head:
         world.queue.before_deleting = self._check_committed
         world.other_threads = self._tend
         self.conditions = ()
+        self._failed_before = 0
         self._start()
 
     def work(self):
@@ -119,7 +131,7 @@ class Head:
                 if not (self._world.queue.due or self._world.queue.batch_was_full):
                     break
         with self._surviving():
-            self._hooks.keep_alive()
+            self._runner.hooks.keep_alive()
 
     def pause(self, paused):
         self.ledger.state.set_paused(
@@ -143,25 +155,20 @@ class Head:
 
     def _pass(self, pass_options):
         with self._surviving():
-            result = self._reconciler.run(pass_options)
-            for bug in result.plan.bugs:
-                raise bug
-            self.conditions = result.plan.alerts
-            alerts = [*self.conditions, *result.plan.overdue, *(result.plan.overdue_jobs or ())]
-            self._world.record(*(f"{alert.code} {alert.subject}" for alert in alerts))
-            self._hooks.follow(result.observed, result.stored)
-            send_terminations(self._reconciler, result.deferred.terminations, interactive=False)
-            for thread in start_remote_tasks(
-                self._reconciler, result.deferred.remote_tasks, lambda: None
-            ):
-                thread.join()
-            self._hooks.complete(result.deferred.hooks_to_complete)
+            self._runner.run(pass_options)
+
+    def _note_plan(self, plan):
+        for bug in plan.bugs:
+            raise bug
+        self.conditions = plan.alerts
+        alerts = [*self.conditions, *plan.overdue, *(plan.overdue_jobs or ())]
+        self._world.record(*(f"{alert.code} {alert.subject}" for alert in alerts))
 
     def _start(self):
         world = self._world
         adapters = simulated_adapters(self._settings, world)
-        self._reconciler = Reconciler(adapters, self.ledger, self._note)
-        self._hooks = LifecycleHookManager(adapters)
+        reconciler = WatchedReconciler(self._note_plan, adapters, self.ledger, self._note)
+        self._runner = WaitingPassRunner(reconciler, on_hook_error=self._check_excused)
         self._consumer = SqsConsumer(
             world.queue, self.ledger.database, self._settings, lambda _: None
         )
@@ -169,17 +176,22 @@ class Head:
 
     @contextlib.contextmanager
     def _surviving(self):
-        world = self._world
-        failed_before = world.failed_calls
+        outer, self._failed_before = self._failed_before, self._world.failed_calls
         try:
             yield
         except Crash:
             self._start()
         except (NodectlError, BadMessageError) as error:
-            # The daemon logs it and tries again. No single host or message may cause that.
-            all_up = world.master.up and world.queue.up
-            excused = world.failed_calls > failed_before or not all_up
-            world.invariants.require("P7", excused, f"everything was held up by: {error}")
+            self._check_excused(error)
+        finally:
+            self._failed_before = outer
+
+    def _check_excused(self, error):
+        """The daemon logs an error and tries again. No single host or message may cause one."""
+        world = self._world
+        all_up = world.master.up and world.queue.up
+        excused = world.failed_calls > self._failed_before or not all_up
+        world.invariants.require("P7", excused, f"everything was held up by: {error}")
 
     def _note(self, event):
         subject = " ".join(filter(None, [event.host, event.instance_id, event.state]))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from unittest import mock
 
 from schedulers.model import EvictionRequest
-from sqswatcher.intake.fields import BadMessageError
+from sqswatcher.intake.validation import BadMessageError
 from sqswatcher.model.node import Action
 from sqswatcher.rules.decision import Decision
 from sqswatcher.rules.safety import ALLOWED
@@ -102,6 +102,7 @@ def raising(_, inbox, message_id, sent_at, body, cause):
 
 
 PASS = "sqswatcher.reconcile.reconciler"
+DECIDE = "sqswatcher.reconcile.rounds.decide"
 MUTATIONS = {
     "the read after the fence": Mutation(
         "P1", f"{PASS}._Pass._change_scheduler", with_the_earlier_jobs
@@ -116,17 +117,17 @@ MUTATIONS = {
     "keeping the successor's own jobs": Mutation(
         "P1", f"{LIFECYCLE}.reused_names.predates_successor", always(True)
     ),
-    "respect for reservations": Mutation("P1", f"{PASS}.decide", blind_to_reservations),
+    "respect for reservations": Mutation("P1", DECIDE, blind_to_reservations),
     "keeping hooks alive": Mutation(
         "P1", "sqswatcher.reconcile.lifecycle_hooks.LifecycleHookManager.keep_alive", always(None)
     ),
     "purging the dead": Mutation("P2", f"{RULES}.decide._apply_if_managed", never_purging),
-    "asking the watcher": Mutation("P3", f"{PASS}.decide", deaf_to_watchers),
+    "asking the watcher": Mutation("P3", DECIDE, deaf_to_watchers),
     "the ownership test": Mutation(
         "P4", f"{RULES}.sync.state.SyncState.protected_host_reason", always(None)
     ),
     "hold": Mutation("P4", f"{LIFECYCLE}.idle.not_idle_reason", forgetting(hold=None)),
-    "pause": Mutation("P4", f"{PASS}.decide", unpaused),
+    "pause": Mutation("P4", DECIDE, unpaused),
     "respect for Standby": Mutation("P4", f"{LIFECYCLE}.standby.applies", always(False)),
     "respect for an administrator's fence": Mutation(
         "P4", f"{LIFECYCLE}.idle.not_idle_reason", forgetting(admin_fence=())

@@ -3,7 +3,7 @@ import pytest
 from nodecore.aws import AwsError
 from sqswatcher.daemon.alerts import Alerter
 from sqswatcher.ledger.database import LedgerError
-from sqswatcher.model.alerts import AlertCondition
+from sqswatcher.model.alerts import Activity, AlertCondition
 from sqswatcher.model.reason_codes import ReasonCode
 
 STUCK = AlertCondition(ReasonCode.STUCK, "draining for 7h", "node1")
@@ -33,7 +33,7 @@ def test_a_passing_fault_alerts_nobody(settings, ledger, topic):
     alerter = Alerter(settings.cluster, ledger.alerts, topic)
 
     for error in (AwsError("throttled"), None):
-        alerter.note_result("the pass", error)
+        alerter.note_result(Activity.PASS, error)
         alerter.deliver()
 
     assert topic == ledger.history.events(None, None) == []
@@ -44,7 +44,7 @@ def test_alerts_that_come_together_are_sent_together_and_once_across_a_restart(s
 
     for seen in (conditions, conditions, conditions[1:], conditions[1:]):
         alerter = start()
-        alerter.report("the rules", seen)
+        alerter.report(Activity.RULES, seen)
         alerter.deliver()
 
     assert topic == [("alert", ["node1", "node2"]), ("all_clear", ["node1"])]
@@ -53,7 +53,7 @@ def test_alerts_that_come_together_are_sent_together_and_once_across_a_restart(s
 def test_what_sns_missed_is_sent_later_in_order(start, topic, ledger):
     alerter, topic.down = start(), True
     for seen, standing in [([STUCK], 1), ([], 0)]:
-        alerter.report("the rules", seen)
+        alerter.report(Activity.RULES, seen)
         with pytest.raises(AwsError):
             alerter.deliver()
         assert len(ledger.alerts.standing()) == standing
@@ -70,7 +70,7 @@ def test_a_full_disk_is_announced_though_it_cannot_be_recorded(start, topic, led
     with ledger.database.transaction() as connection:
         connection.connection.execute("PRAGMA query_only = ON")
 
-    alerter.note_result("the pass", LedgerError("disk is full"))
+    alerter.note_result(Activity.PASS, LedgerError("disk is full"))
     for _ in range(2):
         with pytest.raises(LedgerError):
             alerter.deliver()
@@ -82,7 +82,7 @@ def test_a_standing_alerts_text_is_kept_up_to_date_and_is_not_sent_again(start, 
     alerter = start()
     for hours in (7, 8):
         alerter.report(
-            "the rules", [AlertCondition(ReasonCode.STUCK, f"draining for {hours}h", "node1")]
+            Activity.RULES, [AlertCondition(ReasonCode.STUCK, f"draining for {hours}h", "node1")]
         )
         alerter.deliver()
 

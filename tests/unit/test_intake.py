@@ -7,10 +7,10 @@ import pytest
 from sqswatcher.aws.sqs import SqsMessage
 from sqswatcher.intake.aws_events import InterruptionEvent
 from sqswatcher.intake.consumer import SqsConsumer
-from sqswatcher.intake.fields import BadMessageError
 from sqswatcher.intake.ingest import InboundMessage, Urgency, ingest
 from sqswatcher.intake.parse import IgnoredEvent, InstanceEvent, decode
 from sqswatcher.intake.sender_trust import why_untrusted
+from sqswatcher.intake.validation import BadMessageError
 from tests.lab import events
 
 EVENTS = sorted((Path(__file__).parents[1] / "samples" / "events").glob("*.json"))
@@ -68,7 +68,8 @@ def test_every_sample_event_is_understood(path):
         ('{"Type": "Notification", "Message": "hello"}', "Message is not JSON"),
         ('{"Event": "cfncluster:COMPUTE_READY"}', "missing field: EC2InstanceId"),
         ('{"Event": "cfncluster:COMPUTE_READY", "EC2InstanceId": "*"}', "not an instance id"),
-        ('{"detail-type": "x", "detail": 1}', "missing field: detail"),
+        ('{"detail-type": "x"}', "missing field: detail"),
+        ('{"detail-type": "x", "detail": 1}', "bad field: detail"),
         (json.dumps(events.spot_warning(INSTANCE) | {"time": "soon"}), "time is not a time"),
         (json.dumps(events.rebalance("*")), "not an instance id"),
         (report(nodectl=2), "newer nodewatcher"),

@@ -5,6 +5,7 @@ from dataclasses import replace
 from nodecore.durations import format_duration
 from nodecore.settings import PoolSettings
 from schedulers.model import Host, NewHost
+from sqswatcher.model.cloud import slot_count
 from sqswatcher.model.drain import DrainCause
 from sqswatcher.model.node import Action, Node
 from sqswatcher.model.observation import ProbeResult
@@ -167,8 +168,8 @@ def _await_name(node: Node, why: str, context: Context) -> Decision:
 def _describe(node: Node, name: str, context: Context) -> NewHost | None:
     """None if its number of slots is not known."""
     instance, pool = context.observed.cloud.instances[node.instance_id or ""], context.pool(node)
-    slots = {"vcpus": instance.vcpus, "cores": instance.cores}.get(str(pool.slots), pool.slots)
-    if not isinstance(slots, int):
+    slots = slot_count(pool.slots, instance.vcpus, instance.cores)
+    if slots is None:
         return None
     return NewHost(
         name,

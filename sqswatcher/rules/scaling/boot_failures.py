@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 
+from nodecore.backoff import backoff_seconds
 from nodecore.settings import PoolSettings, Settings
 from schedulers.model import Host
 from sqswatcher.model.drain import DrainCause
 from sqswatcher.model.ledger_state import LedgerState
 from sqswatcher.model.node import DeathEvidence, Node, NodeState
 from sqswatcher.model.observation import Observation
-from sqswatcher.model.pool import BootBreaker, PoolState, back_off
+from sqswatcher.model.pool import LONGEST_BLOCK_SECONDS, BootBreaker, PoolState
 
 ARRIVING_STATES = (NodeState.BOOTING, NodeState.ACTIVE)
 
@@ -57,4 +58,9 @@ def _after_failure(record: PoolState, node: Node, pool: PoolSettings, now: float
     if record.failures < pool.breaker_failures or (breaker and now < breaker.trial_at):
         return record
     trips = breaker.trips + 1 if breaker else 1
-    return replace(record, breaker=BootBreaker(trips, now + back_off(pool.breaker_retry, trips)))
+    return replace(
+        record,
+        breaker=BootBreaker(
+            trips, now + backoff_seconds(pool.breaker_retry, trips, LONGEST_BLOCK_SECONDS)
+        ),
+    )

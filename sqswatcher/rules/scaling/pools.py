@@ -3,14 +3,15 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 
+from nodecore.backoff import backoff_seconds
 from nodecore.durations import format_duration
 from nodecore.settings import PoolSettings, Settings
 from nodecore.text import plural
-from sqswatcher.model.cloud import PoolCapacity
+from sqswatcher.model.cloud import PoolCapacity, counted_capacity
 from sqswatcher.model.ledger_state import LedgerState
 from sqswatcher.model.node import LIVE_STATES, Node
 from sqswatcher.model.observation import Observation
-from sqswatcher.model.pool import Backoff, PoolState, back_off
+from sqswatcher.model.pool import Backoff, PoolState
 from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason, Severity
 from sqswatcher.rules.scaling.boot_failures import ARRIVING_STATES
@@ -113,12 +114,12 @@ def read_pools(
     observed: Observation, stored: LedgerState, settings: Settings
 ) -> dict[str, PoolView]:
     """Each pool, with what its group shows of earlier launches entered in its record."""
-    counted, unenrolled = Counter[str](), Counter[str]()
+    counted = counted_capacity(observed.cloud.members, excluding=stored.terminated)
+    unenrolled = Counter[str]()
     booting: dict[str | None, list[Node]] = defaultdict(list)
     unsettled = set()
     for key, member in observed.cloud.members.items():
         if member.counts_toward_desired and key not in stored.terminated:
-            counted[member.pool] += member.weight
             unenrolled[member.pool] += key not in observed.cloud.instances
     for node in stored.nodes.values():
         listed = observed.cloud.members.get(node.instance_id or "")
@@ -177,7 +178,9 @@ def _back_off_launches(
     record: PoolState, cause: str, settings: PoolSettings, now: float
 ) -> PoolState:
     failures = record.launch_backoff.failures + 1 if record.launch_backoff else 1
-    seconds = back_off(settings.launch_backoff, failures, LONGEST_BACKOFF * settings.launch_backoff)
+    seconds = backoff_seconds(
+        settings.launch_backoff, failures, LONGEST_BACKOFF * settings.launch_backoff
+    )
     reason = Reason(ReasonCode.LAUNCH_FAILED, cause, Severity.ALERT)
     setback = Backoff(reason.text, failures, now + seconds)
     return replace(record, launch_backoff=setback, short_since=None, reason=reason)
@@ -250,7 +253,7 @@ def failed(decision: PoolDecision, cause: str, now: float) -> PoolState:
     """The call may have worked all the same, which the next read of the group shows."""
     failures = decision.record.api_backoff.failures + 1 if decision.record.api_backoff else 1
     reason = Reason(ReasonCode.SCALING_FAILED, cause, Severity.ALERT)
-    failure = Backoff(reason.text, failures, now + back_off(STALE_SECONDS, failures, 120))
+    failure = Backoff(reason.text, failures, now + backoff_seconds(STALE_SECONDS, failures, 120))
     return replace(decision.record, api_backoff=failure, reason=reason)
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from sqswatcher.model.cloud import counted_capacity
 from sqswatcher.model.ledger_state import LedgerState
 from sqswatcher.model.node import Node, NodeState
 from sqswatcher.model.observation import Observation
@@ -31,7 +32,6 @@ class ScaleInTracker:
         self._members = observed.cloud.members
         self._desired = {pool: group.desired for pool, group in self._groups.items()}
         self._working: Counter[str] = Counter()
-        self._counted: Counter[str] = Counter()
         self._unsettled: set[str] = set()
         self._calls = 0
         going = set(stored.terminated)
@@ -46,9 +46,7 @@ class ScaleInTracker:
                 self._unsettled.add(member.pool)
             elif node.state is NodeState.ACTIVE and host and host.reachable and host.open_queues:
                 self._working[member.pool] += member.weight
-        for instance_id, member in self._members.items():
-            if member.counts_toward_desired and instance_id not in going:
-                self._counted[member.pool] += member.weight
+        self._counted = counted_capacity(self._members, excluding=going)
 
     def minimum(self, node: Node) -> int:
         return self._groups[self._share(node)[0]].minimum

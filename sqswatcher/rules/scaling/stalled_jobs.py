@@ -11,9 +11,10 @@ from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
+from nodecore.backoff import backoff_seconds
 from nodecore.durations import format_duration
 from schedulers.pending import ResourceRequest, Resources
-from sqswatcher.model.pool import LaunchBlock, StalledJobs, back_off
+from sqswatcher.model.pool import LONGEST_BLOCK_SECONDS, LaunchBlock, StalledJobs
 from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason
 from sqswatcher.rules.context import Context
@@ -109,7 +110,9 @@ class StallDetector:
         beside: Collection[int],
     ) -> StalledJobs:
         failures = stall.block.failures + 1 if stall.block else 1
-        until = self._context.now + back_off(GRACES_PER_BLOCK * self._grace, failures)
+        until = self._context.now + backoff_seconds(
+            GRACES_PER_BLOCK * self._grace, failures, LONGEST_BLOCK_SECONDS
+        )
         counts = batch.size, self._running(batch.owner), self._running(batch.owner, pools)
         nodes = {
             *beside,
