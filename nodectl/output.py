@@ -42,14 +42,19 @@ def host_label(host: str | None) -> str | None:
     return host and without_domain(host)
 
 
+def host_and_instance(host: str | None, instance_id: str | None) -> str:
+    return f"{host} ({instance_id})" if host and instance_id else host or instance_id or ""
+
+
 class Output:
     def __init__(self, cluster: str, *, as_json: bool) -> None:
         self.cluster = cluster
         self._as_json = as_json
 
     def data(self, document: Mapping[str, object]) -> None:
+        """A dataclass in it becomes an object with a key for each field."""
         if self._as_json:
-            click.echo(json.dumps({"cluster": self.cluster, **document}, indent=2))
+            click.echo(json.dumps({"cluster": self.cluster, **document}, indent=2, default=vars))
 
     def line(self, text: str, indent: int = 0) -> None:
         """On a terminal it wraps between words."""
@@ -72,9 +77,9 @@ class Output:
         click.echo(printable(text), err=True)
 
     def table(
-        self, headings: Sequence[str], rows: Iterable[Sequence[Cell]], spare: str | None = None
+        self, headings: Sequence[str], rows: Iterable[Sequence[Cell]], optional: str | None = None
     ) -> None:
-        """The last column wraps on a terminal, and a narrow one drops the column named `spare`."""
+        """On a terminal the last column wraps. A narrow terminal drops the `optional` column."""
         if self._as_json:
             return
         from rich.console import Console
@@ -86,7 +91,7 @@ class Output:
             width=None if sys.stdout.isatty() else 10_000,
             color_system=None if os.environ.get("NO_COLOR") else "auto",
         )
-        shown = [h != spare or console.width >= NARROW_COLUMNS for h in headings]
+        shown = [h != optional or console.width >= NARROW_COLUMNS for h in headings]
         table = Table(box=None, pad_edge=False, header_style="bold")
         for heading in (h for h, show in zip(headings, shown, strict=True) if show):
             table.add_column(heading, no_wrap=heading != headings[-1], overflow="fold")

@@ -13,6 +13,11 @@ def is_host_name(text: str) -> bool:
     return _HOST_NAME.fullmatch(text) is not None and text.upper() != "ALL"
 
 
+def job_number(job_id: str) -> str:
+    """For a task, the number of its whole array."""
+    return re.split(r"[._+]", job_id)[0]
+
+
 class SchedulerError(Exception):
     """The scheduler could not be read or reached. A change in progress may have been applied."""
 
@@ -50,8 +55,7 @@ class Job:
 
     @property
     def number(self) -> str:
-        """Of the whole array, for a task."""
-        return re.split(r"[._+]", self.id)[0]
+        return job_number(self.id)
 
 
 class QueueState(Enum):

@@ -22,7 +22,7 @@ class _Commands(click.Group):
             except (TypeError, ValueError, AttributeError):
                 # A damaged row can hold a value of the wrong type, which fails only when used.
                 if session := ctx.meta.get("session"):
-                    session.ledger.database.check()
+                    session.cluster.check_ledger()
                 raise
 
 

@@ -80,7 +80,7 @@ def hold(
     hosts: Words, seconds: float | None, reason: str | None, dry_run: bool, as_json: bool
 ) -> None:
     """Keep nodes from being retired."""
-    from nodectl.commands.drain import hold
+    from nodectl.commands.hold import hold
 
     hold(session(as_json=as_json, dry_run=dry_run), hosts, seconds=seconds, why=reason)
 
@@ -91,7 +91,7 @@ def hold(
 @json_option
 def release(hosts: Words, dry_run: bool, as_json: bool) -> None:
     """End a hold."""
-    from nodectl.commands.drain import release
+    from nodectl.commands.hold import release
 
     release(session(as_json=as_json, dry_run=dry_run), hosts)
 
@@ -106,9 +106,9 @@ def release(hosts: Words, dry_run: bool, as_json: bool) -> None:
 @json_option
 def add(hosts: Words, pool: str | None, slots: int | None, dry_run: bool, as_json: bool) -> None:
     """Add static hosts to the scheduler. They are never reaped or terminated."""
-    from nodectl.commands import adding
+    from nodectl.commands import static_hosts
 
-    adding.add(session(as_json=as_json, dry_run=dry_run), hosts, pool, slots)
+    static_hosts.add(session(as_json=as_json, dry_run=dry_run), hosts, pool, slots)
 
 
 @commands.command()
@@ -118,9 +118,9 @@ def add(hosts: Words, pool: str | None, slots: int | None, dry_run: bool, as_jso
 @json_option
 def remove(hosts: Words, wait: bool, dry_run: bool, as_json: bool) -> None:
     """Fence static hosts, and take those that are empty out of the scheduler."""
-    from nodectl.commands import removing
+    from nodectl.commands import static_hosts
 
-    removing.remove(session(as_json=as_json, dry_run=dry_run), hosts, wait=wait)
+    static_hosts.remove(session(as_json=as_json, dry_run=dry_run), hosts, wait=wait)
 
 
 @commands.command()

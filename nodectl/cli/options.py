@@ -39,10 +39,9 @@ def complete_host(context: click.Context, _parameter: click.Parameter, start: st
         context.find_root().params.get("config") or os.getenv("NODECTL_CONFIG") or DEFAULT_CONFIG
     )
     try:
-        nodes = Session(config, as_json=False, dry_run=True).ledger.state.load().nodes.values()
+        names = Session(config, as_json=False, dry_run=True).cluster.host_names()
     except NodectlError:
         return []
-    names = {node.label.partition(".")[0] for node in nodes}
     return sorted(name for name in names if name.startswith(start))
 
 

@@ -1,30 +1,25 @@
-"""`nodectl health`. It reads only the ledger, so it is quick, and works in any outage."""
+"""`nodectl health`."""
 
 from nodecore.errors import NodectlError
+from nodecore.text import first_few
 from nodectl.session import Session
-from sqswatcher.api import health
-from sqswatcher.model.reasons import Reason
+from sqswatcher.api.health import check_health
 
 MOST_PROBLEMS = 5
 
 
 def show(session: Session, *, strict: bool) -> None:
-    ledger, out = session.ledger, session.out
-    stored, alerts, now = ledger.state.load(), ledger.alerts.standing(), ledger.now()
-    running = ledger.locks.daemon_running()
-    problems = list(health.problems(session.settings.cluster, stored, alerts, now, running=running))
-    if strict:
-        listed = {(each.code, each.text) for each in problems}
-        problems += [Reason(a.code, a.sentence) for a in alerts if (a.code, a.text) not in listed]
+    health, out = check_health(session.cluster, strict=strict), session.out
     out.data(
         {
-            "healthy": not problems,
-            "problems": [{"reason_code": each.code, "reason": each.text} for each in problems],
-            "alerts": [alert.data for alert in alerts],
+            "healthy": not health.problems,
+            "problems": [
+                {"reason_code": each.code, "reason": each.text} for each in health.problems
+            ],
+            "alerts": [alert.data for alert in health.alerts],
         }
     )
-    standing = f"; alerts: {len(alerts)}, see `nodectl status`" if alerts else ""
-    out.headline(f"{'unhealthy' if problems else 'healthy'}{standing}")
-    if problems:
-        more = f" (and {len(problems) - MOST_PROBLEMS} more)" if problems[MOST_PROBLEMS:] else ""
-        raise NodectlError("; ".join(each.text for each in problems[:MOST_PROBLEMS]) + more)
+    standing = f"; alerts: {len(health.alerts)}, see `nodectl status`" if health.alerts else ""
+    out.headline(f"{'unhealthy' if health.problems else 'healthy'}{standing}")
+    if health.problems:
+        raise NodectlError(first_few([each.text for each in health.problems], MOST_PROBLEMS))

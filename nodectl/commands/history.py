@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from nodectl import selection
 from nodectl.output import Output, brief_time, host_label, timestamp
 from nodectl.session import Session
+from sqswatcher.api.history import list_events, list_evicted_jobs
 from sqswatcher.model.events import Event, EvictedJob
 
 
 def events(session: Session, host: str | None, limit: int | None) -> None:
-    found = session.ledger.history.events(_node_ids(session, host), limit)
+    found = list_events(session.cluster, host, limit)
     session.out.data({"events": list(map(event_data, found))})
     if found:
         print_events(session.out, found)
@@ -19,14 +19,14 @@ def events(session: Session, host: str | None, limit: int | None) -> None:
 
 
 def jobs(session: Session, host: str | None, limit: int | None) -> None:
-    found = session.ledger.history.evicted_jobs(_node_ids(session, host), limit)
+    found = list_evicted_jobs(session.cluster, host, limit)
     session.out.data({"jobs": list(map(job_data, found))})
     rows = [
         [brief_time(j.at), j.job, j.owner, host_label(j.host), j.fate, _cause_and_note(j)]
         for j in found
     ]
     if rows:
-        session.out.table(["TIME", "JOB", "OWNER", "HOST", "FATE", "CAUSE"], rows, spare="HOST")
+        session.out.table(["TIME", "JOB", "OWNER", "HOST", "FATE", "CAUSE"], rows, optional="HOST")
     else:
         session.out.headline("no job has been requeued or deleted")
 
@@ -58,18 +58,7 @@ def print_events(out: Output, events: Sequence[Event]) -> None:
         ]
         for e in events
     ]
-    out.table(["TIME", "HOST", "INSTANCE", "STATE", "WHAT"], rows, spare="INSTANCE")
-
-
-def _node_ids(session: Session, host: str | None) -> list[int] | None:
-    if host is None:
-        return None
-    selector = selection.parse(host)
-    node_ids = [n for n, *names in session.ledger.history.subjects() if selector.covers(*names)]
-    known = session.ledger.state.load().nodes.values()
-    if not node_ids and not selector.among(known):
-        raise selector.unknown(known)
-    return node_ids
+    out.table(["TIME", "HOST", "INSTANCE", "STATE", "WHAT"], rows, optional="INSTANCE")
 
 
 def _cause_and_note(job: EvictedJob) -> str:

@@ -12,6 +12,7 @@ from nodectl.deploy.files import generate, placements
 from nodectl.deploy.site import Site
 from nodectl.output import Output
 from nodectl.templating import render
+from sqswatcher.api.discovery import find_group
 
 _SOURCE = re.compile(r"/[^\n]*|git\+\w+://\S+|https?://\S+\.whl(\?\S*)?")
 
@@ -72,7 +73,7 @@ def _site(
     cluster = {k: v for k, v in values.items() if k in ("name", "region", "scheduler", "ssh_user")}
     check_settings(Path("init"), {"cluster": cluster | {"queue": values["queue"]}}, head=False)
     if converting and not groups:
-        groups = [parallelcluster.find_group(values["name"], values["region"])]
+        groups = [find_group(values["name"], values["region"])]
     return Site(**values, groups=_pools(groups), converted=bool(converting))  # type: ignore[arg-type]
 
 

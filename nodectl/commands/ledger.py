@@ -1,23 +1,12 @@
 """`nodectl ledger backup`."""
 
-import os
 from pathlib import Path
 
-from nodecore.errors import NodectlError
 from nodectl.session import Session
-from sqswatcher.ledger.maintenance import back_up
+from sqswatcher.api.backup import back_up_ledger
 
 
 def backup(session: Session, target: Path, *, force: bool, dry_run: bool) -> None:
-    ledger = session.settings.cluster.ledger
-    if not ledger.exists():
-        raise NodectlError(f"there is no ledger at {ledger}")
-    own = {Path(f"{ledger.resolve()}{suffix}") for suffix in ("", "-wal", "-shm")}
-    if Path(os.path.realpath(target)) in own:
-        raise NodectlError(f"{target} is the ledger itself")
-    if os.path.lexists(target) and not force:
-        raise NodectlError(f"{target} exists; give --force to replace it")
-    if not dry_run:
-        back_up(ledger, target)
+    back_up_ledger(session.cluster, target, force=force, dry_run=dry_run)
     session.out.data({"dry_run": dry_run, "backup": str(target)})
     session.out.headline(f"{'would copy' if dry_run else 'copied'} the ledger to {target}")

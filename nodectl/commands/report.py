@@ -12,13 +12,11 @@ import click
 from nodecore.durations import parse_duration
 from nodecore.errors import SettingsError
 from nodecore.text import printable
-from nodectl.accounts import UsageReport, build_usage_report
 from nodectl.output import Output, brief_time, timestamp
 from nodectl.session import Session
 from nodectl.templating import render
-from sqswatcher.ledger import usage
+from sqswatcher.api.usage import UsageReport, build_usage_report
 from sqswatcher.model.node import UsageCategory
-from sqswatcher.rules.sync.state import longest_gap
 
 DEFAULT_SINCE = "30d"
 TIMELINE_MARKS = 5
@@ -27,7 +25,7 @@ TIMELINE_MARKS = 5
 def report(
     session: Session, form: str, since: str | None, until: str | None, month: str | None
 ) -> None:
-    settings, ledger, now = session.settings, session.ledger, time.time()
+    settings, now = session.cluster.settings, time.time()
     if month and (since or until):
         raise SettingsError("give --month, or --since and --until, not both")
     began, ended = (
@@ -38,18 +36,15 @@ def report(
     began, ended = (min(max(at, 0), now) for at in (began, ended))
     if began >= ended:
         raise SettingsError(f"there is no time between {timestamp(began)} and {timestamp(ended)}")
-    instances = usage.instance_usage(ledger.database, (began, ended), longest_gap(settings.cluster))
-    accounts = build_usage_report(
-        (began, ended), instances, ledger.history.evicted_jobs(None), settings
-    )
+    usage = build_usage_report(session.cluster, (began, ended))
     if began < now - settings.cluster.keep_history:
         session.out.warn("The period begins before keep_history, so its start may be missing")
     if form == "csv":
-        click.echo(_as_csv(accounts), nl=False)
+        click.echo(_as_csv(usage), nl=False)
     elif form == "html":
-        click.echo(_as_html(accounts, settings.cluster.name), nl=False)
+        click.echo(_as_html(usage, settings.cluster.name), nl=False)
     else:
-        _print(session.out, accounts)
+        _print(session.out, usage)
 
 
 def _when(text: str | None, now: float) -> float:
@@ -64,7 +59,7 @@ def _when(text: str | None, now: float) -> float:
             ) from None
 
 
-def _month(text: str) -> usage.Period:
+def _month(text: str) -> tuple[float, float]:
     try:
         first = datetime.fromisoformat(f"{text}-01")
         return first.timestamp(), (first + timedelta(days=31)).replace(day=1).timestamp()
@@ -72,15 +67,15 @@ def _month(text: str) -> usage.Period:
         raise SettingsError(f"{text!r} is not a month such as 2026-01") from None
 
 
-def _print(out: Output, accounts: UsageReport) -> None:
-    began, ended = accounts.period
+def _print(out: Output, usage: UsageReport) -> None:
+    began, ended = usage.period
     out.data(
         {
             "since": timestamp(began),
             "until": timestamp(ended),
-            "pools": list(map(asdict, accounts.pools)),
-            "estimated_cost": accounts.estimated_cost,
-            "jobs": list(map(asdict, accounts.causes)),
+            "pools": list(map(asdict, usage.pools)),
+            "estimated_cost": usage.estimated_cost,
+            "jobs": list(map(asdict, usage.causes)),
         }
     )
     out.headline(f"node-hours from {brief_time(began)} to {brief_time(ended)}")
@@ -90,7 +85,7 @@ def _print(out: Output, accounts: UsageReport) -> None:
             *(f"{hours:.1f}" for hours in (*pool.hours.values(), pool.total_hours)),
             None if pool.estimated_cost is None else f"{pool.estimated_cost:.2f}",
         ]
-        for pool in accounts.pools
+        for pool in usage.pools
     ]
     if rows:
         out.table(
@@ -99,24 +94,24 @@ def _print(out: Output, accounts: UsageReport) -> None:
         out.line("Cost is an estimate: total hours at each pool's `price`")
     else:
         out.line("No instance is on record")
-    if accounts.causes:
+    if usage.causes:
         out.line("")
-        jobs = [[str(each.requeued), str(each.lost), each.cause] for each in accounts.causes]
+        jobs = [[str(each.requeued), str(each.lost), each.cause] for each in usage.causes]
         out.table(["REQUEUED", "LOST", "JOBS, BECAUSE"], jobs)
 
 
-def _as_csv(accounts: UsageReport) -> str:
+def _as_csv(usage: UsageReport) -> str:
     hours = [f"{activity}_hours" for activity in (*UsageCategory, "total")]
     columns = ["kind", "name", "instances", *hours, "estimated_cost", "requeued", "lost"]
     text = io.StringIO()
     writer = csv.DictWriter(text, columns, lineterminator="\n")
     writer.writeheader()
-    for pool in accounts.pools:
+    for pool in usage.pools:
         spent = dict(zip(hours, (*pool.hours.values(), pool.total_hours), strict=True))
         row = {"instances": pool.instances, "estimated_cost": pool.estimated_cost}
         figures = {column: f"{value:.6f}" for column, value in spent.items()}
         writer.writerow({"kind": "pool", "name": _inert(pool.pool), **row, **figures})
-    for each in accounts.causes:
+    for each in usage.causes:
         counts = {"requeued": each.requeued, "lost": each.lost}
         writer.writerow({"kind": "jobs", "name": _inert(each.cause), **counts})
     return text.getvalue()
@@ -128,9 +123,9 @@ def _inert(text: str) -> str:
     return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
 
 
-def _as_html(accounts: UsageReport, cluster: str) -> str:
+def _as_html(usage: UsageReport, cluster: str) -> str:
     spans = [
-        span for instance in accounts.instances for span in (instance.spans[0], instance.spans[-1])
+        span for instance in usage.instances for span in (instance.spans[0], instance.spans[-1])
     ]
     first = min((span.began_at for span in spans), default=0)
     length = max((span.ended_at for span in spans), default=1) - first
@@ -138,7 +133,7 @@ def _as_html(accounts: UsageReport, cluster: str) -> str:
     return render(
         "report.html",
         cluster=cluster,
-        accounts=accounts,
+        usage=usage,
         activities=list(UsageCategory),
         marks=marks,
         when=brief_time,

@@ -11,7 +11,7 @@ UNITS = "/etc/systemd/system"
 
 
 @dataclass(frozen=True)
-class Placed:
+class InstalledFile:
     """A generated file, and where it goes on a machine."""
 
     name: str
@@ -19,22 +19,22 @@ class Placed:
     mode: str = "0644"
 
 
-def placements(site: Site, role: str) -> list[Placed]:
+def placements(site: Site, role: str) -> list[InstalledFile]:
     placed = [
-        Placed("nodectl.cfg", "/etc/nodectl/nodectl.cfg"),
-        Placed("install.sh", "/etc/nodectl/install.sh", "0700"),
+        InstalledFile("nodectl.cfg", "/etc/nodectl/nodectl.cfg"),
+        InstalledFile("install.sh", "/etc/nodectl/install.sh", "0700"),
         # It may hold a proxy's password.
-        Placed(f"{role}.env", "/etc/nodectl/environment", "0600"),
+        InstalledFile(f"{role}.env", "/etc/nodectl/environment", "0600"),
     ]
     if role == "compute":
         units = ["nodewatcher.service", *(["nodectl-scheduler.service"] * bool(site.start_command))]
-        return placed + [Placed(name, f"{UNITS}/{name}") for name in units]
+        return placed + [InstalledFile(name, f"{UNITS}/{name}") for name in units]
     # While the daemon only observes, cron must not act either.
     cron = "/etc/nodectl/nodectl.cron" if site.observe_first else "/etc/cron.d/nodectl"
     return [
         *placed,
-        Placed("sqswatcher.service", f"{UNITS}/sqswatcher.service"),
-        Placed("nodectl.cron", cron),
+        InstalledFile("sqswatcher.service", f"{UNITS}/sqswatcher.service"),
+        InstalledFile("nodectl.cron", cron),
     ]
 
 

@@ -4,10 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from nodecore.aws import AwsError, aws_errors
 from nodecore.errors import SettingsError
 from nodecore.inifile import read_ini
-from sqswatcher.aws.clients import AwsClients
 
 SECTIONS = ("sqswatcher", "nodewatcher", "jobwatcher")
 _NAMES = {
@@ -43,21 +41,3 @@ def convert(paths: Sequence[Path]) -> dict[str, str]:
             raise SettingsError(f"scaledown_idletime = {minutes!r}: expected whole minutes")
         values["idle_time"] = "never" if int(minutes) < 0 else f"{max(1, int(minutes))}m"
     return values
-
-
-def find_group(stack: str, region: str) -> str:
-    """Their files do not name the group: it has a tag whose value is the stack's name."""
-    try:
-        with aws_errors("list the Auto Scaling groups"):
-            pages = AwsClients(region).autoscaling.get_paginator("describe_auto_scaling_groups")
-            names = [
-                group["AutoScalingGroupName"]
-                for page in pages.paginate()
-                for group in page["AutoScalingGroups"]
-                if any(tag.get("Value") == stack for tag in group.get("Tags", []))
-            ]
-    except AwsError as error:
-        raise SettingsError(f"give --group, since we {error}") from None
-    if len(names) != 1:
-        raise SettingsError(f"give --group: {len(names)} groups have a tag whose value is {stack}")
-    return names[0]

@@ -1,9 +1,11 @@
 """Whether the daemon is doing its work, which is more than whether it is running."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from nodecore.durations import format_duration
 from nodecore.settings import ClusterSettings
+from sqswatcher.api.cluster import Cluster
 from sqswatcher.model.alerts import Alert
 from sqswatcher.model.ledger_state import LedgerState
 from sqswatcher.model.reason_codes import ReasonCode
@@ -16,6 +18,24 @@ _OUTAGES = (
     ReasonCode.SCALING_FAILED,
     ReasonCode.MASS_FAILURE,
 )
+
+
+@dataclass(frozen=True)
+class Health:
+    problems: Sequence[Reason]
+    alerts: Sequence[Alert]
+
+
+def check_health(cluster: Cluster, *, strict: bool) -> Health:
+    """It reads only the ledger, so it works in any outage. If `strict`, each alert is a problem."""
+    ledger = cluster.ledger
+    stored, alerts, now = ledger.state.load(), ledger.alerts.standing(), ledger.now()
+    running = ledger.locks.daemon_running()
+    found = list(problems(cluster.settings.cluster, stored, alerts, now, running=running))
+    if strict:
+        listed = {(each.code, each.text) for each in found}
+        found += [Reason(a.code, a.sentence) for a in alerts if (a.code, a.text) not in listed]
+    return Health(found, alerts)
 
 
 def problems(

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection
 
-from nodecore.messages import BadMessageError, is_instance_id
+from nodecore.messages import is_instance_id
 from nodecore.text import printable
+from sqswatcher.intake.validation import BadMessageError
 
 
 def why_untrusted(sender: str, instance_id: str, trusted: Collection[str]) -> str | None:

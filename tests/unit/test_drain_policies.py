@@ -26,13 +26,13 @@ def test_every_kind_of_notice_is_a_reason_code_too():
     assert set(notices) < set(ReasonCode)
 
 
-def test_a_cause_with_no_policy_is_a_reported_bug_and_ends_no_node():
+def test_a_cause_with_no_policy_is_an_error_and_is_not_taken_for_idleness():
     scenario = draining(DrainCause.IDLE)
-    scenario.expects_bug = True
 
     with mock.patch.dict(DRAIN_POLICIES):
         del DRAIN_POLICIES[DrainCause.IDLE]
-        assert scenario.settle() == "rule_failed"
+        with pytest.raises(KeyError, match="IDLE"):
+            scenario.settle()
 
 
 @pytest.mark.parametrize(
@@ -48,8 +48,8 @@ def test_the_row_alone_decides_whether_a_login_cancels_a_drain(cancelled, outcom
 
 def test_a_safety_check_that_forgets_to_answer_lets_nothing_through():
     scenario = draining(DrainCause.OPERATOR)
-    scenario.expects_bug = True
 
     check = "sqswatcher.rules.lifecycle.terminating.check_safe_to_terminate"
     with mock.patch(check, return_value=None):
-        assert scenario.settle() == "rule_failed"
+        with pytest.raises(KeyError, match="IDLE"):
+            scenario.settle()

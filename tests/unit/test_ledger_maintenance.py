@@ -11,14 +11,13 @@ from types import SimpleNamespace
 import pytest
 from sqlalchemy import func, select
 
-from nodectl.doctor.head import head_checks
+from sqswatcher.api.checks.head import head_checks
 from sqswatcher.ledger import schema
 from sqswatcher.ledger.ledger import Ledger
 from sqswatcher.ledger.maintenance import prune_history
 from sqswatcher.model.node import Node, NodeState, UsageCategory
 from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason
-from sqswatcher.reconcile.adapters import Adapters
 
 YEAR = 365 * 86400
 
@@ -75,7 +74,7 @@ def test_a_backup_is_whole_and_private_and_replaces_nothing_unasked(ledger, sett
     assert "No such file" in nodectl("ledger", "backup", copy.parent / "a" / "b", expect=1).stderr
     assert {stat.S_IMODE(each.stat().st_mode) for each in path.parent.glob("*.db*")} == {0o600}
     restored = Ledger(settings.cluster.model_copy(update={"ledger": copy}), create=False)
-    assert restored.stored.load().nodes == ledger.state.load().nodes
+    assert restored.state.load().nodes == ledger.state.load().nodes
 
 
 @pytest.mark.parametrize("offset", [0, 4096])
@@ -94,9 +93,9 @@ def test_a_ledger_on_nfs_is_found(settings, monkeypatch):
     mounts = {"/": "ext4", folder: "nfs4", f"{folder}/other": "ext4"}
     listed = [SimpleNamespace(mountpoint=point, fstype=kind) for point, kind in mounts.items()]
     monkeypatch.setattr("psutil.disk_partitions", lambda all: listed)
-    check, _ = head_checks(Adapters(settings))["ledger"]
+    (check,) = [each for each in head_checks(settings) if each.topic == "ledger"]
 
-    assert [finding.code for finding in check()] == ["ledger_on_nfs"]
+    assert [finding.code for finding in check.run()] == ["ledger_on_nfs"]
 
 
 def test_the_shell_completes_commands_and_hosts(ledger, config):

@@ -109,5 +109,5 @@ def test_outside_text_stays_text_and_a_parallel_job_counts_once(cluster, ledger,
     rows = list(csv.DictReader(sheet.splitlines()))
     assert "\x1b" not in table + sheet + page
     assert not [tag for tag, more in tags if tag == "script" or more.keys() & {"src", "href"}]
-    assert sum(more.get("class") == "life" for _, more in tags) == 3
+    assert sum(more.get("class") == "instance" for _, more in tags) == 3
     assert (rows[0]["name"][:3], rows[-1]["lost"]) == ("'=1", "1")

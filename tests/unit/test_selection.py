@@ -1,7 +1,7 @@
 import pytest
 
 from nodecore.errors import SettingsError
-from nodectl.selection import choose, parse
+from sqswatcher.api.selection import choose, parse
 from sqswatcher.model.node import Node, NodeState
 from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason

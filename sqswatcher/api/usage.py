@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 from nodecore.settings import Settings
 from schedulers.model import JobOutcome
-from sqswatcher.ledger.usage import InstanceUsage, Period
+from sqswatcher.api.cluster import Cluster
+from sqswatcher.ledger.usage import InstanceUsage, Period, instance_usage
 from sqswatcher.model.events import EvictedJob
 from sqswatcher.model.node import UsageCategory
+from sqswatcher.rules.sync.state import longest_gap
 
 
 @dataclass(frozen=True)
@@ -43,12 +45,11 @@ class UsageReport:
         return None if None in costs or not costs else round(sum(filter(None, costs)), 2)
 
 
-def build_usage_report(
-    period: Period,
-    instances: Sequence[InstanceUsage],
-    evicted: Sequence[EvictedJob],
-    settings: Settings,
-) -> UsageReport:
+def build_usage_report(cluster: Cluster, period: tuple[float, float]) -> UsageReport:
+    """`period` is in epoch seconds."""
+    settings, ledger = cluster.settings, cluster.ledger
+    instances = instance_usage(ledger.database, period, longest_gap(settings.cluster))
+    evicted = ledger.history.evicted_jobs(None)
     by_pool = defaultdict(list)
     for instance in instances:
         by_pool[instance.pool].append(instance)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from nodecore.text import first_few
 from schedulers.checks import Finding
 from sqswatcher.model.hostnames import short_name
 from sqswatcher.net.network import Network
@@ -29,5 +30,4 @@ def check_names(expected: Mapping[str, str | None], *, fatal: bool = True) -> It
             faults["name_reverse"].append(f"{name} is {address}, which resolves back to {back}")
     for code, found in faults.items():
         if found:
-            more = f"; and {len(found) - MOST_NAMED} more" if found[MOST_NAMED:] else ""
-            yield Finding(code, "; ".join(found[:MOST_NAMED]) + more, _FIX, fatal)
+            yield Finding(code, first_few(found, MOST_NAMED), _FIX, fatal)

@@ -1,41 +1,30 @@
-"""`nodectl remove`: takes static hosts out of the scheduler. Their machines are not touched."""
+"""Takes static hosts out of the scheduler. Their machines are not touched."""
 
-import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from nodecore.errors import NodectlError
-from nodectl import progress, selection
-from nodectl.commands.outcomes import conclude
-from nodectl.session import Session
+from sqswatcher.api import selection
+from sqswatcher.api.cluster import NO_NODES, Cluster
 from sqswatcher.model.hostnames import short_name
 from sqswatcher.model.node import UNMANAGED_STATES
 from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason
 from sqswatcher.reconcile.observer import scheduler_errors
-from sqswatcher.rules.context import PassOptions
 from sqswatcher.rules.decision import describe_work
 
-WAIT_POLL_SECONDS = 2
+
+@dataclass(frozen=True)
+class Removal:
+    """The hosts that are not removed, each with the reason."""
+
+    failures: Mapping[str, str]
+    busy: Mapping[str, str]
+    """Fenced, but with jobs or reservations. Repeat the removal later."""
 
 
-def remove(session: Session, hosts: Sequence[str], *, wait: bool) -> None:
-    names = _choose(session, hosts)
-    if session.dry_run:
-        conclude(session, "would remove", dict.fromkeys(names))
-        return
-    failures, busy = _fence_and_purge(session, names)
-    if wait:
-        with progress.waiting(len(names)) as tell:
-            while busy:
-                tell(len(names) - len(busy), f"waiting for the jobs on {min(busy)}")
-                time.sleep(WAIT_POLL_SECONDS)
-                failures, busy = _fence_and_purge(session, names)
-    session.ledger.locks.request_pass()
-    conclude(session, "removed", {name: failures.get(name) or busy.get(name) for name in names})
-
-
-def _choose(session: Session, hosts: Sequence[str]) -> list[str]:
-    observed, plan = session.preview(PassOptions(only=lambda _: False))
+def choose_static_hosts(cluster: Cluster, hosts: Sequence[str]) -> list[str]:
+    observed, plan = cluster.preview(NO_NODES)
     nodes, names = list(plan.stored.nodes.values()), []
     for selector in map(selection.parse, hosts):
         found = selector.among(nodes)
@@ -57,12 +46,10 @@ def _choose(session: Session, hosts: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _fence_and_purge(
-    session: Session, names: Sequence[str]
-) -> tuple[dict[str, str], dict[str, str]]:
-    """Returns the hosts that cannot be removed, and those that still have work; each with why."""
-    with session.ledger.locks.for_pass(), scheduler_errors():
-        scheduler, static_hosts = session.reconciler.adapters.scheduler, session.ledger.static_hosts
+def remove_hosts(cluster: Cluster, names: Sequence[str]) -> Removal:
+    """Fences the hosts, and purges those that are empty."""
+    with cluster.ledger.locks.for_pass(), scheduler_errors():
+        scheduler, static_hosts = cluster.adapters.scheduler, cluster.ledger.static_hosts
         hosts = scheduler.snapshot().hosts
         open_queues = {name: hosts[name].open_queues for name in names if name in hosts}
         static_hosts.keep(
@@ -80,7 +67,9 @@ def _fence_and_purge(
         if ready := [host.name for host in listed if host.empty]:
             failures |= scheduler.purge(ready).failures
         done = [name for name in names if name not in failures and name not in busy]
-        recorded = session.ledger.state.load().static_hosts
+        recorded = cluster.ledger.state.load().static_hosts
         removed = [name for name in done if short_name(name) in recorded]
-        static_hosts.forget(removed, Reason(ReasonCode.REMOVED, f"removed by {session.operator}"))
-        return failures, busy
+        static_hosts.forget(removed, Reason(ReasonCode.REMOVED, f"removed by {cluster.operator}"))
+    if done:
+        cluster.ledger.locks.request_pass()
+    return Removal(failures, busy)

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from nodecore.errors import NodectlError, SettingsError
-from nodectl.session import Session
+from sqswatcher.api.cluster import Cluster
+from sqswatcher.api.views import NodeStatus
 from sqswatcher.model.ledger_state import LedgerState
 from sqswatcher.model.node import Node, NodeState
 from sqswatcher.model.observation import Observation
@@ -16,7 +16,7 @@ from sqswatcher.rules.scaling.demand import ScalingPlan
 
 
 @dataclass(frozen=True)
-class StatusView:
+class ClusterSnapshot:
     stored: LedgerState
     now: float
     observed: Observation | None
@@ -30,13 +30,13 @@ class StatusView:
     """Those that we hold, each with what it waits for."""
 
     @staticmethod
-    def take(session: Session) -> "StatusView":
-        ledger = session.ledger
+    def take(cluster: Cluster) -> "ClusterSnapshot":
+        ledger = cluster.ledger
         stored, observed, decisions, failure = ledger.state.load(), None, {}, None
         last_pass = stored.observed_at and ledger.now() - stored.observed_at
         scaling_plan, held = ScalingPlan(), {}
         try:
-            observed, plan = session.preview(PassOptions())
+            observed, plan = cluster.preview(PassOptions())
             stored, decisions = (
                 plan.stored,
                 {decision.node.id: decision for decision in plan.decisions},
@@ -47,12 +47,12 @@ class StatusView:
         except NodectlError as error:
             failure = error
         now, running = ledger.now(), ledger.locks.daemon_running()
-        return StatusView(
+        return ClusterSnapshot(
             stored, now, observed, decisions, failure, running, last_pass, scaling_plan, held
         )
 
     @property
-    def why_nothing_happens(self) -> str | None:
+    def why_inactive(self) -> str | None:
         """Why nothing will happen unless an operator makes it."""
         if self.stored.paused:
             return f"paused {self.stored.paused}"
@@ -61,8 +61,7 @@ class StatusView:
     def reason(self, node: Node) -> Reason:
         return self.decisions[node.id].node.reason if node.id in self.decisions else node.reason
 
-    def describe(self, node: Node) -> dict[str, Any]:
-        """One row of `status --json`."""
+    def describe(self, node: Node) -> NodeStatus:
         host = instance = jobs = None
         if self.observed and node.state is not NodeState.GONE:
             host = self.observed.scheduler.hosts.get(node.host or "")
@@ -70,20 +69,20 @@ class StatusView:
         if node.state is NodeState.GONE or (self.observed and not (host and host.read_error)):
             jobs = [job.id for job in host.jobs] if host else []
         decision, reason = self.decisions.get(node.id), self.reason(node)
-        return {
-            "host": node.host,
-            "instance_id": node.instance_id,
-            "state": node.state,
-            "jobs": jobs,
-            "reason": reason.text,
-            "reason_code": reason.code,
-            "alert": reason.severity is Severity.ALERT,
-            "next": decision.next_action_text if decision else None,
-            "pool": node.pool,
-            "address": node.address,
-            "instance_state": instance.state if instance else None,
-            "reachable": host.reachable if host else None,
-            "fenced": host.fenced if host else None,
-            "held": node.hold is not None,
-            "seconds_in_state": max(0, round(self.now - node.since)),
-        }
+        return NodeStatus(
+            host=node.host,
+            instance_id=node.instance_id,
+            state=node.state,
+            jobs=jobs,
+            reason=reason.text,
+            reason_code=reason.code,
+            alert=reason.severity is Severity.ALERT,
+            next=decision.next_action_text if decision else None,
+            pool=node.pool,
+            address=node.address,
+            instance_state=instance.state if instance else None,
+            reachable=host.reachable if host else None,
+            fenced=host.fenced if host else None,
+            held=node.hold is not None,
+            seconds_in_state=max(0, round(self.now - node.since)),
+        )

@@ -1,21 +1,22 @@
-"""What is checked on a compute node. The scheduler's master is not asked."""
+"""The checks of this machine's own processes. They never contact the scheduler's master."""
 
 import os
 import socket
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 
 from nodecore.aws import queue_url, sqs_client
 from nodecore.settings import Settings
-from nodectl.doctor.head import Checks
-from nodectl.doctor.names import check_names
-from nodectl.doctor.timers import check_timers
 from nodewatcher.imds import ImdsClient
 from nodewatcher.sampling import processes_by_name
 from schedulers.checks import Finding
-from schedulers.registry import BACKENDS
-from sqswatcher.reconcile.adapters import Adapters
+from schedulers.registry import BACKENDS, connect
+from sqswatcher.api.checks import SetupCheck
+from sqswatcher.api.checks.names import check_names
+from sqswatcher.api.checks.timers import check_timers
 
+CRON_ENTRY = Path("/etc/cron.d/nodectl")
 WATCHER_UNIT = "/etc/systemd/system/nodewatcher.service"
 
 
@@ -28,24 +29,36 @@ def looks_like_a_node(settings: Settings) -> bool:
     return bool(node and not head)
 
 
-def node_checks(adapters: Adapters) -> Checks:
-    settings = adapters.settings
-    return {
-        "timers": (partial(check_timers, settings), ""),
-        "metadata": (
+def node_checks(settings: Settings) -> list[SetupCheck]:
+    return [
+        SetupCheck("timers", partial(check_timers, settings)),
+        SetupCheck(
+            "metadata",
             _metadata,
             "enable the instance's metadata service; a container needs a hop limit of 2",
         ),
-        "queue": (
+        SetupCheck(
+            "queue",
             partial(_queue, settings),
-            "check the queue's name, and the nodes' IAM policy from `nodectl init`",
+            "check the SQS queue's name, and the nodes' IAM policy from `nodectl init`",
         ),
-        "names": (
-            partial(_names, adapters),
+        SetupCheck(
+            "names",
+            partial(_names, settings),
             "install the scheduler, or correct its paths in [cluster]",
         ),
-        "daemons": (partial(_daemons, settings), ""),
-    }
+        SetupCheck("daemons", partial(_daemons, settings)),
+    ]
+
+
+def cron_checks() -> list[SetupCheck]:
+    return [SetupCheck("cron", _cron)] if CRON_ENTRY.exists() else []
+
+
+def _cron() -> Iterator[Finding]:
+    if not processes_by_name().keys() & {"cron", "crond"}:
+        text = f"no cron daemon is running, so {CRON_ENTRY} does nothing"
+        yield Finding("no_cron", text, "install and enable cron, or cronie", fatal=False)
 
 
 def _metadata() -> Iterator[Finding]:
@@ -59,9 +72,10 @@ def _queue(settings: Settings) -> Iterator[Finding]:
     yield from ()
 
 
-def _names(adapters: Adapters) -> Iterator[Finding]:
+def _names(settings: Settings) -> Iterator[Finding]:
     yield from check_names({socket.gethostname(): None})
-    if master := adapters.scheduler.discovered_config().master:
+    scheduler = connect(settings.cluster.scheduler, settings.backend)
+    if master := scheduler.discovered_config().master:
         yield from check_names({master: None})
 
 

@@ -2,47 +2,50 @@
 
 import socket
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 import psutil
 
-from nodectl.doctor.groups import check_groups
-from nodectl.doctor.names import check_names
-from nodectl.doctor.timers import check_timers
-from nodewatcher.sampling import processes_by_name
+from nodecore.settings import Settings
 from schedulers.checks import Finding, Timers
+from sqswatcher.api.checks import SetupCheck
+from sqswatcher.api.checks.groups import check_groups
+from sqswatcher.api.checks.names import check_names
+from sqswatcher.api.checks.timers import check_timers
 from sqswatcher.aws.sqs import SqsQueue
 from sqswatcher.ledger.database import Database
 from sqswatcher.model.cloud import InstanceState
 from sqswatcher.reconcile.adapters import Adapters
 
 NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "ceph", "gpfs", "beegfs", "fuse.")
-CRON_ENTRY = Path("/etc/cron.d/nodectl")
-
-Checks = dict[str, tuple[Callable[[], Iterator[Finding]], str]]
-"""By topic: the check, and the fix if it cannot even be made."""
 
 
-def head_checks(adapters: Adapters) -> Checks:
-    settings = adapters.settings
+def head_checks(settings: Settings) -> list[SetupCheck]:
+    adapters = Adapters(settings)
     aws = "check the region, the credentials, and the head's IAM policy from `nodectl init`"
-    checks: Checks = {
-        "timers": (partial(check_timers, settings), ""),
-        "scheduler": (
+    checks = [
+        SetupCheck("timers", partial(check_timers, settings)),
+        SetupCheck(
+            "scheduler",
             partial(_scheduler, adapters),
             "start its master, or correct its paths in [cluster]",
         ),
-        "names": (partial(_names, adapters), aws),
-        "queue": (partial(_queue, adapters), f"create the queue or correct its name; {aws}"),
-        "groups": (partial(check_groups, adapters), aws),
-        "ledger": (partial(_ledger, adapters), "do as that says, as the user who runs sqswatcher"),
-    }
-    if CRON_ENTRY.exists():
-        checks["cron"] = _cron, ""
+        SetupCheck("names", partial(_names, adapters), aws),
+        SetupCheck(
+            "queue", partial(_queue, adapters), f"create the SQS queue or correct its name; {aws}"
+        ),
+        SetupCheck("groups", partial(check_groups, adapters), aws),
+        SetupCheck(
+            "ledger",
+            partial(_ledger, adapters),
+            "follow the advice in that message, as the user who runs sqswatcher",
+        ),
+    ]
     if settings.uses_ssh:
-        checks["ssh"] = partial(_ssh, adapters), "correct that file, or ssh_config in [cluster]"
+        fix = "correct that file, or ssh_config in [cluster]"
+        checks.append(SetupCheck("ssh", partial(_ssh, adapters), fix))
     return checks
 
 
@@ -78,12 +81,6 @@ def _ledger(adapters: Adapters) -> Iterator[Finding]:
         yield Finding("ledger_on_nfs", text, "set ledger to a path on a local disk")
     Database(adapters.settings.cluster, create=False).check()
     yield from _private(path, "ledger_readable")
-
-
-def _cron() -> Iterator[Finding]:
-    if not processes_by_name().keys() & {"cron", "crond"}:
-        text = f"no cron daemon is running, so {CRON_ENTRY} does nothing"
-        yield Finding("no_cron", text, "install and enable cron, or cronie", fatal=False)
 
 
 def _ssh(adapters: Adapters) -> Iterator[Finding]:

@@ -1,4 +1,4 @@
-"""`nodectl add`: brings static hosts into the scheduler. They are never reaped or terminated."""
+"""Brings static hosts into the scheduler. They are never reaped or terminated."""
 
 import re
 import time
@@ -10,59 +10,60 @@ from functools import partial
 from nodecore.errors import NodectlError, SettingsError
 from nodecore.setting_types import nearest
 from nodecore.settings import PoolSettings
-from nodectl import selection
-from nodectl.commands.outcomes import conclude
-from nodectl.session import Session
 from schedulers.model import NewHost
-from sqswatcher.model.cloud import Instance, InstanceState
+from sqswatcher.api import selection
+from sqswatcher.api.cluster import NO_NODES, Cluster
+from sqswatcher.model.cloud import Instance, InstanceState, slot_count
 from sqswatcher.model.hostnames import InstanceIndex, short_name
 from sqswatcher.model.observation import ProbeResult
 from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason
 from sqswatcher.model.remote_task import TaskStatus
 from sqswatcher.reconcile.observer import scheduler_errors
-from sqswatcher.rules.context import PassOptions
 from sqswatcher.rules.lifecycle.booting import join_command
 from sqswatcher.rules.lifecycle.remote_tasks import MOST_AT_ONCE
 
-PATIENCE_SECONDS = 45
+JOIN_TIMEOUT_SECONDS = 45
 MEASURE_SECONDS = 20
 # One line for each thread, naming its core; and then the memory, in KiB.
 MEASURE = "lscpu -p=CORE,SOCKET; grep MemTotal /proc/meminfo"
 
 
-def add(session: Session, hosts: Sequence[str], pool_name: str | None, slots: int | None) -> None:
-    pool = _pool(session, pool_name)
+def add_hosts(
+    cluster: Cluster, hosts: Sequence[str], pool_name: str | None, slots: int | None
+) -> dict[str, str | None]:
+    """Returns each host, with its error if it failed."""
+    pool_name = _choose_pool(cluster, pool_name)
+    pool = cluster.settings.pools[pool_name]
     if slots:
         pool = pool.model_copy(update={"slots": slots})
-    if not isinstance(pool.slots, int) and not session.settings.uses_ssh:
+    if not isinstance(pool.slots, int) and not cluster.settings.uses_ssh:
         raise SettingsError("without SSH, a host cannot be asked for its CPUs; give --slots")
-    addresses = _resolve(session, selection.expand(hosts))
-    if session.dry_run:
-        conclude(session, "would add", dict.fromkeys(addresses))
-        return
-    adder = _Adder(session, pool_name or next(iter(session.settings.pools)), pool)
+    addresses = _resolve(cluster, selection.expand(hosts))
+    if cluster.dry_run:
+        return dict.fromkeys(addresses)
+    adder = _Adder(cluster, pool_name, pool)
     try:
         with scheduler_errors():
             adder.add(addresses)
     finally:
-        session.ledger.locks.request_pass()
-    conclude(session, "added", {name: adder.failures.get(name) for name in addresses})
+        cluster.ledger.locks.request_pass()
+    return {name: adder.failures.get(name) for name in addresses}
 
 
-def _pool(session: Session, name: str | None) -> PoolSettings:
-    pools = session.settings.pools
+def _choose_pool(cluster: Cluster, name: str | None) -> str:
+    pools = cluster.settings.pools
     if name is None and len(pools) > 1:
         raise SettingsError(f"give --pool, whose settings the hosts join with: {', '.join(pools)}")
     if name is not None and name not in pools:
         raise SettingsError(f"there is no pool {name}; {nearest(name, pools)}")
-    return pools[name or next(iter(pools))]
+    return name or next(iter(pools))
 
 
-def _resolve(session: Session, names: Sequence[str]) -> dict[str, str]:
+def _resolve(cluster: Cluster, names: Sequence[str]) -> dict[str, str]:
     """Each host's address, by the name that the scheduler will know. All of them, or an error."""
-    network = session.reconciler.adapters.network
-    observed, _ = session.preview(PassOptions(only=lambda _: False))
+    network = cluster.adapters.network
+    observed, _ = cluster.preview(NO_NODES)
     members = InstanceIndex(
         i for key, i in observed.cloud.instances.items() if key in observed.cloud.members
     )
@@ -83,10 +84,10 @@ def _resolve(session: Session, names: Sequence[str]) -> dict[str, str]:
 class _Adder:
     """A host that fails a step is left out of the later ones, and holds up no other."""
 
-    def __init__(self, session: Session, pool_name: str, pool: PoolSettings) -> None:
+    def __init__(self, cluster: Cluster, pool_name: str, pool: PoolSettings) -> None:
         self._pool_name = pool_name
-        self._session = session
-        self._adapters = session.reconciler.adapters
+        self._cluster = cluster
+        self._adapters = cluster.adapters
         self._pool = pool
         self.failures: dict[str, str] = {}
 
@@ -101,7 +102,7 @@ class _Adder:
                 dict(addresses), scheduler.capabilities.daemon_port
             )
             running = {name for name, answer in answers.items() if answer is ProbeResult.OPEN}
-            self._enlist(hosts, running)
+            self._register(hosts, running)
             if pool.join_command:
                 list(
                     workers.map(self._join, [h for h in self._good(hosts) if h.name not in running])
@@ -120,16 +121,16 @@ class _Adder:
         if not threads or not memory:
             self.failures.setdefault(host.name, "lscpu does not show its CPUs; give --slots")
             return host
-        slots = len(set(threads) if self._pool.slots == "cores" else threads)
+        slots = slot_count(self._pool.slots, vcpus=len(threads), cores=len(set(threads)))
         return replace(host, slots=slots, memory=int(memory[1]) // 1024)
 
-    def _enlist(self, hosts: list[NewHost], running: set[str]) -> None:
-        scheduler, ledger = self._adapters.scheduler, self._session.ledger
+    def _register(self, hosts: list[NewHost], running: set[str]) -> None:
+        scheduler, ledger = self._adapters.scheduler, self._cluster.ledger
         with ledger.locks.for_pass():
             known = {short_name(name): name for name in scheduler.snapshot().hosts}
             fences = {host.name: ledger.static_hosts.fence(host.name) for host in hosts}
             ledger.static_hosts.keep(
-                fences, Reason(ReasonCode.ADDED, f"added by {self._session.operator}")
+                fences, Reason(ReasonCode.ADDED, f"added by {self._cluster.operator}")
             )
             additions = {host.name: host for host in hosts}
             if scheduler.capabilities.registers_itself:
@@ -151,14 +152,14 @@ class _Adder:
         self._run(host, join_command(self._pool, host), self._pool.join_timeout)
 
     def _run(self, host: NewHost, command: str, seconds: float) -> str:
-        trusts = partial(self._session.ledger.remote_tasks.pin, short_name(host.name))
+        trusts = partial(self._cluster.ledger.remote_tasks.pin, short_name(host.name))
         result = self._adapters.ssh.run(host.name, host.address, trusts, command, seconds)
         if result.status is not TaskStatus.DONE:
             self.failures[host.name] = f"SSH: {result.detail}"
         return result.output
 
     def _await(self, hosts: list[NewHost]) -> None:
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + JOIN_TIMEOUT_SECONDS
         while hosts and time.monotonic() < deadline:
             listed = self._adapters.scheduler.snapshot().hosts.values()
             heard = {short_name(host.name) for host in listed if host.reachable and host.attached}

@@ -1,0 +1,106 @@
+"""Drains and undrains nodes. The request is recorded first, and then passes carry it out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from sqswatcher.api.cluster import Cluster
+from sqswatcher.api.node_changes import ChangedNodes, change_nodes
+from sqswatcher.model.events import Event
+from sqswatcher.model.node import Action, Node, NodeState
+from sqswatcher.model.reason_codes import ReasonCode
+from sqswatcher.model.reasons import Severity
+from sqswatcher.rules import operator
+from sqswatcher.rules.context import PassOptions
+
+WAIT_POLL_SECONDS = (0.5, 10)
+
+
+@dataclass(frozen=True)
+class DrainProgress:
+    nodes: Sequence[Node]
+    failures: Sequence[str]
+    """A sentence for each node that cannot get there."""
+    unfinished: Sequence[Node] = ()
+    """Those that are on their way."""
+    retry_seconds: float = 0
+    """When it is worth trying again."""
+
+
+def request_drain(
+    cluster: Cluster, hosts: Sequence[str], *, terminate: bool, within: float | None
+) -> ChangedNodes:
+    """`within` is how long the jobs may run on. None is as long as they need."""
+    return change_nodes(cluster, hosts, partial(operator.drain, terminate=terminate, within=within))
+
+
+def advance_drain(cluster: Cluster, nodes: Sequence[Node], *, terminate: bool) -> DrainProgress:
+    nodes, retry_seconds = _carry_out(cluster, nodes)
+    goal = {NodeState.GONE} if terminate else {NodeState.GONE, NodeState.DRAINED}
+    failures = [f"{node.label}: {_cause(node)}" for node in nodes if _cannot_drain(node)]
+    unfinished = [node for node in nodes if node.state not in goal and not _cannot_drain(node)]
+    return DrainProgress(nodes, failures, unfinished, retry_seconds)
+
+
+def evictions_since(cluster: Cluster, nodes: Sequence[Node], began: float) -> list[Event]:
+    events = cluster.ledger.history.events([node.id for node in nodes], None)
+    return [e for e in events if e.at >= began and e.reason.code.startswith(("evicting", "job_"))]
+
+
+def why_drain_waits(cluster: Cluster) -> str | None:
+    """Why the daemon will not finish a drain."""
+    if cluster.ledger.state.paused():
+        return "sqswatcher is paused"
+    return None if cluster.ledger.locks.daemon_running() else "sqswatcher is not running"
+
+
+def request_undrain(cluster: Cluster, hosts: Sequence[str]) -> ChangedNodes:
+    return change_nodes(cluster, hosts, operator.undrain)
+
+
+def advance_undrain(cluster: Cluster, nodes: Sequence[Node]) -> DrainProgress:
+    nodes, _ = _carry_out(cluster, nodes)
+    closed = [node for node in nodes if node.fence or node.detach_undo]
+    return DrainProgress(nodes, [f"{node.label}: {_cause(node)}" for node in closed])
+
+
+def _carry_out(cluster: Cluster, nodes: Sequence[Node]) -> tuple[list[Node], float]:
+    """Take these nodes as far as they can go now. Also says when another pass is worth it."""
+    ids = {node.id for node in nodes}
+    pass_options = PassOptions(only=lambda node: node.id in ids, interactive=True)
+    done: set[tuple[int, str]] = set()
+    while True:
+        result = cluster.run_pass(pass_options)
+        # A pass defers only so much work, and each piece may lead to more. Go on until none is new.
+        deferred = {(node.id, "terminate") for node in result.deferred.terminations}
+        deferred |= {(node.id, task.kind) for node, task in result.deferred.remote_tasks}
+        if done >= deferred:
+            break
+        done |= deferred
+    current = cluster.ledger.state.load().nodes
+    gone = {n.id: n for n in cluster.ledger.state.gone()} if ids - current.keys() else {}
+    shortest, longest = WAIT_POLL_SECONDS
+    pause = max(shortest, min(longest, result.recheck_seconds or longest))
+    return [current.get(node.id) or gone[node.id] for node in nodes], pause
+
+
+def _in_trouble(node: Node) -> bool:
+    throttled = node.action_failure is not None and node.action_failure.action is Action.TERMINATE
+    untouchable = node.reason.code in (
+        ReasonCode.STATIC,
+        ReasonCode.UNLISTED,
+        ReasonCode.NOT_MEMBER,
+    )
+    return untouchable or (node.reason.severity is Severity.ALERT and not throttled)
+
+
+def _cannot_drain(node: Node) -> bool:
+    cancelled = node.drain_request is None and node.state is not NodeState.GONE
+    return cancelled or _in_trouble(node)
+
+
+def _cause(node: Node) -> str:
+    # By now a refused node is back in service, with an everyday reason.
+    if node.drain_request is None and node.terminate_refusal and not node.action_failure:
+        return f"AWS refused to terminate it: {node.terminate_refusal.cause}"
+    return node.reason.text

@@ -1,0 +1,54 @@
+"""Records an operator's change to some nodes: to all that were named, or to none."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from nodecore.errors import NodectlError, SettingsError
+from sqswatcher.api import selection
+from sqswatcher.api.cluster import NO_NODES, Cluster
+from sqswatcher.api.selection import HostSelector
+from sqswatcher.model.node import Node
+
+Change = Callable[[Node, float, str], Node]
+"""Takes a node, the time and the operator's name."""
+
+
+@dataclass(frozen=True)
+class ChangedNodes:
+    nodes: Sequence[Node]
+    """In a dry run they are as they were."""
+    work: Mapping[int, Sequence[str]] = field(default_factory=dict)
+    """In a dry run, the jobs and reservations on each node, by its id."""
+
+
+def change_nodes(cluster: Cluster, hosts: Sequence[str], change: Change) -> ChangedNodes:
+    selectors = [selection.parse(host) for host in hosts]
+    if cluster.dry_run:
+        return _preview(cluster, selectors, change)
+    try:
+        cluster.run_pass(NO_NODES)
+    except SettingsError:
+        raise
+    except NodectlError as error:
+        # A change is still worth recording during an outage, above all a hold.
+        cluster.warn(f"Going by the ledger alone: {error}")
+    ledger = cluster.ledger
+    with ledger.locks.for_pass():
+        stored = ledger.state.load()
+        chosen = selection.choose(selectors, stored.nodes.values())
+        nodes = [change(node, ledger.now(), cluster.operator) for node in chosen]
+        ledger.state.save(stored, stored.with_nodes(nodes))
+    ledger.locks.request_pass()
+    return ChangedNodes(nodes)
+
+
+def _preview(cluster: Cluster, selectors: Sequence[HostSelector], change: Change) -> ChangedNodes:
+    observed, plan = cluster.preview(NO_NODES)
+    chosen = selection.choose(selectors, plan.stored.nodes.values())
+    work: dict[int, list[str]] = {node.id: [] for node in chosen}
+    for node in chosen:
+        change(node, observed.now, cluster.operator)  # raises if it would be refused
+        if host := observed.scheduler.hosts.get(node.host or ""):
+            work[node.id] += [f"job {job.id}" for job in host.jobs]
+            work[node.id] += [f"reservation {name}" for name in host.reservations]
+    return ChangedNodes(chosen, work)

@@ -1,0 +1,66 @@
+"""Pauses and resumes the daemon. Only the ledger is needed, so both work in any outage."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from nodecore.text import printable
+from sqswatcher.api.cluster import Cluster
+from sqswatcher.model.node import Node
+from sqswatcher.model.reason_codes import ReasonCode
+from sqswatcher.model.reasons import Reason
+from sqswatcher.rules import operator
+from sqswatcher.rules.scaling.pools import reset_backoffs
+
+
+@dataclass(frozen=True)
+class Resumed:
+    pools: Sequence[str]
+    """Those whose back-off or breaker was reset."""
+    only_drained: Sequence[Node]
+    """Those that lost a deadline or --terminate, since it came from a restored backup."""
+
+
+def pause(cluster: Cluster, why: str | None) -> str:
+    """Returns who paused it, and why."""
+    paused = f"by {cluster.operator}: {printable(why)}" if why else f"by {cluster.operator}"
+    if not cluster.dry_run:
+        cluster.ledger.state.set_paused(paused, Reason(ReasonCode.PAUSED, f"paused {paused}"))
+        with cluster.ledger.locks.for_pass():
+            pass  # a pass that began before the pause has now ended
+        cluster.ledger.locks.request_pass()
+    return paused
+
+
+def resume(cluster: Cluster) -> Resumed | None:
+    """None if there was nothing to resume."""
+    if cluster.dry_run:
+        return _resume(cluster)
+    with cluster.ledger.locks.for_pass():
+        resumed = _resume(cluster)
+    cluster.ledger.locks.request_pass()
+    return resumed
+
+
+def _resume(cluster: Cluster) -> Resumed | None:
+    state = cluster.ledger.state
+    stored = state.load()
+    halted = {
+        name: pool
+        for name, pool in stored.pools.items()
+        if pool.breaker or pool.launch_backoff or pool.api_backoff
+    }
+    stalls = {key: stall for key, stall in stored.stalls.items() if not stall.block}
+    if not stored.paused and not halted and stalls == stored.stalls:
+        return None
+    restored = stored.nodes.values() if stored.restored else ()
+    reduced = [new for node in restored if (new := operator.after_restore(node)) is not node]
+    if not cluster.dry_run:
+        reason = Reason(ReasonCode.RESUMED, f"resumed by {cluster.operator}")
+        reset = {
+            name: reset_backoffs(pool, stored.next_id, reason) for name, pool in halted.items()
+        }
+        after = replace(stored, pools={**stored.pools, **reset}, stalls=stalls)
+        state.save(stored, after.with_nodes(reduced))
+        if stored.paused:
+            state.set_paused(None, reason)
+    return Resumed(list(halted), reduced)
