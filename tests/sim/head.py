@@ -108,6 +108,14 @@ class WatchedReconciler(Reconciler):
         return result
 
 
+class RepeatablePassRunner(WaitingPassRunner):
+    """Runs remote tasks one at a time, so that the order of threads cannot change a seed."""
+
+    def _run_remote_tasks(self, tasks):
+        for task in tasks:
+            super()._run_remote_tasks([task])
+
+
 class Head:
     def __init__(self, environment, world):
         self.ledger = environment.ledger
@@ -168,7 +176,7 @@ class Head:
         world = self._world
         adapters = simulated_adapters(self._settings, world)
         reconciler = WatchedReconciler(self._note_plan, adapters, self.ledger, self._note)
-        self._runner = WaitingPassRunner(reconciler, on_hook_error=self._check_excused)
+        self._runner = RepeatablePassRunner(reconciler, on_hook_error=self._check_excused)
         self._consumer = SqsConsumer(
             world.queue, self.ledger.database, self._settings, lambda _: None
         )
