@@ -109,7 +109,7 @@ class _Pass(Rounds):
         if self._last_action is None:  # otherwise the pass ran out of time, and its plan is stale
             self._change_pools(plan.pools)
             self._retry_jobs(plan)
-        self._complete_hooks(plan.dead_in_hooks)
+        self._complete_hooks(sorted(plan.dead_in_hooks))
         requeued = self._observed.scheduler.pending_count > pending_before
         recheck = _recheck_seconds(plan, requeued=requeued)
         return PassResult(self._stored, self._observed, plan, self._deferred, recheck)
