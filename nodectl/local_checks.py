@@ -7,10 +7,12 @@ from functools import partial
 from pathlib import Path
 
 from nodecore.aws import queue_url, sqs_client
+from nodecore.errors import SettingsError
 from nodecore.settings import Settings
 from nodewatcher.imds import ImdsClient
 from nodewatcher.sampling import processes_by_name
 from schedulers.checks import Finding
+from schedulers.model import SchedulerError
 from schedulers.registry import BACKENDS, connect
 from sqswatcher.api.checks import SetupCheck
 from sqswatcher.api.checks.names import check_names
@@ -74,7 +76,10 @@ def _queue(settings: Settings) -> Iterator[Finding]:
 
 def _names(settings: Settings) -> Iterator[Finding]:
     yield from check_names({socket.gethostname(): None})
-    scheduler = connect(settings.cluster.scheduler, settings.backend)
+    try:
+        scheduler = connect(settings.cluster.scheduler, settings.backend)
+    except SchedulerError as error:
+        raise SettingsError(f"{settings.path}: {error}") from None
     if master := scheduler.discovered_config().master:
         yield from check_names({master: None})
 

@@ -15,7 +15,7 @@ def doctor(config: Path, role: str | None, *, as_json: bool) -> None:
     settings = load_settings(config, head=role == "head")
     out = Output(settings.cluster.name, as_json=as_json)
     out.headline(f"checking this machine as {'the head' if role == 'head' else 'a node'}")
-    checks = head_checks(settings) + cron_checks() if role == "head" else node_checks(settings)
+    checks = head_checks(settings, cron_checks()) if role == "head" else node_checks(settings)
     findings = []
     for check in checks:
         topic, found = check.topic, list(check.run())

@@ -8,22 +8,19 @@ from collections.abc import Iterator
 import click
 
 from nodecore.durations import format_duration
+from nodecore.errors import NodectlError
 from nodectl.output import Cell, Output, host_label
 from nodectl.session import Session
+from sqswatcher.api.snapshot import ClusterSnapshot
 from sqswatcher.api.status import Status, read_status
-from sqswatcher.api.views import (
-    NodeStatus,
-)
+from sqswatcher.api.views import NodeStatus
 from sqswatcher.model.reason_codes import ReasonCode
 
 MOST_ALERTS = 10
 
 
 def show(session: Session, *, with_gone: bool) -> None:
-    status = read_status(session.cluster, with_gone=with_gone)
-    _print(session.out, status)
-    if status.failure:
-        raise status.failure
+    _show(session, ClusterSnapshot.take(session.cluster), with_gone=with_gone)
 
 
 def watch(session: Session, *, with_gone: bool, seconds: float) -> None:
@@ -31,12 +28,20 @@ def watch(session: Session, *, with_gone: bool, seconds: float) -> None:
     with contextlib.suppress(KeyboardInterrupt):
         while True:
             session.cluster.reopen_ledger()
-            status = read_status(session.cluster, with_gone=with_gone)
-            click.clear()  # which does nothing to a pipe
-            _print(session.out, status)
-            if status.failure:
-                session.out.line(f"! {status.failure}")
+            snapshot = ClusterSnapshot.take(session.cluster)
+            click.clear()  # This does nothing when the output is a pipe.
+            try:
+                _show(session, snapshot, with_gone=with_gone)
+            except NodectlError as error:
+                session.out.line(f"! {error}")
             time.sleep(seconds)
+
+
+def _show(session: Session, snapshot: ClusterSnapshot, *, with_gone: bool) -> None:
+    status = read_status(session.cluster, snapshot, with_gone=with_gone)
+    _print(session.out, status)
+    if status.failure:
+        raise status.failure
 
 
 def _print(out: Output, status: Status) -> None:

@@ -70,6 +70,6 @@ def remove_hosts(cluster: Cluster, names: Sequence[str]) -> Removal:
         recorded = cluster.ledger.state.load().static_hosts
         removed = [name for name in done if short_name(name) in recorded]
         static_hosts.forget(removed, Reason(ReasonCode.REMOVED, f"removed by {cluster.operator}"))
-    if done:
+    if done or any(open_queues.values()):
         cluster.ledger.locks.request_pass()
     return Removal(failures, busy)

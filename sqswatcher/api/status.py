@@ -50,8 +50,8 @@ class NodeExplanation:
     """Why this is only what the ledger last knew."""
 
 
-def read_status(cluster: Cluster, *, with_gone: bool) -> Status:
-    snapshot, ledger = ClusterSnapshot.take(cluster), cluster.ledger
+def read_status(cluster: Cluster, snapshot: ClusterSnapshot, *, with_gone: bool) -> Status:
+    ledger = cluster.ledger
     nodes = [*snapshot.stored.nodes.values(), *(ledger.state.gone() if with_gone else [])]
     with ledger.inbox() as inbox:
         set_aside = inbox.rejected_count()

@@ -2,7 +2,7 @@
 
 import socket
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -22,7 +22,8 @@ from sqswatcher.reconcile.adapters import Adapters
 NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "ceph", "gpfs", "beegfs", "fuse.")
 
 
-def head_checks(settings: Settings) -> list[SetupCheck]:
+def head_checks(settings: Settings, local_checks: Sequence[SetupCheck] = ()) -> list[SetupCheck]:
+    """`local_checks` are the caller's own checks of this machine. They run before the SSH check."""
     adapters = Adapters(settings)
     aws = "check the region, the credentials, and the head's IAM policy from `nodectl init`"
     checks = [
@@ -42,6 +43,7 @@ def head_checks(settings: Settings) -> list[SetupCheck]:
             partial(_ledger, adapters),
             "follow the advice in that message, as the user who runs sqswatcher",
         ),
+        *local_checks,
     ]
     if settings.uses_ssh:
         fix = "correct that file, or ssh_config in [cluster]"
