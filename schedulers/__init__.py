@@ -1,1 +1,1 @@
-"""Batch schedulers behind one protocol. Nothing here knows of AWS or the ledger."""
+"""Batch scheduler backends behind one protocol. Nothing here depends on AWS or the ledger."""

@@ -1,4 +1,4 @@
-"""What a backend can tell an administrator about its scheduler's set-up."""
+"""Types for a backend's configuration checks (`nodectl doctor`) and discovery (`nodectl init`)."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -6,30 +6,36 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Finding:
+    """A problem in the scheduler's configuration, and how to fix it."""
+
     code: str
     text: str
     fix: str
     fatal: bool = True
-    """False if nodectl works all the same, though perhaps not as wanted."""
+    """False for a warning: nodectl still works, though perhaps not as intended."""
 
 
 @dataclass(frozen=True)
 class DiscoveredConfig:
-    """Where the scheduler was found. It is read from files, without asking the master."""
+    """How the scheduler is installed, as read from local files without contacting the master."""
 
     settings: Mapping[str, str]
-    """The keys of [cluster] that would lead there."""
+    """The [cluster] settings that select this installation."""
     start_command: str
+    """The shell command that starts the scheduler's daemon on a compute node."""
     foreground_command: str
-    """The same for a systemd unit, which can lose track of a daemon that forks."""
+    """`start_command` in the foreground, for systemd, which can lose track of a forked daemon."""
     master: str | None
+    """The master's host name or address, if the files give one."""
     variables: Mapping[str, str] = field(default_factory=dict)
-    """What the scheduler's programs need that no setting gives, and a daemon would lack."""
+    """Environment variables that the scheduler's programs need and that no setting covers. A daemon
+    started by systemd would not have them.
+    """
 
 
 @dataclass(frozen=True)
 class Timers:
-    """Ours, which the scheduler's must leave time for."""
+    """nodectl's timeouts, in seconds, for `Scheduler.diagnose` to compare with the scheduler's."""
 
     dead_after: float
     pending_grace: float

@@ -1,4 +1,4 @@
-"""How a backend describes itself to the rest of nodectl, and what it is given in return."""
+"""A backend's registry entry, and the settings that are passed to the backend."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,16 +9,16 @@ from nodecore.setting_types import Names, Section
 
 
 class ProcessNames(NamedTuple):
-    """The processes from which a node can tell, locally, what its scheduler is doing."""
+    """The scheduler's process names. nodewatcher uses them to find the daemon and count jobs."""
 
     daemon: str
     shepherd: str
-    """One of these runs for each job, or each step of one, on the node."""
+    """The process that runs on a node once per job, or once per job step."""
     master: str
     job_in_title: str
-    """A pattern for the job's number in a shepherd's command line."""
+    """A regular expression for a shepherd's command line. Group 1 is the job number."""
     not_a_job: str | None = None
-    """An argument that marks a shepherd which serves no job."""
+    """An argument that marks a shepherd process as not belonging to any job."""
 
 
 class CommonPoolOptions(Section):
@@ -33,7 +33,7 @@ class BackendInfo:
 
     title: str
     scheduler_class: str
-    """As "module:Class". It is imported only when needed, which keeps nodewatcher small."""
+    """"module:Class". The class is imported only when needed, which keeps nodewatcher small."""
     cluster_options: type[Section]
     pool_options: type[CommonPoolOptions]
     processes: ProcessNames
@@ -49,10 +49,10 @@ PoolOptionsT = TypeVar("PoolOptionsT", bound=CommonPoolOptions)
 
 @dataclass(frozen=True)
 class BackendConfig(Generic[ClusterOptionsT, PoolOptionsT]):
-    """The settings that a backend is given."""
+    """The settings that are passed to a backend's constructor."""
 
     options: ClusterOptionsT
     pools: Mapping[str, PoolOptionsT]
     programs: Path | None
-    """The folder of the scheduler's programs. If None, the backend searches for it."""
+    """The directory that holds the scheduler's programs. If None, the backend searches for it."""
     timeout_seconds: float

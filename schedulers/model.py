@@ -1,4 +1,8 @@
-"""The values that cross the `Scheduler` protocol."""
+"""The types that the `Scheduler` protocol's methods take and return.
+
+A host is the scheduler's record of a compute machine. The master is the scheduler's central daemon,
+such as sge_qmaster or slurmctld. See protocol.py for fence, evict, detach and purge.
+"""
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -9,12 +13,12 @@ _HOST_NAME = re.compile(r"\w[\w.-]{0,252}", re.ASCII)
 
 
 def is_host_name(text: str) -> bool:
-    """Whether a name is safe on a command line: no option, wildcard or list separator."""
+    """Whether `text` is a safe host name for a command line: not an option, wildcard or list."""
     return _HOST_NAME.fullmatch(text) is not None and text.upper() != "ALL"
 
 
 def job_number(job_id: str) -> str:
-    """For a task, the number of its whole array."""
+    """Return a job id without its array task or component suffix: 7 for 7.3, 7_3 or 7+1."""
     return re.split(r"[._+]", job_id)[0]
 
 
@@ -24,34 +28,45 @@ class SchedulerError(Exception):
 
 @dataclass(frozen=True)
 class Capabilities:
-    """The ways in which schedulers differ that a caller must allow for."""
+    """The differences between schedulers that the rest of nodectl must allow for."""
 
     daemon_port: int
-    """Where the scheduler's daemon listens on a compute host."""
+    """The TCP port on which the scheduler's daemon listens on a compute host."""
     registers_itself: bool = False
-    """A new host's daemon adds the host, so there is nothing to add for it."""
+    """True if a new host's daemon registers the host with the master, as `slurmd -Z` does. nodectl
+    then does not need to call `Scheduler.add` for a host that has registered.
+    """
     fence_durable_seconds: float = 0
-    """How old a fence must be before a crash of the master cannot lose it."""
+    """How long the master takes to save a fence. If it crashes sooner, the fence may be lost."""
     cancels_reservations: bool = True
-    """Whether `evict` can clear a reservation. If not, it must be waited out."""
+    """Whether `Scheduler.evict` can cancel a reservation. If not, nodectl waits for it to end."""
     release_command: str = ""
-    """Followed by a job's id, how a person lifts the hold that `evict` has put on it."""
+    """The command that an administrator runs, followed by a job id, to release a job that
+    `Scheduler.evict` has held. Empty if the backend never holds jobs.
+    """
     resume_command: str = ""
-    """With {host} in it, how a person brings back a host that the scheduler has given up on."""
+    """The command that an administrator runs to resume a host that the scheduler has marked down.
+    `{host}` stands for the host name. Empty if there is no such command.
+    """
 
 
 @dataclass(frozen=True)
 class Job:
-    """One run of a job or array task. A rerun has the same id and a later start."""
+    """One run of a job or array task.
+
+    A rerun has the same id and a later start time. Equality compares only these two fields, so a
+    rerun is not equal to the original run.
+    """
 
     id: str
+    """The id in the scheduler's own syntax. For an array task, it must name only that task."""
     owner: str = field(compare=False)
     started_at: float | None
-    """Epoch seconds by the master's clock."""
+    """The start time in epoch seconds, by the master's clock. None if unknown."""
     delivered: bool = field(default=True, compare=False)
-    """False while the master is still trying to hand it to the host."""
+    """False while the master is still trying to send the job to the host."""
     completing: bool = field(default=False, compare=False)
-    """It has ended or been cancelled, and the master waits for the host to clean up."""
+    """True if the job has ended or been cancelled, and the host has not finished cleaning up."""
 
     @property
     def number(self) -> str:
@@ -59,47 +74,64 @@ class Job:
 
 
 class QueueState(Enum):
-    """One way by which jobs reach a host, such as a Grid Engine queue instance."""
+    """Whether one of a host's queues accepts new jobs, and if not, who closed it.
+
+    In Grid Engine, a host has one entry per queue instance. A scheduler that opens and closes whole
+    hosts, such as Slurm, reports a single queue for each host.
+    """
 
     OPEN = auto()
+    """Not closed to new jobs."""
     CLOSED = auto()
-    """The scheduler does not record by whom, so the caller must remember what it closed."""
+    """Closed, and the scheduler does not record by whom. nodectl remembers which ones it closed."""
     OURS = auto()
+    """Closed, and the scheduler's record shows that nodectl closed it."""
     THEIRS = auto()
+    """Closed, and the scheduler's record shows that someone other than nodectl closed it."""
 
 
 @dataclass(frozen=True)
 class Host:
+    """The scheduler's record of one compute machine."""
+
     name: str
     reachable: bool
-    """The master's opinion. It lags a death by minutes, and is false after a master's restart."""
+    """Whether the master is in contact with the host's daemon.
+
+    It stays True for minutes after a host dies, and is False for healthy hosts just after the
+    master restarts.
+    """
     attached: bool
+    """False if the host is out of service, as after `Scheduler.detach`: in no queue, or DOWN."""
     queues: Mapping[str, QueueState] = field(default_factory=dict)
+    """The state of each of the host's queues, by queue name."""
     jobs: tuple[Job, ...] = ()
-    """Every job that holds a slot here, whatever its state."""
+    """Every job that occupies a slot on the host, in any state."""
     reservations: tuple[str, ...] = ()
-    """Those that need it running. Maintenance that has yet to begin does not."""
+    """The ids of reservations that need the host to stay up. Future maintenance is left out."""
     address: str | None = None
-    """What the master calls it at, where that is not its name."""
+    """The address at which the master contacts the host, if the scheduler records one."""
     note: str | None = None
-    """Why it is out of service, in the words of whoever took it out."""
+    """Why the host is out of service, as written by whoever took it out (Slurm's Reason)."""
     placeholder: bool = False
-    """Purged as far as it can be: the configuration, a job or a reservation keeps the name."""
+    """True if the host was purged but its record has to stay, because the scheduler's
+    configuration, a job or a reservation still names it.
+    """
     read_error: str | None = None
-    """Why this record cannot be trusted. Nothing may be concluded from a host that has one."""
+    """Why the host's record could not be read reliably. If set, do not trust the other fields."""
 
     @property
     def open_queues(self) -> frozenset[str]:
-        return frozenset(
-            name for name, queue_state in self.queues.items() if queue_state is QueueState.OPEN
-        )
+        return frozenset(name for name, state in self.queues.items() if state is QueueState.OPEN)
 
     @property
     def fenced(self) -> bool:
+        """Whether the host is known to be closed to new jobs, no matter who closed it."""
         return not self.read_error and not self.open_queues
 
     @property
     def empty(self) -> bool:
+        """Whether the host is known to have no jobs and no reservations."""
         return not (self.read_error or self.jobs or self.reservations)
 
     @property
@@ -107,92 +139,120 @@ class Host:
         return frozenset(self.queues) - self.open_queues
 
     def our_fence(self, remembered: Collection[str]) -> frozenset[str]:
-        """The closed gates that are the caller's, given those that it remembers closing."""
+        """Return the queues that nodectl closed. `remembered` are those it recorded closing."""
         return frozenset(
             name
-            for name, queue_state in self.queues.items()
-            if queue_state is QueueState.OURS
-            or (queue_state is QueueState.CLOSED and name in remembered)
+            for name, state in self.queues.items()
+            if state is QueueState.OURS or (state is QueueState.CLOSED and name in remembered)
         )
 
     def foreign_fence(self, remembered: Collection[str]) -> frozenset[str]:
+        """Return the queues that someone else closed. `remembered` is as for `our_fence`."""
         return self.closed_queues - self.our_fence(remembered)
 
 
 @dataclass(frozen=True)
 class Snapshot:
+    """The scheduler's hosts and their jobs at one moment."""
+
     hosts: Mapping[str, Host]
+    """Every host that the scheduler knows, by name, whether or not nodectl manages it."""
     needs_cleanup: bool = False
-    """An earlier change left a temporary record that can now go. Any `purge` removes it."""
+    """True if an earlier change left a temporary record that can now be deleted. nodectl then calls
+    `Scheduler.purge`, which must delete it even when given no hosts.
+    """
     pending_count: int = 0
-    """How many entries the queue of waiting jobs has."""
+    """The number of pending job entries. If it is 0, nodectl skips `Scheduler.pending_jobs`."""
     held: frozenset[str] = frozenset()
-    """The numbers of waiting jobs that have a hold, if the scheduler's `evict` holds any."""
+    """The job numbers of pending jobs that are held. Needed only if the backend's `evict` holds
+    jobs.
+    """
     unreadable: tuple[str, ...] = ()
-    """A sentence for each record that could not be read, and is no host's `problem`."""
+    """One message per unreadable record, except those already reported in a `Host.read_error`."""
 
 
 @dataclass(frozen=True)
 class ChangeResult:
-    """The result of a change, judged by reading back and never by exit status."""
+    """The result of a change, which must be verified by reading back, not by exit status."""
 
     snapshot: Snapshot
-    """Taken after the change."""
+    """The scheduler's state after the change."""
     failures: Mapping[str, str] = field(default_factory=dict)
-    """Hosts that are not as asked, each with the cause and, where known, the remedy."""
+    """For each host that did not reach the requested state, the cause and, if known, the fix."""
 
 
 @dataclass(frozen=True)
 class NewHost:
+    """A host for `Scheduler.add` to put into service."""
+
     name: str
     pool: str
-    """The backend finds its own options for the host under this name."""
+    """The pool's name, which is the key to its options in `BackendConfig.pools`."""
     slots: int = 1
+    """The number of job slots to give the host."""
     address: str | None = None
+    """The host's IP address, if known."""
     reused: bool = False
-    """Any record under this name is a former machine's."""
+    """True if any existing record with this name belongs to an earlier machine."""
     memory: int | None = None
-    """MiB."""
+    """Total memory in MiB, if known."""
     gpus: int = 0
 
 
 DetachUndo = Mapping[str, Sequence[str]]
-"""What `restore` needs to undo `detach` for one host. Opaque to the caller, and fit for JSON."""
+"""What `Scheduler.restore` needs to undo `Scheduler.detach` for one host.
+
+The backend chooses the contents. nodectl only stores them in the ledger, as JSON.
+"""
 
 
 @dataclass(frozen=True)
 class EvictionRequest:
-    """What to clear from one fenced host."""
+    """The jobs and reservations that `Scheduler.evict` should remove from one fenced host."""
 
     host: str
     jobs: tuple[Job, ...]
     reservations: tuple[str, ...] = ()
     host_is_dead: bool = False
-    """Nothing runs there, so nothing will confirm that a job has been killed."""
+    """True if the machine is dead, so its daemon will never confirm that a job was killed."""
     jobs_are_dead: bool = False
-    """The host lives, but these jobs' processes there are known to have ended."""
+    """True if the machine is up, but these jobs' processes on it are known to have ended."""
 
 
 class JobOutcome(StrEnum):
+    """What an eviction does to a job."""
+
     REQUEUED = auto()
     DELETED = auto()
     CONTINUED = auto()
-    """It was allowed to outlive one of its hosts."""
+    """The job keeps running on its other hosts, as a Slurm job submitted with --no-kill does."""
     UNTOUCHED = auto()
-    """It stayed or ended by itself: this withdraws an earlier announcement."""
+    """The job was not evicted after all: it stayed, or ended by itself. This cancels an outcome
+    that was recorded earlier.
+    """
 
 
 @dataclass(frozen=True)
 class JobEviction:
+    """The planned or confirmed outcome for one job on one host."""
+
     host: str
     job: Job
     fate: JobOutcome
     note: str = ""
+    """Detail to show beside the outcome, such as "not rerunnable"."""
     state_before: str = ""
-    """The backend's own, for `settle`."""
+    """The backend's own data. nodectl stores it for `Scheduler.confirm_evictions`."""
     live_hosts: tuple[str, ...] = ()
-    """Where its old run may outlast the requeue. If anywhere, the job is held until `release`."""
+    """The hosts on which the job's old processes may still be running after the requeue.
+
+    If there are any, the backend holds the job until nodectl calls `Scheduler.release`.
+    """
 
 
 EvictionRecorder = Callable[[Sequence[JobEviction]], None]
-"""Told each job's fate before it is carried out. If it raises, nothing more is done."""
+"""The callback through which `Scheduler.evict` saves each job's outcome before acting on the job.
+
+A later call for the same run on the same host replaces the earlier outcome. If the callback raises,
+`evict` must make no further change.
+"""

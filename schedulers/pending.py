@@ -1,11 +1,11 @@
-"""Waiting jobs, and the room that hosts have for them, in terms that every scheduler shares."""
+"""Scheduler-independent types for pending jobs and for hosts' free capacity."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 UNLIMITED = 1 << 60
-"""The amount of something that the scheduler does not count."""
+"""The free amount of a resource that the scheduler does not track."""
 
 
 class Resources(NamedTuple):
@@ -19,31 +19,32 @@ NOTHING = Resources()
 
 
 class ResourceRequest(NamedTuple):
-    """What one job or array task takes: equal parts, each of which must fit on one node."""
+    """What one job or array task needs, as `parts` equal parts that must each fit on one node."""
 
     each: Resources
+    """The resources for one part."""
     parts: int = 1
     per_node: Resources = NOTHING
-    """Taken once on every node that has a part."""
+    """Extra resources, needed once on every node that runs any part."""
     min_nodes: int = 1
     max_nodes: int | None = None
     least_memory: int = 0
-    """The MiB that a node must have in all, though the job takes none from others."""
+    """The total memory, in MiB, that a node must have. The job does not reserve it."""
     exclusive: bool = False
     wants: tuple[tuple[str, ...], ...] = ()
-    """Shell patterns. A node needs a label that matches one from each group."""
+    """Groups of shell patterns. For each group, a node needs a label that matches one pattern."""
     licences: tuple[tuple[str, float], ...] = ()
 
     @property
     def least_parts(self) -> int:
-        """How many parts a node must take to be of use."""
+        """The fewest parts that a node must be able to run, given `max_nodes`."""
         return -(-self.parts // (self.max_nodes or self.parts))
 
     def on_one_node(self, parts: int) -> Resources:
         return Resources(*(a * parts + b for a, b in zip(self.each, self.per_node, strict=True)))
 
     def simplified(self) -> "ResourceRequest":
-        """A job that must be on one node is a single part."""
+        """If the job must run on one node, merge its parts into one."""
         if self.parts > 1 and self.max_nodes != 1:
             return self
         whole = self.on_one_node(self.parts)
@@ -51,7 +52,7 @@ class ResourceRequest(NamedTuple):
 
 
 class PendingReason(NamedTuple):
-    """Why no new node could start a job."""
+    """Why launching a node would not help a job to start."""
 
     code: str
     text: str
@@ -61,16 +62,16 @@ def not_understood(what: str) -> PendingReason:
     return PendingReason("not_understood", f"nodectl cannot tell which node would satisfy {what}")
 
 
-DEPENDENT = PendingReason("dependent", "it waits for another job")
+DEPENDENT = PendingReason("dependent", "it depends on another job")
 ERRORED = PendingReason("errored", "it is in an error state")
-FUTURE = PendingReason("future", "its start time has not come")
+FUTURE = PendingReason("future", "its start time is in the future")
 HELD = PendingReason("job_held", "it is held")
 RESERVED = PendingReason("in_reservation", "it can run only in its reservation")
-THROTTLED = PendingReason("throttled", "its array already runs as many tasks as it may")
+THROTTLED = PendingReason("throttled", "its array has reached its limit of running tasks")
 
 
 class PendingJob(NamedTuple):
-    """A waiting job, or some waiting tasks of an array."""
+    """A pending job, or a group of pending tasks of one array job."""
 
     id: str
     owner: str
@@ -81,9 +82,9 @@ class PendingJob(NamedTuple):
 class HostCapacity(NamedTuple):
     free: Resources
     memory: int
-    """MiB in all."""
+    """Total memory in MiB."""
     labels: frozenset[str]
-    """Such as "partition all". They are shown to people."""
+    """What `ResourceRequest.wants` is matched against, such as "partition all". Users see them."""
     idle: bool
 
 
@@ -92,19 +93,19 @@ class PendingJobs:
     requests: Sequence[PendingJob] = ()
     """In the order in which the scheduler would start them."""
     rooms: Mapping[str, HostCapacity] = field(default_factory=dict)
-    """By host, whether or not it is fenced or reachable."""
+    """Each host's capacity, by host name, including fenced and unreachable hosts."""
     labels: Mapping[str, frozenset[str]] = field(default_factory=dict)
-    """What a new host of each pool would have."""
+    """The labels that a new host would have, by pool name."""
     licences: Mapping[str, float] = field(default_factory=dict)
-    """How many of each are free."""
+    """The number of free licences, by name."""
     needing_retry: frozenset[str] = frozenset()
-    """Jobs that the scheduler gave up on when no host fitted them. See `Scheduler.retry_jobs`."""
+    """Jobs that the scheduler set aside because no host fitted them. See `Scheduler.retry_jobs`."""
     unreadable: tuple[str, ...] = ()
-    """A sentence for each record that could not be read, and is no request."""
+    """One message for each record that could not be read, and so is not in `requests`."""
 
 
 def throttled(request: PendingJob, allowance: int | None) -> list[PendingJob]:
-    """Split an array's waiting tasks into those that may start and those that may not."""
+    """Split an array's pending tasks into the `allowance` that may start, and the rest."""
     if allowance is None or allowance >= request.tasks:
         return [request]
     held_back = request._replace(need=THROTTLED, tasks=request.tasks - max(0, allowance))
@@ -112,7 +113,7 @@ def throttled(request: PendingJob, allowance: int | None) -> list[PendingJob]:
 
 
 def count_tasks(ranges: str) -> int:
-    """The number of tasks in a list such as 1,4-20:2. Raises ValueError."""
+    """Count the tasks in a list such as 1,4-20:2. Raises ValueError if it is malformed."""
     total = 0
     for part in ranges.split(","):
         span, _, step = part.partition(":")

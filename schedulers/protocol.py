@@ -1,4 +1,9 @@
-"""What every scheduler backend provides."""
+"""The interface that every scheduler backend implements.
+
+To remove a host, nodectl fences it (closes it to new jobs), waits for its jobs or evicts them
+(requeues or deletes them), detaches it (takes it out of service, reversibly), and finally purges it
+(deletes it from the scheduler). The argument and result types are in model.py and pending.py.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Protocol
@@ -18,67 +23,113 @@ from schedulers.pending import PendingJobs
 
 
 class Scheduler(Protocol):
-    """Every method takes any number of hosts at a fixed cost in commands, and is safe to repeat.
+    """A scheduler backend. It is constructed with a `BackendConfig` and the process environment.
 
-    A host that cannot be changed is named in the Outcome, and does not hold up the others.
-    SchedulerError means that the result is unknown.
+    Every method must be safe to repeat, because nodectl retries after a failure or a restart. A
+    method that takes several hosts must batch them, instead of running commands for each host.
+
+    If one host cannot be changed, list it in `ChangeResult.failures` and carry on with the others.
+    Raise SchedulerError if the scheduler cannot be reached or read. nodectl then treats the result
+    as unknown: the change may or may not have been applied.
     """
 
     @property
-    def capabilities(self) -> Capabilities: ...
+    def capabilities(self) -> Capabilities:
+        """The ways in which this scheduler differs from others."""
 
-    def discovered_config(self) -> DiscoveredConfig: ...
+    def discovered_config(self) -> DiscoveredConfig:
+        """Describe the local installation, without contacting the scheduler's master."""
 
     def diagnose(self, timers: Timers) -> Sequence[Finding]:
-        """What is amiss in the scheduler's configuration. It changes nothing."""
+        """Return the problems in the scheduler's configuration, without changing anything."""
 
     def snapshot(self) -> Snapshot:
-        """Every host, with its jobs. Whole, or an error."""
+        """Read every host and its jobs.
+
+        Raise SchedulerError rather than return a partial list, because a missing job would make a
+        busy host look idle. Report a single bad record in `Host.read_error` or
+        `Snapshot.unreadable`.
+        """
 
     def pending_jobs(self) -> PendingJobs:
-        """The waiting jobs. One that cannot be understood says so, and hides no other."""
+        """Read the pending jobs and each host's free capacity, from which nodectl plans launches.
+
+        A job whose request cannot be interpreted must not hide the others. Return it with
+        `not_understood(...)` as its `need`.
+        """
 
     def retry_jobs(self, jobs: Collection[str]) -> None:
-        """Have the scheduler try again the jobs of `PendingJobs.needing_retry`."""
+        """Make the scheduler reconsider jobs that it set aside because no host was big enough.
+
+        `jobs` are ids from `PendingJobs.needing_retry`. Do nothing if the scheduler never sets jobs
+        aside.
+        """
 
     def add(self, hosts: Sequence[NewHost]) -> ChangeResult:
-        """Let the hosts take jobs once their daemons run."""
+        """Configure the hosts so that they receive jobs as soon as their daemons are running."""
 
     def fence(self, queues: Mapping[str, Collection[str]]) -> ChangeResult:
-        """Close these gates of each host. It fails for a host that still has one open."""
+        """Close hosts to new jobs, and leave their running jobs alone.
+
+        `queues` maps each host name to the queues to close, named as in `Host.queues`. A host that
+        still has any open queue afterwards is a failure.
+        """
 
     def unfence(self, queues: Mapping[str, Collection[str]]) -> ChangeResult:
-        """Open these gates of each host, and no others."""
+        """Undo `fence`. `queues` maps each host name to the queues to reopen.
+
+        Leave all other queues closed, because an administrator may have closed them.
+        """
 
     def evict(
         self, evictions: Sequence[EvictionRequest], record: EvictionRecorder, *, requeue: bool
     ) -> ChangeResult:
-        """Requeue the jobs that allow it, if `requeue`, and end the rest.
+        """Remove jobs, and reservations if the scheduler can, from fenced hosts.
 
-        Only the very runs named are touched, and only while their host is fenced. A job cannot
-        start again while its old run may live: either the scheduler sees to that, or the job is
-        held, and its Departure has `live_hosts`.
+        If `requeue` is true, requeue the rerunnable jobs and delete the rest. Otherwise delete them
+        all. Pass each job's planned outcome to `record` before acting on the job.
+
+        Act only on the exact runs requested (same id and start time), and only if their host is
+        still fenced. A job may have restarted on a healthy host since the request was made.
+
+        A requeued job must not start while its old processes may still be running. If the scheduler
+        does not guarantee that, hold the job and set `JobEviction.live_hosts`. nodectl calls
+        `release` once the old processes are known to have ended.
         """
 
     def release(self, jobs: Collection[str]) -> Collection[str]:
-        """Lift the holds that `evict` put on these jobs. Returns those that still have one."""
+        """Release the holds that `evict` put on these job ids. Return the ids still held."""
 
     def confirm_evictions(
         self, announced: Sequence[JobEviction], latest: Snapshot
     ) -> Sequence[JobEviction]:
-        """Finish what `evict` began. Returns the departures that are over, with their true fates.
+        """Find out what happened to evicted jobs, and do any follow-up that they need.
 
-        Offer each again until it is returned, even after a restart.
+        `announced` are the unconfirmed evictions that `evict` passed to `record`, and `latest` is
+        the most recent snapshot. Return the evictions that have finished, each with its actual
+        outcome. nodectl passes the others again later, even after a restart.
         """
 
     def read_detach_undo(self, hosts: Collection[str]) -> Mapping[str, DetachUndo]:
-        """Read what `detach` would undo, for the caller to store first."""
+        """Return, for each host, what `restore` would need to undo a `detach`.
+
+        nodectl saves the result before it calls `detach`, so that a crash cannot lose it.
+        """
 
     def detach(self, hosts: Collection[str]) -> ChangeResult:
-        """Take fenced, empty hosts out of service, reversibly."""
+        """Take fenced, empty hosts out of service, in a way that `restore` can undo.
+
+        nodectl does this just before it terminates an instance. Afterwards, `Host.attached` must be
+        False.
+        """
 
     def restore(self, undos: Mapping[str, DetachUndo]) -> ChangeResult:
-        """Put hosts back as `locate` found them, fences included."""
+        """Undo `detach`: put each host back as `read_detach_undo` found it, fence included."""
 
     def purge(self, hosts: Collection[str]) -> ChangeResult:
-        """Remove every trace of empty hosts, or leave them vacant."""
+        """Delete empty hosts from the scheduler, with every reference to them.
+
+        If a host's record has to stay, keep it out of service and report it with `Host.placeholder`
+        set. Also delete any temporary records that `Snapshot.needs_cleanup` reported, even if
+        `hosts` is empty.
+        """

@@ -1,4 +1,4 @@
-"""The schedulers that nodectl supports. A new one needs a folder and a line here."""
+"""The schedulers that nodectl supports. To add one, create a package and list it in BACKENDS."""
 
 import os
 import pkgutil
@@ -11,7 +11,7 @@ from schedulers.config import BackendConfig, BackendInfo
 if TYPE_CHECKING:
     from schedulers.protocol import Scheduler
 
-# By the value of `scheduler` in the settings.
+# The keys are the values of the `scheduler` setting.
 BACKENDS: Mapping[str, BackendInfo] = {
     "sge": sge.BACKEND,
     "slurm": slurm.BACKEND,
@@ -19,6 +19,6 @@ BACKENDS: Mapping[str, BackendInfo] = {
 
 
 def connect(name: str, config: BackendConfig[Any, Any]) -> "Scheduler":
-    """Raises SchedulerError if the scheduler's programs cannot be found."""
+    """Create the named backend. Raises SchedulerError if its programs cannot be found."""
     scheduler: Scheduler = pkgutil.resolve_name(BACKENDS[name].scheduler_class)(config, os.environ)
     return scheduler

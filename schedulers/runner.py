@@ -1,4 +1,4 @@
-"""Runs a scheduler's programs: argument lists, a time limit, no shell."""
+"""Runs a scheduler's programs with a timeout, and without a shell."""
 
 import contextlib
 import os
@@ -11,7 +11,8 @@ from pathlib import Path
 
 from schedulers.model import SchedulerError, is_host_name
 
-# Linux allows 128 KiB in one argument, and as little in all of them under a small stack limit.
+# Linux limits one argument to 128 KiB. With a small stack limit, that is also the limit for all
+# arguments together.
 BATCH_BYTES = 100_000
 MAX_QUOTE = 300
 
@@ -25,7 +26,7 @@ class CommandResult:
 
     @property
     def lines(self) -> list[str]:
-        """Both streams, since the programs use either for errors."""
+        """The lines of stderr and stdout, because the programs print errors to either."""
         return [line.strip() for line in f"{self.stderr}\n{self.stdout}".split("\n") if line]
 
 
@@ -36,7 +37,7 @@ class CommandRunner:
         self._timeout_seconds = timeout_seconds
 
     def run(self, program: str, *arguments: str) -> CommandResult:
-        """Run a program to its end, whatever its exit status."""
+        """Run a program and wait for it. A non-zero exit status does not raise."""
         try:
             process = subprocess.Popen(
                 [self._folder / program, *arguments],
@@ -54,7 +55,7 @@ class CommandRunner:
             except subprocess.TimeoutExpired:
                 limit = f"{self._timeout_seconds:g} s"
                 raise SchedulerError(
-                    f"{program} gave no answer in {limit}; is the master running?"
+                    f"{program} gave no answer in {limit}; is the scheduler's master running?"
                 ) from None
             finally:
                 _kill(process)
@@ -62,7 +63,7 @@ class CommandRunner:
         return CommandResult(program, process.returncode, stdout, stderr)
 
     def read(self, program: str, *arguments: str) -> str:
-        """The output of a program that must succeed."""
+        """Run a program and return its stdout. Raises SchedulerError if it exits non-zero."""
         reply = self.run(program, *arguments)
         if reply.status:
             raise SchedulerError(f"{program} exited {reply.status}: {quote(reply.lines)}")
@@ -71,12 +72,12 @@ class CommandRunner:
     def run_batched(
         self, program: str, option: list[str], words: Iterable[str]
     ) -> list[CommandResult]:
-        """Run a program on every word, in as few calls as the system allows."""
+        """Run a program with `words` as arguments, in as few calls as the size limit allows."""
         return [self.run(program, *option, *batch) for batch in batches(words)]
 
 
 def _kill(process: "subprocess.Popen[bytes]") -> None:
-    """The whole group: a wrapper's child must not act after we have given up."""
+    """Kill the whole process group, so that a wrapper's child cannot act after the timeout."""
     if process.returncode is None:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
@@ -96,7 +97,7 @@ def batches(words: Iterable[str], limit: int = BATCH_BYTES) -> Iterator[list[str
 
 
 def validated_hosts(hosts: Iterable[str]) -> list[str]:
-    """The names, sorted, once they are known to be safe on a command line."""
+    """Return the names sorted. Raises SchedulerError if one is unsafe on a command line."""
     names = sorted(hosts)
     for name in names:
         if not is_host_name(name):
@@ -110,10 +111,14 @@ def quote(lines: Iterable[str]) -> str:
 
 
 def error_for(replies: Iterable[CommandResult], subject: str) -> str:
-    """What the programs said of one host or job, or failing that, what they said at all."""
+    """Pick the output line that best explains a failure, preferring one that names `subject`."""
     mention = re.compile(rf"(?<![\w.-]){re.escape(subject)}(?![\w-])")
-    said = [(reply, line) for reply in replies for line in reply.lines]
-    about = [(reply, line) for reply, line in said if mention.search(line)]
-    failed = [(reply, line) for reply, line in said if reply.status]
-    chosen = [pair for pair in about if pair[0].status] or about or failed or said
-    return f"{chosen[-1][0].program}: {quote([chosen[-1][1]])}" if chosen else "no error was given"
+    printed = [(reply, line) for reply in replies for line in reply.lines]
+    relevant = [(reply, line) for reply, line in printed if mention.search(line)]
+    failed = [(reply, line) for reply, line in printed if reply.status]
+    chosen = [pair for pair in relevant if pair[0].status] or relevant or failed or printed
+    return (
+        f"{chosen[-1][0].program}: {quote([chosen[-1][1]])}"
+        if chosen
+        else "no error message was printed"
+    )

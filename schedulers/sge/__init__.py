@@ -1,7 +1,8 @@
-"""Grid Engine.
+"""The Grid Engine backend.
 
-Its exit statuses and messages prove nothing: several failures exit 0 and print "modified", and
-several harmless repeats exit 1. So every change here is judged by reading the state back.
+Grid Engine's exit statuses and messages are unreliable: several failures exit 0 and print
+"modified", and several harmless repeats exit 1. So every change is verified by reading the state
+back.
 """
 
 from schedulers.config import BackendInfo, ProcessNames

@@ -1,4 +1,7 @@
-"""The `Scheduler` protocol for Grid Engine. A gate is a queue instance, named by its queue."""
+"""The `Scheduler` protocol for Grid Engine.
+
+`Host.queues` has one entry per queue instance, keyed by the name of its cluster queue.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -22,7 +25,9 @@ from schedulers.sge.evict import Evictor
 from schedulers.sge.options import Config
 from schedulers.sge.snapshot import read_snapshot
 
-RIGHTS = "nodectl must run as a Grid Engine manager (qconf -am) on an admin host (qconf -ah)"
+PERMISSIONS_HINT = (
+    "nodectl must run as a Grid Engine manager (qconf -am) on an admin host (qconf -ah)"
+)
 
 
 class GridEngine:
@@ -31,7 +36,7 @@ class GridEngine:
         self._pools = config.pools
         self._commands = CommandRunner(found.programs, found.environment, config.timeout_seconds)
         self.capabilities = Capabilities(found.execd_port, release_command=holds.RELEASE_COMMAND)
-        self._reservations = False
+        self._has_reservations = False
 
     def discovered_config(self) -> DiscoveredConfig:
         return checks.describe(self._installation)
@@ -41,19 +46,22 @@ class GridEngine:
 
     def snapshot(self) -> Snapshot:
         snapshot = read_snapshot(self._commands)
-        self._reservations = any(host.reservations for host in snapshot.hosts.values())
+        self._has_reservations = any(host.reservations for host in snapshot.hosts.values())
         return snapshot
 
     def pending_jobs(self) -> PendingJobs:
         return pending.read_pending_jobs(
-            self._commands, self._pools, reservations=self._reservations
+            self._commands, self._pools, reservations=self._has_reservations
         )
 
     def retry_jobs(self, jobs: Collection[str]) -> None:
-        """Grid Engine shelves no job: it considers every one at each run."""
+        """Nothing to do: Grid Engine reconsiders every pending job in each scheduling run."""
 
     def add(self, hosts: Sequence[NewHost]) -> ChangeResult:
-        """Joining a group that a queue uses creates the execution host. It gets no admin rights."""
+        """Add hosts to their pool's host group, without making them admin hosts.
+
+        Grid Engine creates the execution host when it joins a group that a queue uses.
+        """
         validated_hosts(host.name for host in hosts)
         slots, groups = defaultdict(list), defaultdict(list)
         for host in hosts:
@@ -79,21 +87,21 @@ class GridEngine:
                 if queue not in listed or host.name not in queues[queue].overridden:
                     failures[host.name] = (
                         f"it has no slots in {queue} ({error_for(replies, host.name)});"
-                        f" check that {queue} uses {options.hostgroup}; {RIGHTS}"
+                        f" check that {queue} uses {options.hostgroup}; {PERMISSIONS_HINT}"
                     )
         return ChangeResult(snapshot, failures)
 
     def fence(self, queues: Mapping[str, Collection[str]]) -> ChangeResult:
-        replies = self._switch("-d", queues)
+        replies = self._qmod_queues("-d", queues)
         snapshot = self.snapshot()
         unfenced = [h.name for h in map(snapshot.hosts.get, queues) if h and h.open_queues]
-        return _outcome(snapshot, unfenced, replies)
+        return _change_result(snapshot, unfenced, replies)
 
     def unfence(self, queues: Mapping[str, Collection[str]]) -> ChangeResult:
-        replies = self._switch("-e", queues)
+        replies = self._qmod_queues("-e", queues)
         snapshot = self.snapshot()
         hosts = map(snapshot.hosts.get, queues)
-        return _outcome(
+        return _change_result(
             snapshot, [h.name for h in hosts if h and h.our_fence(queues[h.name])], replies
         )
 
@@ -108,41 +116,41 @@ class GridEngine:
     def confirm_evictions(
         self, announced: Sequence[JobEviction], latest: Snapshot
     ) -> Sequence[JobEviction]:
-        """Requeues and deletions take effect at once, so a job that has left is settled."""
+        """Requeues and deletions take effect at once, so a job that left its host is confirmed."""
         return [
-            job_eviction
-            for job_eviction in announced
-            if (host := latest.hosts.get(job_eviction.host)) is None
-            or not (host.read_error or job_eviction.job in host.jobs)
+            eviction
+            for eviction in announced
+            if (host := latest.hosts.get(eviction.host)) is None
+            or not (host.read_error or eviction.job in host.jobs)
         ]
 
     def read_detach_undo(self, hosts: Collection[str]) -> Mapping[str, DetachUndo]:
         entries, snapshot = qconf.read_layout(self._commands), self.snapshot()
         undos = {}
         for name in hosts:
-            detach_undo: dict[str, list[str]] = {"hostgroup": [], "queue": [], "disabled": []}
+            undo: dict[str, list[str]] = {"hostgroup": [], "queue": [], "disabled": []}
             for entry in entries:
                 if name in entry.members:
-                    detach_undo[entry.kind].append(entry.name)
+                    undo[entry.kind].append(entry.name)
             if host := snapshot.hosts.get(name):
-                detach_undo["disabled"] = [
-                    q for q, queue_state in host.queues.items() if queue_state is QueueState.CLOSED
+                undo["disabled"] = [
+                    q for q, state in host.queues.items() if state is QueueState.CLOSED
                 ]
-            undos[name] = detach_undo
+            undos[name] = undo
         return undos
 
     def detach(self, hosts: Collection[str]) -> ChangeResult:
-        """Overrides such as slots stay, so `restore` has only the memberships to put back."""
+        """Remove only group and queue memberships. Overrides such as slots stay, for `restore`."""
         names = set(validated_hosts(hosts))
         replies = [
             reply
             for entry in qconf.read_layout(self._commands)
-            for reply in qconf.leave(self._commands, entry, names)
+            for reply in qconf.remove_members(self._commands, entry, names)
         ]
         members = {name for entry in qconf.read_layout(self._commands) for name in entry.members}
         snapshot = self.snapshot()
         attached = {host.name for host in snapshot.hosts.values() if host.attached}
-        return _outcome(snapshot, names & (members | attached), replies)
+        return _change_result(snapshot, names & (members | attached), replies)
 
     def restore(self, undos: Mapping[str, DetachUndo]) -> ChangeResult:
         wanted = defaultdict(set)
@@ -151,49 +159,57 @@ class GridEngine:
                 for entry_name in undos[name][kind]:
                     wanted[kind, entry_name].add(name)
         replies = [reply for key, names in wanted.items() for reply in self._join(*key, names)]
-        # Rejoining creates fresh queue instances, which have forgotten that they were disabled.
-        disabled = {name: detach_undo["disabled"] for name, detach_undo in undos.items()}
-        replies += self._switch("-d", disabled)
+        # Rejoining creates new queue instances, which are enabled even if the old ones were not.
+        disabled = {name: undo["disabled"] for name, undo in undos.items()}
+        replies += self._qmod_queues("-d", disabled)
         failed: set[str] = set()
         for entry in qconf.read_layout(self._commands):
             failed |= wanted[entry.kind, entry.name] - entry.members
         snapshot = self.snapshot()
         hosts = map(snapshot.hosts.get, undos)
         failed |= {h.name for h in hosts if h and h.open_queues.intersection(disabled[h.name])}
-        return _outcome(snapshot, failed, replies)
+        return _change_result(snapshot, failed, replies)
 
     def purge(self, hosts: Collection[str]) -> ChangeResult:
         return purge.purge(self._commands, hosts)
 
     def _declare_capacities(self, hosts: Sequence[NewHost]) -> None:
-        """If this fails, jobs that ask for a GPU wait beside the host, and `why` shows that."""
-        (definitions, _), alike = complexes.read_complexes(self._commands), defaultdict(list)
+        """Set complex_values. On failure, GPU jobs stay pending, and `nodectl why` shows that."""
+        definitions, _ = complexes.read_complexes(self._commands)
+        hosts_by_values = defaultdict(list)
         for host in hosts:
-            alike[complexes.capacities(definitions, host.memory, host.gpus)].append(host.name)
-        for values, names in alike.items():
+            values = complexes.capacities(definitions, host.memory, host.gpus)
+            hosts_by_values[values].append(host.name)
+        for values, names in hosts_by_values.items():
             if values:
                 option = ["-mattr", "exechost", "complex_values", values]
                 self._commands.run_batched("qconf", option, names)
 
-    def _switch(self, option: str, queues: Mapping[str, Collection[str]]) -> list[CommandResult]:
+    def _qmod_queues(
+        self, option: str, queues: Mapping[str, Collection[str]]
+    ) -> list[CommandResult]:
         instances = [
             f"{queue}@{host}" for host in validated_hosts(queues) for queue in sorted(queues[host])
         ]
         return self._commands.run_batched("qmod", [option], instances)
 
     def _join(self, kind: str, name: str, hosts: Collection[str]) -> Iterator[CommandResult]:
-        """One name that qmaster cannot resolve fails the call, so the rest are tried without it."""
+        """Add hosts to a group or queue.
+
+        One name that qmaster cannot resolve fails the whole call, so the call is repeated without
+        it.
+        """
         replies = list(qconf.change_members(self._commands, "-mattr", kind, name, hosts))
         yield from replies
         errors = " ".join(line for reply in replies if reply.status for line in reply.lines)
-        blamed = {host for host in hosts if f'"{host}"' in errors}
-        if blamed:
-            yield from self._join(kind, name, set(hosts) - blamed)
+        rejected = {host for host in hosts if f'"{host}"' in errors}
+        if rejected:
+            yield from self._join(kind, name, set(hosts) - rejected)
 
 
-def _outcome(
+def _change_result(
     snapshot: Snapshot, failed: Collection[str], replies: list[CommandResult]
 ) -> ChangeResult:
     return ChangeResult(
-        snapshot, {name: f"{error_for(replies, name)}; {RIGHTS}" for name in failed}
+        snapshot, {name: f"{error_for(replies, name)}; {PERMISSIONS_HINT}" for name in failed}
     )

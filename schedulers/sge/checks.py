@@ -1,4 +1,4 @@
-"""Checks a Grid Engine cell for what nodectl needs of it."""
+"""Checks that a Grid Engine cell is configured as nodectl needs."""
 
 import contextlib
 import os
@@ -51,7 +51,9 @@ def diagnose(
         fix = "remove it from qmaster_params with qconf -mconf"
         yield Finding("scheduler_kills_first", text, fix, fatal=False)
     if _seconds(configuration, "reschedule_unknown"):
-        text = "reschedule_unknown is on, so a job on a host that is only cut off can run twice"
+        text = (
+            "reschedule_unknown is on, so a job can run twice if its host is unreachable but alive"
+        )
         fix = "set it to 00:00:00 with qconf -mconf"
         yield Finding("scheduler_requeues_first", text, fix, fatal=False)
     interval = _seconds(commands.read("qconf", "-ssconf"), "schedule_interval")
@@ -72,7 +74,7 @@ def _check_layout(
             if queue not in entries:
                 fix = f"correct queues in [pool:{pool}]"
                 yield Finding("scheduler_layout", f"there is no queue {queue}", fix)
-            elif options.hostgroup not in _reach(entries, queue):
+            elif options.hostgroup not in _groups_used_by(entries, queue):
                 fix = f"run: qconf -aattr queue hostlist {options.hostgroup} {queue}"
                 yield Finding("scheduler_layout", f"{queue} does not use {options.hostgroup}", fix)
     for queue in sorted({queue for options in pools.values() for queue in options.queues}):
@@ -84,10 +86,10 @@ def _check_layout(
             yield Finding("not_rerunnable", text, fix, fatal=False)
 
 
-def _reach(entries: Mapping[str, QconfObject], name: str) -> set[str]:
-    """Grid Engine refuses a cycle of groups."""
+def _groups_used_by(entries: Mapping[str, QconfObject], name: str) -> set[str]:
+    """Includes nested groups. The recursion ends because Grid Engine rejects cyclic groups."""
     groups = entries[name].members & entries.keys()
-    return {*groups, *(nested for group in groups for nested in _reach(entries, group))}
+    return {*groups, *(nested for group in groups for nested in _groups_used_by(entries, group))}
 
 
 def _seconds(text: str, key: str) -> int:

@@ -1,4 +1,4 @@
-"""Grid Engine's resource definitions, and what a job's requests for them amount to."""
+"""Parses Grid Engine's complexes, and converts a job's requests into a ResourceRequest."""
 
 import math
 import re
@@ -13,7 +13,7 @@ from schedulers.runner import CommandRunner, quote
 
 MEMORY = ("h_vmem", "s_vmem", "mem_free", "mem_total", "virtual_free")
 GPUS = ("gpu", "gpus", "ngpu", "ngpus")
-# Limits on the job itself, which say nothing of the node that it needs.
+# These limit the job itself, and do not affect which node it needs.
 _LIMIT = re.compile(r"[hs]_(rt|cpu|core|data|fsize|rss|stack)")
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _UNITS |= {"K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
@@ -24,7 +24,7 @@ class Complex:
     kind: str
     exclusive: bool
     consumable: str
-    """NO, YES (for each slot), JOB, or in some forks HOST."""
+    """NO, YES (per slot), JOB, or in some forks HOST."""
     default: str
 
 
@@ -32,9 +32,9 @@ class Complex:
 class ResourceConfig:
     complexes: Mapping[str, Complex]
     shared: Mapping[str, float]
-    """What is left of each resource that the cluster has as a whole, such as a licence."""
+    """The free amount of each cluster-wide resource, such as a licence."""
     allocation_rules: Mapping[str, str]
-    """By parallel environment."""
+    """The allocation_rule of each parallel environment."""
 
 
 def read_complexes(commands: CommandRunner) -> tuple[dict[str, Complex], list[str]]:
@@ -42,9 +42,9 @@ def read_complexes(commands: CommandRunner) -> tuple[dict[str, Complex], list[st
 
 
 def parse_complexes(text: str) -> tuple[dict[str, Complex], list[str]]:
-    """Also returns a sentence for each row that cannot be read.
+    """Return the complexes by name, and one message for each row that cannot be read.
 
-    Forks add columns of their own, so each column is found by the heading.
+    Forks of Grid Engine add their own columns, so columns are located by their headings.
     """
     heading, *lines = [line for line in text.splitlines() if line.strip()] or [""]
     columns = heading.removeprefix("#").split()
@@ -62,7 +62,7 @@ def parse_complexes(text: str) -> tuple[dict[str, Complex], list[str]]:
 
 
 def amount(text: str) -> float:
-    """Raises ValueError."""
+    """Parse a value such as 4G or true. Raises ValueError if it is malformed."""
     found = re.fullmatch(r"(-?[\d.]+)([kmgtKMGT]?)", text)
     if found:
         return float(found[1]) * _UNITS[found[2]]
@@ -74,7 +74,7 @@ def mebibytes(text: str) -> int:
 
 
 def capacities(complexes: Mapping[str, Complex], memory: int | None, gpus: int) -> str:
-    """A new host's complex_values. Without them, a consumable is unlimited there, or absent."""
+    """Build a host's complex_values. Without them, a consumable is unlimited or absent there."""
     values = {}
     for name, definition in complexes.items():
         if definition.consumable == "NO":
@@ -89,34 +89,38 @@ def capacities(complexes: Mapping[str, Complex], memory: int | None, gpus: int) 
 
 
 def interpret(
-    site: ResourceConfig,
+    config: ResourceConfig,
     requests: Mapping[str, str],
     queues: tuple[str, ...],
     parallel: tuple[str, int] | None,
 ) -> ResourceRequest | PendingReason:
-    """`parallel` is a parallel environment's name, and the fewest slots that would do."""
-    need = _shape(site, *parallel) if parallel else ResourceRequest(Resources(slots=1))
+    """Convert a job's requests. `parallel` is its parallel environment and minimum slot count."""
+    need = _parallel_request(config, *parallel) if parallel else ResourceRequest(Resources(slots=1))
     if isinstance(need, PendingReason):
         return need
     if queues:
         need = need._replace(wants=(_queue_patterns(queues),))
     defaults = {
         name: definition.default
-        for name, definition in site.complexes.items()
+        for name, definition in config.complexes.items()
         if definition.consumable != "NO" and name != "slots"
     }
     for name, value in sorted({**defaults, **requests}.items()):
         try:
             if name in requests or amount(value):
-                need = _with_request(need, site, name, value)
+                need = _with_request(need, config, name, value)
         except (KeyError, ValueError, OverflowError):
             if name in requests:
                 return not_understood(f"its request {name}={value}")
     return need.simplified()
 
 
-def _shape(site: ResourceConfig, environment: str, slots: int) -> ResourceRequest | PendingReason:
-    rules = {rule for name, rule in site.allocation_rules.items() if fnmatchcase(name, environment)}
+def _parallel_request(
+    config: ResourceConfig, environment: str, slots: int
+) -> ResourceRequest | PendingReason:
+    rules = {
+        rule for name, rule in config.allocation_rules.items() if fnmatchcase(name, environment)
+    }
     rule = rules.pop() if len(rules) == 1 else ""
     if rule == "$pe_slots":
         return ResourceRequest(Resources(slots=1), slots, max_nodes=1)
@@ -129,39 +133,39 @@ def _shape(site: ResourceConfig, environment: str, slots: int) -> ResourceReques
 
 
 def _with_request(
-    need: ResourceRequest, site: ResourceConfig, name: str, value: str
+    need: ResourceRequest, config: ResourceConfig, name: str, value: str
 ) -> ResourceRequest:
-    """Raises KeyError or ValueError for a request that we do not understand."""
-    definition = site.complexes[name]
+    """Add one resource request to `need`. Raises KeyError or ValueError if it is not supported."""
+    definition = config.complexes[name]
     if name in MEMORY and definition.consumable == "NO":
-        # Only h_vmem and s_vmem are for each slot; the others describe the host.
+        # Only h_vmem and s_vmem are per slot. The others describe the whole host.
         slots = need.each.slots * need.least_parts if name.endswith("_vmem") else 1
         return need._replace(least_memory=max(need.least_memory, mebibytes(value) * slots))
-    if name in site.shared and definition.consumable != "NO":
+    if name in config.shared and definition.consumable != "NO":
         slots = need.each.slots * need.parts if definition.consumable == "YES" else 1
         return need._replace(licences=(*need.licences, (name, amount(value) * slots)))
     if name in MEMORY:
-        return _consuming(need, definition, "memory", mebibytes(value))
+        return _with_consumable(need, definition, "memory", mebibytes(value))
     if name in GPUS:
-        return _consuming(need, definition, "gpus", math.ceil(amount(value)))
+        return _with_consumable(need, definition, "gpus", math.ceil(amount(value)))
     if definition.exclusive:
         return need._replace(exclusive=bool(amount(value)))
-    if name in site.shared or name == "arch" or _LIMIT.fullmatch(name):
+    if name in config.shared or name == "arch" or _LIMIT.fullmatch(name):
         return need
     if name == "hostname":
         hosts = value.split("|")
-        return _wanting(need, _queue_patterns(tuple(f"*@{host}" for host in hosts)))
+        return _with_labels(need, _queue_patterns(tuple(f"*@{host}" for host in hosts)))
     if name == "qname":
-        return _wanting(need, _queue_patterns(tuple(value.split("|"))))
+        return _with_labels(need, _queue_patterns(tuple(value.split("|"))))
     if definition.kind == "BOOL" and amount(value):
-        return _wanting(need, (f"feature {name}",))
+        return _with_labels(need, (f"feature {name}",))
     raise KeyError(name)
 
 
-def _consuming(
+def _with_consumable(
     need: ResourceRequest, definition: Complex, field: str, quantity: int
 ) -> ResourceRequest:
-    """Several complexes may count the same memory, so the largest request stands for all."""
+    """Several complexes may count the same memory, so use the largest request, not the sum."""
     if definition.consumable == "YES":
         quantity = max(quantity * need.each.slots, getattr(need.each, field))
         return need._replace(each=need.each._replace(**{field: quantity}))
@@ -169,7 +173,7 @@ def _consuming(
     return need._replace(per_node=need.per_node._replace(**{field: quantity}))
 
 
-def _wanting(need: ResourceRequest, patterns: tuple[str, ...]) -> ResourceRequest:
+def _with_labels(need: ResourceRequest, patterns: tuple[str, ...]) -> ResourceRequest:
     return need._replace(wants=(*need.wants, patterns))
 
 

@@ -1,4 +1,4 @@
-"""Finds Grid Engine, also under cron and systemd, which set none of its variables."""
+"""Finds the Grid Engine installation, even under cron or systemd, where SGE_ROOT is not set."""
 
 import contextlib
 import platform
@@ -37,7 +37,7 @@ def find(config: Config, environment: Mapping[str, str]) -> Installation:
         "SGE_CELL": cell,
         "SGE_SINGLE_LINE": "1",
         "LC_ALL": "C",
-        "TZ": "UTC",  # qstat prints local times without saying so
+        "TZ": "UTC",  # qstat prints local times with no time zone
     }
     programs = config.programs or _programs(root, environment.get("PATH", ""))
     if not (programs / "qconf").is_file():
@@ -56,7 +56,8 @@ def _usual_root(cell: str) -> str:
 
 def _programs(root: Path, search_path: str) -> Path:
     if found := shutil.which("qconf", path=search_path):
-        # Debian's shell wrappers only set what we have set, and make each call nine times slower.
+        # Skip Debian's shell wrappers. They only set variables that `find` already sets, and they
+        # make each call nine times slower.
         wrapper = Path(found).resolve().name == "gridengine-wrapper"
         return DEBIAN_PROGRAMS if wrapper else Path(found).parent
     arch = "arm64" if platform.machine() == "aarch64" else "amd64"

@@ -1,7 +1,8 @@
-"""Keeps a requeued job from starting while its old run may live.
+"""Holds a requeued job, so that it cannot start while its old processes may still be running.
 
-`qmod -rj` makes a job eligible at once, but its execd is told to kill it only in reply to a later
-load report: over a minute later at the stock settings, and for a parallel job often never.
+`qmod -rj` makes a job eligible at once, but qmaster tells sge_execd to kill the old run only in
+reply to a later load report. With the default settings that takes over a minute, and for a parallel
+job it often never happens.
 """
 
 from collections.abc import Collection
@@ -9,7 +10,7 @@ from collections.abc import Collection
 from schedulers.runner import CommandResult, CommandRunner
 from schedulers.sge.snapshot import read_listing
 
-# A system hold, which the job's owner cannot lift.
+# Use a system hold, because the job's owner cannot release it.
 _OPTION = ["-h", "s"]
 RELEASE_COMMAND = "qrls -h s"
 
@@ -19,13 +20,13 @@ def hold(commands: CommandRunner, jobs: Collection[str]) -> list[CommandResult]:
 
 
 def release(commands: CommandRunner, jobs: Collection[str]) -> set[str]:
-    """Returns those of the jobs that still have a system hold."""
+    """Release the jobs' system holds. Return the jobs that still have one."""
     commands.run_batched("qrls", _OPTION, sorted(jobs))
     return read_held(commands) & set(jobs)
 
 
 def read_held(commands: CommandRunner) -> set[str]:
-    """The jobs and tasks that have a system hold, whether they run or wait."""
+    """Return the ids of the running and pending jobs and tasks that have a system hold."""
     listing = read_listing(commands, "-g", "d", states="hs")
     waiting = {f"{job.number}.{job.tasks}" if job.tasks else job.number for job in listing.waiting}
     return waiting | listing.held_runs()

@@ -1,4 +1,4 @@
-"""Grid Engine's XML listings as values. Output that is cut short is an error, never "empty"."""
+"""Parses Grid Engine's XML listings. Truncated output is an error, never an empty list."""
 
 import re
 from collections import defaultdict
@@ -18,13 +18,13 @@ class QueueInstance:
     queue: str
     host: str
     state: str
-    """A set of letters: d disabled, u unheard, o orphaned, and so on."""
+    """qstat's state letters: d for disabled, u for unknown (unreachable), o for orphaned, etc."""
     slots_used: str
     jobs: tuple[Job, ...]
     held: frozenset[str] = frozenset()
-    """Those of the jobs that would wait if they were requeued."""
+    """The ids of the jobs here that have a hold, and so would not restart after a requeue."""
     damaged: str | None = None
-    """The record that is not valid XML: its own, or a job's."""
+    """The name of a record that is not valid XML: this queue instance, or one of its jobs."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class WaitingJob:
     tasks: str | None
     held: bool
     predecessors: frozenset[str]
-    """Job numbers. They are listed only by `qstat -r`."""
+    """The numbers of the jobs that this job depends on. Only `qstat -r` lists them."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class ExecHost:
 
 @dataclass(frozen=True)
 class JobDetails:
-    """What only `qstat -j` shows."""
+    """The job attributes that only `qstat -j` shows."""
 
     owner: str = ""
     reservation: str | None = None
@@ -99,10 +99,10 @@ def parse_qhost(text: str) -> dict[str, ExecHost]:
 
 
 def parse_qrstat(text: str) -> dict[str, set[str]]:
-    """The hosts of each reservation. They are listed only by `qrstat -ar`.
+    """Map each reservation id to its hosts. Only `qrstat -ar` lists the hosts.
 
-    qrstat escapes nothing, so a name such as R&D makes its output invalid XML. It is read by
-    the line instead: a name or an account can hold no line break.
+    qrstat escapes nothing, so a name such as R&D makes its output invalid XML. The output is parsed
+    line by line instead, which is safe because a name or an account cannot contain a line break.
     """
     require_whole(text, "qrstat", "qrstat")
     reservations = {}
@@ -116,10 +116,11 @@ def parse_qrstat(text: str) -> dict[str, set[str]]:
 
 
 def parse_job_details(text: str) -> dict[str, JobDetails]:
-    """From `qstat -j`, by job number.
+    """Parse `qstat -j` output into details by job number.
 
-    Versions nest the jobs differently, and some print invalid XML for one that has just ended.
-    All begin each job with its number, so only the fields are looked for.
+    Grid Engine versions nest the jobs differently, and some print invalid XML for a job that has
+    just ended. All of them start each job with its number, so this splits there and searches for
+    the fields.
     """
     if "<unknown_jobs" in text:
         return {}
@@ -159,29 +160,29 @@ def build_snapshot(
 def _host(
     name: str, exec_host: ExecHost | None, queues: list[QueueInstance], reservations: list[str]
 ) -> Host:
-    # An orphan takes no new jobs, so it is not one to fence.
+    # An orphaned queue instance accepts no new jobs, so it does not need fencing.
     states = {
         instance.queue: QueueState.CLOSED if "d" in instance.state else QueueState.OPEN
         for instance in queues
         if "o" not in instance.state
     }
-    heard = any("u" not in instance.state for instance in queues)
+    responding = any("u" not in instance.state for instance in queues)
     return Host(
         name,
-        reachable=heard if queues else exec_host is not None and exec_host.reports_load,
+        reachable=responding if queues else exec_host is not None and exec_host.reports_load,
         attached=bool(states),
         queues=states,
         jobs=tuple({job.id: job for instance in queues for job in instance.jobs}.values()),
         reservations=tuple(reservations),
-        read_error=_problem(name, exec_host, queues),
+        read_error=_read_error(name, exec_host, queues),
     )
 
 
-def _problem(name: str, exec_host: ExecHost | None, queues: list[QueueInstance]) -> str | None:
+def _read_error(name: str, exec_host: ExecHost | None, queues: list[QueueInstance]) -> str | None:
     if not is_host_name(name):
         return "its name is not a valid host name"
     if exec_host and exec_host.damaged:
-        return "qhost's record of it is not valid XML"
+        return "its record in qhost is not valid XML"
     if exec_host and (hidden := exec_host.queues - {instance.queue for instance in queues}):
         return f"qstat omits its queue {min(hidden)}; does an sge_qstat file set a filter?"
     for instance in queues:
@@ -211,7 +212,7 @@ def _state(element: Element) -> str:
 
 
 def _job(element: Element) -> Job:
-    # A task is always JOB.TASK: the bare number would hit the tasks on healthy hosts too.
+    # Always name a task as JOB.TASK. The bare number would also affect tasks on healthy hosts.
     number, task = element.findtext("JB_job_number", ""), element.findtext("tasks")
     try:
         started = datetime.fromisoformat(element.findtext("JAT_start_time", ""))

@@ -1,4 +1,4 @@
-"""Reads the jobs that wait in Grid Engine, and the room that its hosts have."""
+"""Reads Grid Engine's pending jobs and its hosts' free capacity."""
 
 import contextlib
 import re
@@ -25,7 +25,7 @@ from schedulers.sge.options import PoolOptions
 from schedulers.sge.parsing import JobDetails, parse_job_details
 from schedulers.sge.xml_output import document
 
-# A queue instance in any of these states takes no job, though we have not fenced it.
+# A queue instance in any of these states accepts no jobs, even if nodectl has not fenced it.
 _UNAVAILABLE = set("aACDEPcosS")
 
 Interpreter = Callable[
@@ -45,7 +45,7 @@ def read_pending_jobs(
     text = commands.read("qstat", "-xml", "-u", "*", "-s", "ha")
     future = {_number(job) for job in document(text, "qstat", "job_info").iter("job_list")}
     rules = _read_rules(commands) if listing.find("job_info/*/requested_pe") is not None else {}
-    site = ResourceConfig(definitions, _read_shared(commands, definitions), rules)
+    config = ResourceConfig(definitions, _read_shared(commands, definitions), rules)
     details = _read_details(
         commands, {_number(job) for job in waiting if reservations or job.findtext("tasks")}
     )
@@ -56,21 +56,21 @@ def read_pending_jobs(
         )
         for pool, options in pools.items()
     }
-    requests = parse_requests(listing, site, future, details)
-    rooms, unreadable_hosts = parse_capacities(listing)
+    requests = parse_requests(listing, config, future, details)
+    capacities, unreadable_hosts = parse_capacities(listing)
     return PendingJobs(
-        requests, rooms, labels, site.shared, unreadable=(*unreadable, *unreadable_hosts)
+        requests, capacities, labels, config.shared, unreadable=(*unreadable, *unreadable_hosts)
     )
 
 
 def parse_requests(
     listing: Element,
-    site: ResourceConfig,
+    config: ResourceConfig,
     future: Collection[str],
     details: Mapping[str, JobDetails],
 ) -> list[PendingJob]:
     interpret: Interpreter = cache(
-        lambda asked, *more: complexes.interpret(site, dict(asked), *more)
+        lambda requested, *more: complexes.interpret(config, dict(requested), *more)
     )
     running = {(_number(j), j.findtext("tasks")) for j in listing.iterfind("queue_info/*/job_list")}
     started = Counter(number for number, _ in running)
@@ -81,9 +81,8 @@ def parse_requests(
         throttle, reserved = detail.throttle, detail.reservation is not None
         try:
             count = pending.count_tasks(job.findtext("tasks") or "1")
-            need = _pending_reason(job, future=number in future, reserved=reserved) or _need(
-                job, interpret
-            )
+            reason = _pending_reason(job, future=number in future, reserved=reserved)
+            need = reason or _resource_request(job, interpret)
         except (ValueError, ArithmeticError):
             count, need = 1, pending.not_understood("its record in qstat")
         request = PendingJob(number, owner, need, count)
@@ -96,17 +95,17 @@ def parse_requests(
 
 
 def parse_capacities(listing: Element) -> tuple[dict[str, HostCapacity], list[str]]:
-    """Also returns a sentence for each host whose room cannot be read."""
+    """Return each host's capacity, and one message for each host whose capacity cannot be read."""
     instances = defaultdict(list)
     for instance in listing.iterfind("queue_info/Queue-List[name]"):
         instances[instance.findtext("name", "").partition("@")[2]].append(instance)
-    rooms, unreadable = {}, []
+    capacities, unreadable = {}, []
     for host, queues in instances.items():
         try:
-            rooms[host] = _capacity(host, queues)
+            capacities[host] = _capacity(host, queues)
         except (ValueError, OverflowError) as error:
             unreadable.append(f"qstat's slots or memory for {host} cannot be read: {error}")
-    return rooms, unreadable
+    return capacities, unreadable
 
 
 def _pending_reason(job: Element, *, future: bool, reserved: bool) -> PendingReason | None:
@@ -116,24 +115,28 @@ def _pending_reason(job: Element, *, future: bool, reserved: bool) -> PendingRea
     if "E" in state:
         return pending.ERRORED
     if "h" in state:
-        waits = any(child.tag in ("predecessor_jobs", "ad_predecessor_jobs") for child in job)
-        return pending.DEPENDENT if waits else pending.HELD
+        has_predecessors = any(
+            child.tag in ("predecessor_jobs", "ad_predecessor_jobs") for child in job
+        )
+        return pending.DEPENDENT if has_predecessors else pending.HELD
     return pending.FUTURE if future else pending.RESERVED if reserved else None
 
 
-def _need(job: Element, interpret: Interpreter) -> ResourceRequest | PendingReason:
-    asked = tuple((each.get("name", ""), each.text or "") for each in job.iterfind("hard_request"))
+def _resource_request(job: Element, interpret: Interpreter) -> ResourceRequest | PendingReason:
+    requested = tuple(
+        (each.get("name", ""), each.text or "") for each in job.iterfind("hard_request")
+    )
     queues = job.findall("hard_req_queue") or job.findall("master_hard_req_queue")
     environment = job.find("requested_pe")
     parallel = None
     if environment is not None:
         parallel = environment.get("name", ""), max(1, int(job.findtext("slots", "")))
-    return interpret(asked, tuple(queue.text or "" for queue in queues), parallel)
+    return interpret(requested, tuple(queue.text or "" for queue in queues), parallel)
 
 
 def _capacity(host: str, queues: list[Element]) -> HostCapacity:
     usable = [queue for queue in queues if not _UNAVAILABLE & set(queue.findtext("state", ""))]
-    # Queues on one host are taken to share its CPUs, so its largest queue says how many it has.
+    # Assume that a host's queues share its CPUs, so its largest queue gives its slot count.
     total = max((int(queue.findtext("slots_total", "")) for queue in usable), default=0)
     used = sum(int(queue.findtext("slots_used", "")) for queue in queues)
     consumables = {
@@ -177,7 +180,7 @@ def _read_rules(commands: CommandRunner) -> dict[str, str]:
 def _read_details(commands: CommandRunner, numbers: Collection[str]) -> dict[str, JobDetails]:
     details: dict[str, JobDetails] = {}
     for batch in batches(sorted(number for number in numbers if number.isdecimal())):
-        # It fails if every one of the jobs has just ended.
+        # Ignore the exit status: qstat fails if all of these jobs have just ended.
         details |= parse_job_details(commands.run("qstat", "-xml", "-j", ",".join(batch)).stdout)
     return details
 

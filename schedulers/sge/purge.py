@@ -1,4 +1,4 @@
-"""Removes every trace of hosts. `qconf -de` works only once nothing else refers to them."""
+"""Deletes hosts and every reference to them. `qconf -de` fails while any reference remains."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -15,7 +15,7 @@ from schedulers.runner import (
 from schedulers.sge import qconf
 from schedulers.sge.snapshot import read_listing, read_snapshot
 
-# One call names each host four times.
+# Smaller than the usual batch, because one qconf call lists each host four times.
 DELETE_BATCH_BYTES = 60_000
 
 
@@ -23,9 +23,10 @@ def purge(commands: CommandRunner, hosts: Collection[str]) -> ChangeResult:
     names = set(validated_hosts(hosts))
     entries = qconf.read_layout(commands)
     replies: list[CommandResult] = []
-    # Queues first: their text is fresh, and so least likely to overwrite someone's edit.
+    # Edit the queues first, while their definitions are freshly read. That minimises the risk of
+    # overwriting someone else's edit.
     for entry in reversed(entries):
-        remove = qconf.scrub if entry.kind == "queue" else qconf.leave
+        remove = qconf.purge_from_queue if entry.kind == "queue" else qconf.remove_members
         replies += remove(commands, entry, names)
     replies += _delete(commands, names)
     snapshot = read_snapshot(commands)
@@ -33,22 +34,22 @@ def purge(commands: CommandRunner, hosts: Collection[str]) -> ChangeResult:
         replies += _clear_empty_orphans(commands, stuck)
         replies += _delete(commands, stuck)
         snapshot = read_snapshot(commands)
-    left = names & (snapshot.hosts.keys() | _mentions(commands, entries))
+    left = names & (snapshot.hosts.keys() | _referenced_names(commands, entries))
     return ChangeResult(snapshot, {name: error_for(replies, name) for name in left})
 
 
 def _delete(commands: CommandRunner, hosts: Collection[str]) -> Iterator[CommandResult]:
     for batch in batches(sorted(hosts), DELETE_BATCH_BYTES):
         names = ",".join(batch)
-        # The admin list before the host itself: an execd on an admin host can recreate it.
+        # Remove the host from the admin list first: sge_execd on an admin host can recreate it.
         yield commands.run("qconf", "-dconf", names, "-dh", names, "-ds", names, "-de", names)
 
 
 def _clear_empty_orphans(commands: CommandRunner, hosts: Collection[str]) -> list[CommandResult]:
-    """An orphaned queue instance can outlive its last job, and then blocks deletion for ever.
+    """Clear empty orphaned queue instances, which can otherwise block a host's deletion forever.
 
-    `qconf -cq` drops any job in it, hence the fresh listing. `qmod -rq` would serve too, but
-    crashes qmaster if the orphan does hold a rerunnable job: it is never used here.
+    `qconf -cq` drops any job in the queue instance, so a fresh listing is checked first. Never use
+    `qmod -rq` instead: it crashes qmaster if the queue instance has a rerunnable job.
     """
     orphans = [
         f"{instance.queue}@{instance.host}"
@@ -58,17 +59,17 @@ def _clear_empty_orphans(commands: CommandRunner, hosts: Collection[str]) -> lis
     return [commands.run("qconf", "-cq", ",".join(batch)) for batch in batches(orphans)]
 
 
-def _mentions(commands: CommandRunner, entries: list[qconf.QconfObject]) -> set[str]:
-    """Every word in the host lists, groups and queues."""
+def _referenced_names(commands: CommandRunner, entries: list[qconf.QconfObject]) -> set[str]:
+    """Return every name in the configuration, submit and admin host lists, groups and queues."""
     options = ["-sconfl", "-ss", "-sh"]
     for entry in entries:
         options += ["-sq" if entry.kind == "queue" else "-shgrp", entry.name]
     reply = commands.run("qconf", *options)
-    # An empty list is reported as an error, and the other lists are still shown.
+    # qconf reports an empty list as an error, but still prints the other lists.
     if not re.fullmatch(r"(no .* defined\s*)*", reply.stderr) or not reply.stdout:
         raise SchedulerError(f"qconf exited {reply.status}: {quote(reply.lines)}")
-    now = qconf.parse_layout(reply.stdout)
-    if len(now) != len(entries):
+    current = qconf.parse_layout(reply.stdout)
+    if len(current) != len(entries):
         raise SchedulerError("qconf's output is cut short")
     lists = re.split(r"(?m)^(?:group_name|qname) ", reply.stdout)[0].split()
-    return set(lists).union(*(entry.members | entry.overridden for entry in now))
+    return set(lists).union(*(entry.members | entry.overridden for entry in current))

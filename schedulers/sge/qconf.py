@@ -1,4 +1,4 @@
-"""Host groups and cluster queues: reading them, and taking hosts out of them."""
+"""Reads host groups and cluster queues, and adds hosts to them or removes hosts from them."""
 
 import re
 import tempfile
@@ -9,7 +9,7 @@ from functools import cached_property
 from schedulers.model import SchedulerError
 from schedulers.runner import CommandResult, CommandRunner, batches, quote
 
-# ",[host=value]" within an attribute's value.
+# Matches a per-host override, ",[host=value]", in an attribute's value.
 _OVERRIDE = re.compile(r",\s*\[([^=\]]+)=[^\]]*\]")
 
 
@@ -18,13 +18,13 @@ class QconfObject:
     """A host group or a cluster queue, as qconf shows it."""
 
     kind: str
-    """qconf's word for it: hostgroup or queue."""
+    """qconf's object type: hostgroup or queue."""
     name: str
     attributes: Mapping[str, str]
 
     @cached_property
     def members(self) -> frozenset[str]:
-        """Those that it names itself. Removing a nested group's host from its parent is a no-op."""
+        """The direct entries in hostlist. Removing a nested group's host here would do nothing."""
         return frozenset(re.findall(r"[^\s,]+", self.attributes["hostlist"]))
 
     @cached_property
@@ -32,7 +32,7 @@ class QconfObject:
         return frozenset(_OVERRIDE.findall("\n".join(self.attributes.values())))
 
     def without(self, hosts: Collection[str]) -> str:
-        """This queue's definition with no mention of the hosts, and all else as it was."""
+        """Return this queue's definition with the hosts removed, and everything else unchanged."""
         edited = {
             key: _OVERRIDE.sub(lambda match: "" if match[1] in hosts else match[0], value)
             for key, value in self.attributes.items()
@@ -43,7 +43,8 @@ class QconfObject:
 
 
 def read_layout(commands: CommandRunner) -> list[QconfObject]:
-    # The queues come last in each call, so output that is cut short always shows in one of them.
+    # The queues come last in each call, so truncated output always shows up as a missing or
+    # incomplete queue.
     listed = commands.run("qconf", "-shgrpl", "-sql")
     if listed.status and not re.fullmatch(r"(no .* defined\s*)+", listed.stderr):
         raise SchedulerError(f"qconf exited {listed.status}: {quote(listed.lines)}")
@@ -66,9 +67,9 @@ def parse_layout(text: str) -> list[QconfObject]:
             blocks.append({})
         if key and blocks:
             blocks[-1][key] = value.strip()
-    # A queue written back without its last attributes would lose them.
-    whole = all("hostlist" in b and ("group_name" in b or "h_vmem" in b) for b in blocks)
-    if not whole or not text.endswith("\n"):
+    # Check for truncation: writing back a truncated queue would lose its last attributes.
+    complete = all("hostlist" in b and ("group_name" in b or "h_vmem" in b) for b in blocks)
+    if not complete or not text.endswith("\n"):
         raise SchedulerError("qconf's output is cut short")
     return [
         QconfObject("queue", block["qname"], block)
@@ -81,20 +82,20 @@ def parse_layout(text: str) -> list[QconfObject]:
 def change_members(
     commands: CommandRunner, option: str, kind: str, name: str, hosts: Collection[str]
 ) -> Iterator[CommandResult]:
-    """Add (-mattr) or remove (-dattr) hosts. -aattr would add nobody if one were there already."""
+    """Add (-mattr) or remove (-dattr) hosts. -aattr adds none if any one is already a member."""
     for batch in batches(sorted(hosts)):
-        # Spaces: given commas, qconf changes the first host only and reports success.
+        # Separate with spaces. With commas, qconf changes only the first host and reports success.
         yield commands.run("qconf", option, kind, "hostlist", " ".join(batch), name)
 
 
-def leave(
+def remove_members(
     commands: CommandRunner, entry: QconfObject, hosts: Collection[str]
 ) -> Iterator[CommandResult]:
     named = entry.members.intersection(hosts)
     return change_members(commands, "-dattr", entry.kind, entry.name, named)
 
 
-def scrub(
+def purge_from_queue(
     commands: CommandRunner, queue: QconfObject, hosts: Collection[str]
 ) -> Iterator[CommandResult]:
     """Remove the hosts' overrides and direct entries from a queue."""
@@ -102,8 +103,8 @@ def scrub(
     if len(named) == 1:
         yield commands.run("qconf", "-purge", "queue", "*", f"{queue.name}@{min(named)}")
     elif named:
-        # -purge takes one host only. Rewriting the queue is the only batched form, at the price
-        # of overwriting an edit that someone makes in the instant since it was read.
+        # -purge takes only one host, so rewriting the queue is the only way to batch. The risk is
+        # overwriting an edit that someone made in the moment since the queue was read.
         try:
             with tempfile.NamedTemporaryFile(prefix="nodectl-queue-") as file:
                 file.write(queue.without(named).encode(errors="surrogateescape"))

@@ -1,4 +1,4 @@
-"""Asks Grid Engine for its hosts and jobs."""
+"""Reads Grid Engine's hosts, jobs and reservations."""
 
 from schedulers.model import Snapshot
 from schedulers.runner import CommandRunner
@@ -17,5 +17,5 @@ def read_snapshot(commands: CommandRunner) -> Snapshot:
     if reservations:
         details = commands.read("qrstat", "-xml", "-ar", ",".join(reservations))
         reservations = parsing.parse_qrstat(details)
-    # Jobs and fences last, so that they are the freshest part.
+    # Read jobs and queue states last, so that they are the most recent part of the snapshot.
     return parsing.build_snapshot(exec_hosts, read_listing(commands), reservations)

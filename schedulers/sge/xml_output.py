@@ -1,4 +1,4 @@
-"""Opens Grid Engine's XML. Output that is cut short is an error; a bad record costs only itself."""
+"""Parses Grid Engine's XML. Truncated output is an error; one bad record does not affect others."""
 
 import re
 from xml.etree import ElementTree
@@ -7,9 +7,9 @@ from xml.sax.saxutils import quoteattr
 
 from schedulers.model import SchedulerError
 
-# Bytes that XML forbids. One of them in one job's name must not blind us to the whole cluster.
+# Characters that XML forbids. One in a job's name must not make the whole listing unreadable.
 _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
-# Each kind of record, innermost first, and where its name is.
+# Each record's tag, innermost first, and a pattern that finds the record's name.
 _RECORDS = {
     "job_list": r"<JB_job_number>(\d+)<",
     "Queue-List": r"<name>([\w.@-]+)<",
@@ -23,7 +23,7 @@ def require_whole(text: str, program: str, tag: str) -> None:
 
 
 def document(text: str, program: str, tag: str) -> Element:
-    """A record that is not valid XML is left empty, with its name in the attribute `damaged`."""
+    """Parse `text`. An invalid record becomes an empty element with its name in `damaged`."""
     require_whole(text, program, tag)
     text = _NOT_XML.sub("?", text)
     try:
@@ -43,6 +43,7 @@ def _emptied_if_damaged(record: re.Match[str]) -> str:
     except ElementTree.ParseError:
         name = re.search(_RECORDS[record[1]], record[0])
         if name is None and record[1] != "job_list":
-            return record[0]  # it could be any host's, so the whole listing must fail
+            # The record could belong to any host, so let the whole listing fail.
+            return record[0]
         return f"<{record[1]} damaged={quoteattr(name[1] if name else '?')}/>"
     return record[0]

@@ -1,8 +1,8 @@
-"""Slurm.
+"""The Slurm backend.
 
-A call on many nodes applies to some and exits 1 for the rest, so every change here is judged by
-reading the state back. JSON output is avoided: its shape changes with each release, and on 22.05
-it reports "no jobs", with exit 0, when the controller is down.
+A command on many nodes can succeed for some and exit 1 for the rest, so every change is verified by
+reading the state back. JSON output is not used: its structure changes with each release, and on
+22.05 it reports "no jobs" and exits 0 when slurmctld is down.
 """
 
 from schedulers.config import BackendInfo, ProcessNames
@@ -18,7 +18,7 @@ BACKEND = BackendInfo(
         shepherd="slurmstepd",
         master="slurmctld",
         job_in_title=r"slurmstepd: \[(\d+)",
-        # With cgroup v2, `slurmstepd infinity` runs as long as the node does, to keep a scope open.
+        # With cgroup v2, `slurmstepd infinity` runs permanently, to keep a systemd scope open.
         not_a_job="infinity",
     ),
     systemd_unit="slurmd",

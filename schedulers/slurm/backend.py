@@ -24,9 +24,10 @@ from schedulers.slurm.pending import BAD_CONSTRAINTS, PendingJobReader
 from schedulers.slurm.requeue import confirm_evictions
 from schedulers.slurm.snapshot import OUR_PREFIX
 
-RIGHTS = "nodectl must run as root or as SlurmUser"
+PERMISSIONS_HINT = "nodectl must run as root or as SlurmUser"
 FENCE_REASON = f"{OUR_PREFIX}fenced"
-# Killed outright, slurmctld has been seen to lose updates up to 4 s old, and none that were 6.
+# When killed with SIGKILL, slurmctld has been seen to lose updates up to 4 s old, but never one
+# that was 6 s old.
 FENCE_DURABLE_SECONDS = 6
 
 
@@ -59,19 +60,19 @@ class Slurm:
         return self._pending_jobs.read(self._client.recent(), self._pools)
 
     def retry_jobs(self, jobs: Collection[str]) -> None:
-        """A release lifts anyone's hold, so only a job just seen shelved gets one."""
+        """Release only jobs still held for BadConstraints: `scontrol release` lifts any hold."""
         listed = self._client.read_jobs().listing.jobs.values()
-        shelved = [
+        held = [
             job.id for job in listed if job.state == "PENDING" and job.reason == BAD_CONSTRAINTS
         ]
-        ids = [i for i in shelved if i in jobs or i.partition("_")[0] in jobs]
+        ids = [i for i in held if i in jobs or i.partition("_")[0] in jobs]
         self._client.on_jobs(["release"], ids)
 
     def add(self, hosts: Sequence[NewHost]) -> ChangeResult:
         return nodes.add(self._client, hosts)
 
     def fence(self, queues: Mapping[str, Collection[str]]) -> ChangeResult:
-        """The last writer of a Reason wins, so a node that anyone has fenced is not written to."""
+        """Drain only the nodes that are still open, so that no one else's Reason is overwritten."""
         hosts = self._hosts(name for name in queues if queues[name])
         names = [host.name for host in hosts if host.open_queues]
         replies = self._client.set_nodes(names, "State=DRAIN", f"Reason={FENCE_REASON}")
@@ -104,13 +105,13 @@ class Slurm:
         state = self._client.recent()
         undos: dict[str, DetachUndo] = {name: {} for name in hosts}
         for host in self._hosts(hosts):
-            if host.attached:  # one that was DOWN already has nothing to be restored to
+            if host.attached:  # An already DOWN node has no state to restore.
                 reason = state.foreign_reason(host.name) or FENCE_REASON
                 undos[host.name] = {"reason": [quote(reason, errors="surrogateescape")]}
         return undos
 
     def detach(self, hosts: Collection[str]) -> ChangeResult:
-        """DOWN would requeue any job, so only nodes just seen fenced and empty get it."""
+        """DOWN requeues a node's jobs, so set it only on nodes just seen fenced and empty."""
         state = self._client.recent()
         found = [state.hosts[name] for name in hosts if name in state.hosts]
         ready = [host.name for host in found if host.fenced and host.empty and host.attached]
@@ -120,17 +121,18 @@ class Slurm:
 
     def restore(self, undos: Mapping[str, DetachUndo]) -> ChangeResult:
         wanted = {
-            name: unquote(detach_undo["reason"][0], errors="surrogateescape")
-            for name, detach_undo in undos.items()
-            if detach_undo
+            name: unquote(undo["reason"][0], errors="surrogateescape")
+            for name, undo in undos.items()
+            if undo
         }
         # A node that an administrator has drained since the detach is left as they set it.
         state = self._client.recent()
         hosts = [
             h for h in self._hosts(wanted) if state.foreign_reason(h.name) in (None, wanted[h.name])
         ]
-        # Only RESUME lifts DOWN, and it lifts the drain too. No job can land in between: a resumed
-        # node counts as not responding until slurmctld has called it.
+        # Only RESUME clears DOWN, and it clears DRAIN too. No job can start before the node is
+        # drained again, because a resumed node counts as not responding until slurmctld has pinged
+        # it.
         down = [host.name for host in hosts if not host.attached]
         replies = self._client.set_nodes(down, "State=RESUME")
         reasons = {h.name: wanted[h.name] for h in hosts if h.open_queues or not h.attached}
@@ -152,5 +154,5 @@ class Slurm:
             name for name in names if name in snapshot.hosts and not done(snapshot.hosts[name])
         ]
         return ChangeResult(
-            snapshot, {name: f"{error_for(replies, name)}; {RIGHTS}" for name in failed}
+            snapshot, {name: f"{error_for(replies, name)}; {PERMISSIONS_HINT}" for name in failed}
         )

@@ -9,9 +9,10 @@ from schedulers.runner import CommandResult, CommandRunner, batches, validated_h
 from schedulers.slurm import parsing
 from schedulers.slurm.snapshot import SlurmSnapshot
 
-# A step usually follows the read-back of the last one at once, and need not read again.
+# An action usually starts right after the previous one read the state back, and can reuse that
+# state.
 RECENT_SECONDS = 1.5
-# Reservations change rarely, so one reading serves the steps of a pass.
+# Reservations rarely change, so the actions of one pass share one read.
 RESERVATIONS_RECENT_SECONDS = 5
 
 
@@ -33,7 +34,7 @@ class SlurmClient:
             self._reservations_read_at = began
         else:
             reservations = dict(self._state.reservations)
-        # Jobs after nodes: a fence that is seen was in place before the jobs were listed.
+        # List jobs after nodes, so that any fence seen was in place before the jobs were listed.
         state = SlurmSnapshot(self._list_nodes(), self._list_jobs(), reservations)
         if not state.consistent:
             state = SlurmSnapshot(self._list_nodes(), self._list_jobs(), reservations)
@@ -41,7 +42,7 @@ class SlurmClient:
         return state
 
     def recent(self) -> SlurmSnapshot:
-        """The last reading, if it is fresh and no node has been changed since."""
+        """Return the cached state if it is fresh and no node has been changed since; else read."""
         if self._state and time.monotonic() < self._read_at + RECENT_SECONDS:
             return self._state
         return self.read()
@@ -54,7 +55,7 @@ class SlurmClient:
         return self.on_nodes("update", names, *settings)
 
     def set_state(self, state: str, reasons: Mapping[str, str]) -> list[CommandResult]:
-        """One call carries one Reason, so this takes a call for each that differs."""
+        """Set the nodes' state, with one scontrol call per distinct Reason in `reasons`."""
         by_reason = defaultdict(list)
         for name, reason in reasons.items():
             by_reason[reason].append(name)
@@ -88,6 +89,6 @@ class SlurmClient:
         return parsing.parse_nodes(self._commands.read("scontrol", "-a", "-o", "show", "node"))
 
     def _list_jobs(self) -> parsing.JobListing:
-        # The heading is kept, as proof that an empty list is not a lost one.
+        # Keep the header line: it distinguishes an empty job list from missing output.
         options = ["--all", "--array", "--states=all", f"--Format={parsing.JOB_FORMAT}"]
         return parsing.parse_jobs(self._commands.read("squeue", *options))

@@ -1,4 +1,4 @@
-"""Finds Slurm, also under cron and systemd, and an environment that cannot change its answers."""
+"""Finds the Slurm installation, even under cron or systemd, and builds a clean environment."""
 
 import re
 import shutil
@@ -13,9 +13,10 @@ USUAL_PROGRAMS = "/opt/slurm/bin:/usr/local/bin:/usr/bin"
 USUAL_CONFS = ("/etc/slurm/slurm.conf", "/usr/local/etc/slurm.conf", "/etc/slurm-llnl/slurm.conf")
 DEFAULT_SLURMD_PORT = 6818
 
-# SQUEUE_USERS hides jobs and SCANCEL_USER makes scancel do nothing, both with exit 0.
+# Variables with these prefixes are dropped. For example, SQUEUE_USERS hides jobs and SCANCEL_USER
+# makes scancel do nothing, and both commands still exit 0.
 _OPTION_PREFIXES = ("SQUEUE_", "SINFO_", "SCANCEL_", "SCONTROL_", "SLURM_")
-_NEEDED = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
+_KEPT_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,11 @@ def find(config: Config, environment: Mapping[str, str]) -> Installation:
     variables = {
         name: value
         for name, value in environment.items()
-        if name in _NEEDED or not name.startswith(_OPTION_PREFIXES)
+        if name in _KEPT_VARIABLES or not name.startswith(_OPTION_PREFIXES)
     }
     variables = {"PATH": "/usr/bin:/bin", **variables, "SLURM_TIME_FORMAT": "%s", "LC_ALL": "C"}
-    variables["SLURM_BITSTR_LEN"] = "0"  # or an array's list of tasks is cut at 64 characters
+    # Without this, an array's task list is truncated at 64 characters.
+    variables["SLURM_BITSTR_LEN"] = "0"
     programs = Path(scontrol).parent
     usual = [programs.parent / "etc" / "slurm.conf", *map(Path, USUAL_CONFS)]
     conf = config.options.slurm_conf or environment.get("SLURM_CONF")
@@ -49,7 +51,7 @@ def find(config: Config, environment: Mapping[str, str]) -> Installation:
 
 
 def look_up(conf: Path, key: str, depth: int = 3) -> str | None:
-    """A setting's first value in slurm.conf, or in the files that it includes."""
+    """Return a setting's first value in slurm.conf, or in the files that it includes."""
     try:
         text = re.sub(r"#.*", "", conf.read_text(errors="replace"))
     except OSError:

@@ -1,4 +1,4 @@
-"""Takes jobs off fenced nodes. What becomes of them is seen later, by `settling`."""
+"""Removes jobs from fenced nodes. `requeue.confirm_evictions` finds out their outcomes later."""
 
 from collections.abc import Sequence
 
@@ -26,27 +26,32 @@ def evict(
     state = client.recent()
     failures = {e.host: "it is not fenced" for e in evictions if _unfenced(state, e.host)}
     fenced = [e for e in evictions if e.host in state.hosts and e.host not in failures]
-    # DOWN takes every job off a node at once, even a dead one, and cannot rerun a finished job.
-    whole = {
+    # Setting DOWN removes every job from a node at once, even if the node is dead, and never reruns
+    # a job that has finished.
+    fully_evicted = {
         e.host for e in fenced if e.host_is_dead and set(state.hosts[e.host].jobs) <= set(e.jobs)
     }
-    downing = {name for name in whole if state.hosts[name].attached}
+    to_set_down = {name for name in fully_evicted if state.hosts[name].attached}
     runs = [
         (eviction, job)
         for eviction in fenced
         for job in state.jobs_on.get(eviction.host, ())
-        if job.run in eviction.jobs and (job.state != "COMPLETING" or eviction.host in downing)
+        if job.run in eviction.jobs and (job.state != "COMPLETING" or eviction.host in to_set_down)
     ]
     if runs:
         record([_planned_eviction(eviction, job, requeue=requeue) for eviction, job in runs])
     replies = [] if requeue else client.cancel({job.id for _, job in runs})
-    reasons = {name: state.foreign_reason(name) or f"{OUR_PREFIX}instance dead" for name in downing}
+    reasons = {
+        name: state.foreign_reason(name) or f"{OUR_PREFIX}instance dead" for name in to_set_down
+    }
     replies += client.set_state("DOWN", reasons)
     if replies:
         state = client.read()
-    # What is left: jobs on live nodes, and --no-kill jobs that have lost their batch host.
-    movable = [(e, job) for e, job in runs if e.host not in downing or state.has(e.host, "DOWN")]
-    if left := _still_running(state, movable):
+    # That leaves jobs on live nodes, and --no-kill jobs that have lost their batch host.
+    remaining = [
+        (e, job) for e, job in runs if e.host not in to_set_down or state.has(e.host, "DOWN")
+    ]
+    if left := _still_running(state, remaining):
         replies += _requeue_or_cancel(client, left, requeue=requeue)
         state = client.read()
     for host, job in _still_running(state, runs):
@@ -66,27 +71,27 @@ def _planned_eviction(eviction: EvictionRequest, job: JobRecord, *, requeue: boo
         on_live_nodes=bool(job.nodes - {eviction.host}) or not eviction.host_is_dead,
     )
     if job.state == "COMPLETING":
-        fate, note = JobOutcome.DELETED, "already ending"
+        outcome, note = JobOutcome.DELETED, "already ending"
     elif not requeue:
-        fate, note = JobOutcome.DELETED, "requeueing was declined"
+        outcome, note = JobOutcome.DELETED, "requeueing was turned off"
+    elif job.requeueable:
+        outcome, note = JobOutcome.REQUEUED, ""
     else:
-        fate, note = (
-            (JobOutcome.REQUEUED, "") if job.requeueable else (JobOutcome.DELETED, "not rerunnable")
-        )
-    return JobEviction(eviction.host, job.run, fate, note, state_before.encode())
+        outcome, note = JobOutcome.DELETED, "not rerunnable"
+    return JobEviction(eviction.host, job.run, outcome, note, state_before.encode())
 
 
 def _still_running(
     state: SlurmSnapshot, runs: Sequence[tuple[EvictionRequest, JobRecord]]
 ) -> list[tuple[str, JobRecord]]:
-    """The very same runs, where they are neither off their host nor on their way."""
+    """Return the runs that are still on their host, and are neither restarted nor COMPLETING."""
     return [
         (eviction.host, now)
-        for eviction, then in runs
-        if (now := state.listing.jobs.get(then.id))
+        for eviction, before in runs
+        if (now := state.listing.jobs.get(before.id))
         and eviction.host in now.hosts
         and now.state != "COMPLETING"
-        and (now.restarts, now.started_at) == (then.restarts, then.started_at)
+        and (now.restarts, now.started_at) == (before.restarts, before.started_at)
     ]
 
 

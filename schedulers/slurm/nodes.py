@@ -1,4 +1,4 @@
-"""Brings nodes into Slurm, and takes them out."""
+"""Adds nodes to Slurm, and deletes them."""
 
 import ipaddress
 import threading
@@ -12,40 +12,46 @@ from schedulers.slurm.snapshot import (
     NODE_QUEUE,
     OUR_PREFIX,
     PLACEHOLDER_REASON,
-    STAND_IN_PREFIX,
+    TEMPORARY_NODE_PREFIX,
     SlurmSnapshot,
 )
 
-# slurmctld calls a resumed node within a second or so.
-CALL_SECONDS = 4
+# slurmctld pings a resumed node within about a second.
+REGISTER_TIMEOUT_SECONDS = 4
 
 
 def add(client: SlurmClient, hosts: Sequence[NewHost]) -> ChangeResult:
-    """Resume the nodes that slurm.conf defines, and have the dynamic ones register afresh."""
+    """Resume the nodes that slurm.conf defines, and make dynamic nodes register again."""
     state = client.read()
     listed = [host for host in hosts if host.name in state.hosts]
-    ours = {
+    changeable = {
         h.name for h in listed if state.hosts[h.name].queues[NODE_QUEUE] is not QueueState.THEIRS
     }
-    # A dynamic node's record keeps its first machine's CPUs and memory for as long as it lasts.
-    stale = {host.name for host in listed if host.reused and state.deletable(host.name)} & ours
+    # A dynamic node's record keeps the CPUs and memory of the first machine that registered it, so
+    # the record must be deleted when a new machine reuses the name.
+    stale = {
+        host.name for host in listed if host.reused and state.deletable(host.name)
+    } & changeable
     replies = client.set_nodes(stale, "State=DRAIN", f"Reason={OUR_PREFIX}new instance")
     if stale:
         state = client.read()
-        doomed = [name for name in stale if state.deletable(name) and state.hosts[name].fenced]
-        replies += client.on_nodes("delete", doomed)
+        to_delete = [name for name in stale if state.deletable(name) and state.hosts[name].fenced]
+        replies += client.on_nodes("delete", to_delete)
         state = client.read()
-    out = [name for name in ours & state.hosts.keys() if _out_of_service(state, name)]
-    replies += client.set_nodes(out, "State=RESUME")
-    unheard = [host for host in hosts if host not in listed and host.address]
-    replies += _call(client, unheard)
+    to_resume = [name for name in changeable & state.hosts.keys() if _out_of_service(state, name)]
+    replies += client.set_nodes(to_resume, "State=RESUME")
+    unregistered = [host for host in hosts if host not in listed and host.address]
+    replies += _request_registration(client, unregistered)
     state = client.read()
     addresses = {node.address for node in state.snapshot.hosts.values()}
-    failed = [name for name in out if _out_of_service(state, name)]
+    failed = [name for name in to_resume if _out_of_service(state, name)]
     failures = {name: error_for(replies, name) for name in failed}
-    for host in unheard:
+    for host in unregistered:
         if host.address not in addresses:
-            failures[host.name] = "its slurmd did not register; check -Z, and MaxNodeCount"
+            failures[host.name] = (
+                "its slurmd did not register; check that slurmd runs with -Z,"
+                " and check MaxNodeCount in slurm.conf"
+            )
     return ChangeResult(state.snapshot, failures)
 
 
@@ -61,7 +67,7 @@ def purge(client: SlurmClient, hosts: Collection[str]) -> ChangeResult:
     replies += client.on_nodes("delete", {*dynamic, *state.leftovers})
     state = client.recent()
     left = [name for name in names if name in state.hosts and not state.hosts[name].placeholder]
-    busy = "it is not fenced and empty"
+    busy = "it must be fenced and empty first"
     failures = {name: error_for(replies, name) if name in ready else busy for name in left}
     return ChangeResult(state.snapshot, failures)
 
@@ -70,28 +76,28 @@ def _out_of_service(state: SlurmSnapshot, name: str) -> bool:
     return state.has(name, "DOWN") or state.has(name, "DRAIN")
 
 
-def _stand_ins(state: SlurmSnapshot) -> list[str]:
-    return [n for n in state.nodes if n.startswith(STAND_IN_PREFIX) and state.deletable(n)]
+def _temporary_nodes(state: SlurmSnapshot) -> list[str]:
+    return [n for n in state.nodes if n.startswith(TEMPORARY_NODE_PREFIX) and state.deletable(n)]
 
 
-def _call(client: SlurmClient, hosts: Sequence[NewHost]) -> list[CommandResult]:
-    """Make running slurmds register again, which they do only when slurmctld asks them.
+def _request_registration(client: SlurmClient, hosts: Sequence[NewHost]) -> list[CommandResult]:
+    """Make running slurmd daemons register again, which they do only when slurmctld asks.
 
-    It asks only nodes that it knows, so each gets a drained stand-in at its address for a moment.
-    The slurmd answers under its own name, with its true CPUs, memory and features.
+    slurmctld asks only the nodes that it knows, so this briefly creates a drained temporary node at
+    each address. slurmd then registers under its own name, with its real CPUs, memory and features.
     """
     if not hosts:
         return []
     addresses = [str(ipaddress.ip_address(host.address or "")) for host in hosts]
-    names = [STAND_IN_PREFIX + address.replace(".", "-") for address in addresses]
+    names = [TEMPORARY_NODE_PREFIX + address.replace(".", "-") for address in addresses]
     nodes = f"NodeName={','.join(names)}"
     replies = [client.scontrol("create", nodes, f"NodeAddr={','.join(addresses)}", "State=FUTURE")]
     replies += client.set_nodes(names, "State=RESUME")
     replies += client.set_nodes(names, "State=DRAIN", f"Reason={OUR_PREFIX}temporary")
-    deadline = time.monotonic() + CALL_SECONDS
+    deadline = time.monotonic() + REGISTER_TIMEOUT_SECONDS
     while True:
         state = client.read()
-        heard = {host.address for host in state.snapshot.hosts.values()}
-        if heard.issuperset(addresses) or time.monotonic() > deadline:
-            return replies + client.on_nodes("delete", _stand_ins(state))
+        registered = {host.address for host in state.snapshot.hosts.values()}
+        if registered.issuperset(addresses) or time.monotonic() > deadline:
+            return replies + client.on_nodes("delete", _temporary_nodes(state))
         threading.Event().wait(0.3)

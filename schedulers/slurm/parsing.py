@@ -1,4 +1,7 @@
-"""Slurm's listings as records. Job names, which can forge rows, are never asked for."""
+"""Parses scontrol and squeue output.
+
+Job names are never requested from squeue, because a crafted name could forge a row.
+"""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -8,14 +11,14 @@ from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 
 from schedulers.model import Job, SchedulerError
 
-# Reason comes last, since it alone is free text.
+# Reason comes last, because it is the only free-text field.
 JOB_FIELDS = (
     *("JobArrayID", "UserName", "State", "Requeue", "BatchFlag", "BatchHost", "StartTime"),
     *("EligibleTime", "RestartCnt", "PriorityLong", "NodeList", "ReqNodes", "Reason"),
 )
 JOB_FORMAT = ",".join(f"{name}:|" for name in JOB_FIELDS)
 
-# A state in neither set, known or not, means that the job holds its nodes.
+# A job in any state outside these two sets, even an unknown state, occupies its nodes.
 WAITING = {"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"}
 ENDED = {
     *("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY"),
@@ -23,7 +26,7 @@ ENDED = {
 }
 
 # Up to 20.11, `scontrol` printed node states in these ways.
-_FORMER_NAMES = {"POWER": "POWERED_DOWN", "MAINT": "MAINTENANCE", "REBOOT": "REBOOT_REQUESTED"}
+_OLD_STATE_NAMES = {"POWER": "POWERED_DOWN", "MAINT": "MAINTENANCE", "REBOOT": "REBOOT_REQUESTED"}
 _SUFFIXES = {
     "*": "NOT_RESPONDING",
     "~": "POWERED_DOWN",
@@ -54,7 +57,7 @@ class NodeRecord:
 @dataclass(frozen=True)
 class JobRecord:
     id: str
-    """As in 32_3. A task's bare number may be the whole array's."""
+    """The id, such as 32_3 for an array task. A task's plain job id can mean the whole array."""
     owner: str
     state: str
     requeueable: bool
@@ -62,8 +65,8 @@ class JobRecord:
     started_at: float | None
     eligible_at: float | None
     restarts: int
-    unprioritised: bool
-    """Held or suspended."""
+    zero_priority: bool
+    """True if the job's priority is 0, which means that it is held or suspended."""
     nodes: frozenset[str]
     pinned_to: frozenset[str]
     reason: str
@@ -74,7 +77,11 @@ class JobRecord:
 
     @property
     def hosts(self) -> frozenset[str]:
-        """A job that has lost its batch host still refers to it, and deleting that is fatal."""
+        """The nodes that the job occupies, including its batch host.
+
+        A job still refers to a batch host that it has lost, and deleting that node can crash
+        slurmctld.
+        """
         if self.state in WAITING or self.state in ENDED:
             return frozenset()
         return self.nodes | {self.batch_host} if self.batch_host else self.nodes
@@ -84,7 +91,7 @@ class JobRecord:
 class JobListing:
     jobs: dict[str, JobRecord]
     garbled: Mapping[str, frozenset[str]]
-    """The rows that could not be read, each with every word in it that may be a node's name."""
+    """Maps each unreadable row to the words in it that could be node names."""
 
 
 @dataclass(frozen=True)
@@ -92,9 +99,9 @@ class Reservation:
     nodes: frozenset[str]
     future_maintenance: bool = False
     all_nodes: bool = False
-    """Slurm keeps its list up to date as nodes come and go."""
+    """True for ALL_NODES: Slurm updates the node list as nodes are added and deleted."""
     garbled: bool = False
-    """Then `nodes` has every word in it that may be a node's name."""
+    """True if the record is unreadable. `nodes` then has every word that could be a node name."""
 
 
 def expand(hostlist: str) -> frozenset[str]:
@@ -109,11 +116,16 @@ def expand(hostlist: str) -> frozenset[str]:
 
 
 def parse_nodes(text: str) -> dict[str, NodeRecord]:
-    """From `scontrol -o show node`. Only a field's first mention counts: a Reason may mimic any."""
+    """Parse `scontrol -o show node`.
+
+    Only the first occurrence of a field counts, because a Reason can contain text that looks like
+    one.
+    """
     nodes: dict[str, NodeRecord] = {}
     for line in lines_of(text, "scontrol", "NodeName=", "No nodes"):
         if name := re.match(r"NodeName=(\S+)", line):
-            # A name seen twice was forged by a comment with a newline in it.
+            # A duplicate name comes from a comment that contains a newline, so trust neither
+            # record.
             nodes[name[1]] = NodeRecord(name[1], frozenset()) if name[1] in nodes else _node(line)
     return nodes
 
@@ -130,7 +142,7 @@ def parse_jobs(text: str) -> JobListing:
 
 
 def parse_reservations(text: str) -> dict[str, Reservation]:
-    """Present and future ones, by name."""
+    """Parse the current and future reservations, by name."""
     reservations = {}
     for line in lines_of(text, "scontrol", "ReservationName=", "No reservations"):
         if line.startswith("ReservationName="):  # any other line is the rest of a comment
@@ -163,7 +175,7 @@ def _node(line: str) -> NodeRecord:
 def _state_flags(text: str) -> Iterable[str]:
     for word in text.split("+"):
         name = word.rstrip("".join(_SUFFIXES))
-        yield _FORMER_NAMES.get(name, name)
+        yield _OLD_STATE_NAMES.get(name, name)
         yield from (_SUFFIXES[suffix] for suffix in word[len(name) :])
 
 
@@ -184,8 +196,8 @@ def _job(line: str) -> JobRecord:
     if not _JOB_ID.fullmatch(row["JobArrayID"]) or not re.fullmatch("[A-Z_]+", row["State"]):
         raise ValueError(line)
     if "|" in row["Reason"] and row["State"] not in WAITING:
-        raise ValueError(line)  # an earlier field holds a |, which has moved its nodes along
-    # srun and salloc show Requeue=1 too, and the submitting host as their batch host.
+        raise ValueError(line)  # An earlier field contains a |, which has shifted the columns.
+    # srun and salloc jobs also show Requeue=1, and show the submit host as their batch host.
     batch = row["BatchFlag"] != "0"
     return JobRecord(
         id=row["JobArrayID"],
@@ -196,7 +208,7 @@ def _job(line: str) -> JobRecord:
         started_at=_time(row["StartTime"]),
         eligible_at=_time(row["EligibleTime"]),
         restarts=int(row["RestartCnt"]),
-        unprioritised=row["PriorityLong"] == "0",
+        zero_priority=row["PriorityLong"] == "0",
         nodes=expand(row["NodeList"]),
         pinned_to=expand(row["ReqNodes"]),
         reason=row["Reason"],

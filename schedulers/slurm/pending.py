@@ -1,4 +1,4 @@
-"""Reads the jobs that wait in Slurm, and the room that its nodes have."""
+"""Reads Slurm's pending jobs and its nodes' free capacity."""
 
 import math
 import re
@@ -25,7 +25,7 @@ from schedulers.slurm.snapshot import SlurmSnapshot
 
 
 class SqueueRequest(NamedTuple):
-    """The columns of squeue that say what a job needs. Alike jobs are interpreted once."""
+    """The squeue columns that say what a job needs. Identical requests are interpreted once."""
 
     Partition: str
     NumCPUs: str
@@ -46,13 +46,13 @@ class SqueueRequest(NamedTuple):
 
 
 _LEADING = ("JobArrayID", "JobID", "UserName", "PriorityLong", "Reason")
-# Feature comes last, since it is full of "|".
+# Feature comes last, because its value can contain the "|" separator.
 _FORMAT = ",".join(f"{name.replace('_', '-')}:|" for name in (*_LEADING, *SqueueRequest._fields))
-# Older versions have no column Exclusive, and mark such a job with OverSubscribe=NO. Newer ones
-# show that for every job.
+# Older versions have no Exclusive column, and show OverSubscribe=NO for an exclusive job. Newer
+# versions show OverSubscribe=NO for every job.
 _EXCLUSIVE_COLUMN_SINCE = (26, 5)
 _ID = re.compile(r"(\d+)(?:_\[([\d,:-]+)(?:%(\d+))?\]|_\d+|(\+\d+))?", re.ASCII)
-# Slurm holds a job with this reason if the nodes that it has at that moment are all too small.
+# Slurm holds a job with this reason if all the nodes that exist at that moment are too small.
 BAD_CONSTRAINTS = "BadConstraints"
 _MAINTENANCE = "Reserved for maintenance"
 _NONE = ("", "(null)", "N/A")
@@ -61,7 +61,7 @@ _PENDING_REASONS = {
     "Dependency": pending.DEPENDENT,
     "DependencyNeverSatisfied": pending.DEPENDENT,
 }
-# More nodes would change none of these.
+# Pending reasons that more nodes would not resolve.
 _LIMITS = re.compile(
     r"Assoc.*|QOS.*|Max.*Per.*|.*Account.*|InvalidQOS|Partition(Down|Inactive|TimeLimit)|BurstBuf.*"
     r"|DeadLine|FedJobLock|MpiPortsBusy|NvidiaImexChannels|Reservation(Deleted|Invalid)"
@@ -79,24 +79,24 @@ class PendingJobReader:
         self._max_nodes: dict[tuple[str, SqueueRequest], int | None] = {}
 
     def read(self, state: SlurmSnapshot, pools: Mapping[str, PoolOptions]) -> PendingJobs:
-        """`state` was read first, so a job that starts meanwhile cannot be counted twice."""
+        """`state` must be read first, so that a job that starts meanwhile is not counted twice."""
         options = ["--all", "--states=PENDING", "--sort=-p,i", f"--Format={self._format()}"]
         text = self._commands.read("squeue", *options)
         rows, unreadable = parse_rows(text)
-        facts = self._read_facts()
-        self._learn_max_nodes(
-            {(row.number, row.request) for row in rows if _divisible(row.request)}
+        slurm_config = self._read_config()
+        self._update_max_nodes(
+            {(row.number, row.request) for row in rows if _has_several_tasks(row.request)}
         )
         running = Counter(
             job.id.partition("_")[0] for job in state.listing.jobs.values() if job.hosts
         )
         if any(each.all_nodes and each.future_maintenance for each in state.reservations.values()):
-            rows = [row._replace(meets_maintenance=_MAINTENANCE in row.reason) for row in rows]
+            rows = [row._replace(overlaps_maintenance=_MAINTENANCE in row.reason) for row in rows]
         requests = [
             request
             for row in rows
             for request in _requests(
-                row, facts, self._max_nodes.get((row.number, row.request)), running
+                row, slurm_config, self._max_nodes.get((row.number, row.request)), running
             )
         ]
         licences = {}
@@ -104,16 +104,16 @@ class PendingJobReader:
             text = self._commands.read("scontrol", "-o", "show", "licenses")
             found = re.findall(r"(?m)^LicenseName=(\S+) .*? Free=(\d+)", text)
             licences = {name: float(free) for name, free in found}
-        default = (facts.default_partition,) if facts.default_partition else ()
-        rooms = {}
+        default = (slurm_config.default_partition,) if slurm_config.default_partition else ()
+        capacities = {}
         for name, node in state.nodes.items():
             try:
-                rooms[name] = _capacity(node, facts)
+                capacities[name] = _capacity(node, slurm_config)
             except ValueError:
                 unreadable.append(f"scontrol's CPUs or memory for {name} cannot be read")
         return PendingJobs(
             requests,
-            rooms,
+            capacities,
             {pool: _labels(o.partitions or default, o.features) for pool, o in pools.items()},
             licences,
             frozenset(row.id.partition("_[")[0] for row in rows if row.reason == BAD_CONSTRAINTS),
@@ -128,15 +128,19 @@ class PendingJobReader:
             return _FORMAT
         return _FORMAT.replace("Exclusive", "OverSubscribe")
 
-    def _read_facts(self) -> SlurmConfig:
+    def _read_config(self) -> SlurmConfig:
         config = self._commands.read("scontrol", "show", "config")
         partitions = self._commands.read("scontrol", "-a", "-o", "show", "partition")
         default = re.search(r"(?m)^PartitionName=(\S+) .*? Default=YES", partitions)
         counts_memory = re.search(r"(?im)^SelectTypeParameters.*MEMORY", config)
         return SlurmConfig(bool(counts_memory), default[1] if default else None)
 
-    def _learn_max_nodes(self, jobs: set[tuple[str, SqueueRequest]]) -> None:
-        """squeue shows -N1 -n8 just like -n8. Only scontrol tells them apart, and it is slow."""
+    def _update_max_nodes(self, jobs: set[tuple[str, SqueueRequest]]) -> None:
+        """Cache each job's maximum node count.
+
+        squeue shows `-N1 -n8` and `-n8` identically. Only scontrol tells them apart, and it is
+        slow.
+        """
         limits: dict[str, int | None] = {}
         if jobs - self._max_nodes.keys():
             text = self._commands.read("scontrol", "-a", "-o", "show", "job")
@@ -153,12 +157,12 @@ class SqueueRow(NamedTuple):
     priority: str
     reason: str
     request: SqueueRequest
-    meets_maintenance: bool = False
-    """Its time limit reaches into a maintenance that will take any new node too."""
+    overlaps_maintenance: bool = False
+    """True if the job's time limit overlaps a maintenance reservation that covers new nodes too."""
 
 
 def parse_rows(text: str) -> tuple[list[SqueueRow], list[str]]:
-    """Also returns a sentence for each line that is no job's row."""
+    """Return the job rows, and one message for each line that cannot be read as a job."""
     rows, unreadable, width = [], [], len(_LEADING) + len(SqueueRequest._fields)
     heading, *lines = lines_of(text, "squeue", "JOBID|")
     for line in lines:
@@ -174,19 +178,18 @@ def parse_rows(text: str) -> tuple[list[SqueueRow], list[str]]:
     return rows, unreadable
 
 
-def _divisible(request: SqueueRequest) -> bool:
+def _has_several_tasks(request: SqueueRequest) -> bool:
     return request.NumTasks not in ("", "1")
 
 
 def _requests(
-    row: SqueueRow, facts: SlurmConfig, max_nodes: int | None, running: Counter[str]
+    row: SqueueRow, slurm_config: SlurmConfig, max_nodes: int | None, running: Counter[str]
 ) -> list[PendingJob]:
     ((array, tasks, throttle, component),) = _ID.findall(row.id)
     try:
         count = pending.count_tasks(tasks) if tasks else 1
-        need = _pending_reason(row, throttle) or interpret(
-            row.request, max_nodes, facts.counts_memory
-        )
+        reason = _pending_reason(row, throttle)
+        need = reason or interpret(row.request, max_nodes, slurm_config.counts_memory)
     except (ValueError, ArithmeticError):
         count, need = 1, pending.not_understood("its record in squeue")
     if component:
@@ -204,12 +207,12 @@ def _pending_reason(row: SqueueRow, throttle: str) -> PendingReason | None:
         return PendingReason(pending.ERRORED.code, f"Slurm holds it: {row.reason}")
     if row.reason == "JobArrayTaskLimit" and not throttle:
         return pending.THROTTLED
-    if row.meets_maintenance:
+    if row.overlaps_maintenance:
         return PendingReason(
-            "limited", f"Slurm keeps it back: {_MAINTENANCE}. Try a shorter --time"
+            "limited", f"Slurm will not start it: {_MAINTENANCE}. Try a shorter --time"
         )
     if _LIMITS.fullmatch(row.reason):
-        return PendingReason("limited", f"Slurm keeps it back: {row.reason}")
+        return PendingReason("limited", f"Slurm will not start it: {row.reason}")
     return _PENDING_REASONS.get(row.reason) or (
         None if row.request.Reservation in _NONE else pending.RESERVED
     )
@@ -219,7 +222,7 @@ def _pending_reason(row: SqueueRow, throttle: str) -> PendingReason | None:
 def interpret(
     request: SqueueRequest, max_nodes: int | None, counts_memory: bool
 ) -> ResourceRequest | PendingReason:
-    """Raises ValueError or ArithmeticError."""
+    """Convert a job's squeue columns. Raises ValueError or ArithmeticError if malformed."""
     totals = dict(pair.split("=", 1) for pair in request.tres_alloc.split(","))
     nodes, cpus = int(totals.get("node", 1)), int(request.NumCPUs)
     parts = max(nodes, int(request.NumTasks) if request.NumTasks.isdecimal() else 1)
@@ -235,10 +238,12 @@ def interpret(
     )
     # Newer versions list --cpus-per-task here as well as in MinCpus.
     gres = [[each for each in _split(text) if not re.match("cpu[=:]", each)] for text in columns]
-    strange = [each for listed in gres for each in listed if _gpus(each) is None]
-    if strange or not re.fullmatch(r"[\w.:-]*([&,][\w.:-]+)*|[\w.:|-]+|\(null\)", request.Feature):
+    unsupported = [each for listed in gres for each in listed if _gpus(each) is None]
+    if unsupported or not re.fullmatch(
+        r"[\w.:-]*([&,][\w.:-]+)*|[\w.:|-]+|\(null\)", request.Feature
+    ):
         return pending.not_understood(
-            f"its request for {strange[0] if strange else request.Feature}"
+            f"its request for {unsupported[0] if unsupported else request.Feature}"
         )
     if "|" in request.Licenses or len(pinned := expand(request.ReqNodes)) not in (0, nodes):
         return pending.not_understood("its choice of licences or nodes")
@@ -254,7 +259,7 @@ def interpret(
         min_nodes=nodes,
         max_nodes=nodes if on_job else max_nodes,
         least_memory=0 if counts_memory else each + per_node,
-        # A job that names no amount of memory is given all that a node has.
+        # A job that requests no specific amount of memory gets all of a node's memory.
         exclusive=request.Exclusive in ("NODE", "TOPO") or (counts_memory and not memory),
         wants=_wants(request, pinned),
         licences=tuple(map(_licence, _split(request.Licenses))),
@@ -280,7 +285,7 @@ def _licence(text: str) -> tuple[str, float]:
 
 
 def _gpus(gres: str) -> int | None:
-    """The count in such as gres:gpu:a100:2 or gpu:4(S:0). None for another kind of resource."""
+    """Return the GPU count in `gres:gpu:a100:2` or `gpu:4(S:0)`, or None for another resource."""
     found = re.fullmatch(r"(?:gres[:/])?gpu(?::(?!\d+\b)[\w.-]+)?(?:[:=](\d+))?(?:\(.*)?", gres)
     return int(found[1] or 1) if found else None
 
@@ -294,8 +299,8 @@ def _labels(partitions: tuple[str, ...], features: tuple[str, ...]) -> frozenset
     return frozenset([*(f"partition {p}" for p in partitions), *(f"feature {f}" for f in features)])
 
 
-def _capacity(node: NodeRecord, facts: SlurmConfig) -> HostCapacity:
-    """Raises ValueError. GPUs in use look free, unless Slurm accounts for them."""
+def _capacity(node: NodeRecord, slurm_config: SlurmConfig) -> HostCapacity:
+    """Raises ValueError for a bad record. GPUs in use look free unless AllocTRES tracks them."""
     labels = _labels(
         tuple(_split(node.field("Partitions"))), tuple(_split(node.field("ActiveFeatures")))
     )
@@ -304,7 +309,7 @@ def _capacity(node: NodeRecord, facts: SlurmConfig) -> HostCapacity:
     gpus = sum(_gpus(each) or 0 for each in _split(node.field("Gres")))
     free = Resources(
         int(node.field("CPUEfctv") or node.field("CPUTot")) - int(node.field("CPUAlloc")),
-        memory - int(node.field("AllocMem")) if facts.counts_memory else UNLIMITED,
+        memory - int(node.field("AllocMem")) if slurm_config.counts_memory else UNLIMITED,
         gpus - (int(in_use[1]) if in_use else 0),
     )
     return HostCapacity(free, memory, labels | {f"node {node.name}"}, idle=not node.cpus_in_use)

@@ -1,4 +1,4 @@
-"""Learns what became of evicted jobs, and repairs what a requeue leaves behind."""
+"""Finds out what happened to evicted jobs, and fixes requeued jobs that could not start."""
 
 import json
 import time
@@ -11,11 +11,11 @@ from schedulers.runner import validated_hosts
 from schedulers.slurm.client import SlurmClient
 from schedulers.slurm.parsing import ENDED, WAITING, JobRecord
 
-# A node that has just killed a job's old run refuses the new one if it starts within the same
-# second ("Job credential revoked"), and the job then fails for good.
+# If a job's new run starts in the same second in which the node killed its old run, the node
+# rejects it ("Job credential revoked") and the job fails permanently.
 RESTART_DELAY_SECONDS = 3
 
-# The ledger stores the keys on the right.
+# Maps each field to its key in the ledger. The stored keys must never change.
 _STORED_KEYS = {
     "restarts": "restarts",
     "release": "release",
@@ -26,20 +26,23 @@ _STORED_KEYS = {
 
 @dataclass(frozen=True)
 class PreEvictionState:
-    """What was true of a job before its eviction. It is kept in the ledger."""
+    """A job's state before its eviction, stored in the ledger as `JobEviction.state_before`."""
 
     restarts: int
+    """The job's restart count. A higher count later shows that the job was requeued."""
     release: bool
-    """Slurm holds a suspended job when it requeues it, and nobody else had held this one."""
+    """True if the job was suspended but not held. Slurm holds such a job when it requeues it."""
     unpin: bool
+    """True if the host is dead, and so must be removed from the job's --nodelist."""
     on_live_nodes: bool
+    """True if the job had processes on any node that is still alive."""
 
     def encode(self) -> str:
         return json.dumps({key: getattr(self, field) for field, key in _STORED_KEYS.items()})
 
     @staticmethod
-    def of(job_eviction: JobEviction) -> "PreEvictionState":
-        stored = json.loads(job_eviction.state_before)
+    def of(eviction: JobEviction) -> "PreEvictionState":
+        stored = json.loads(eviction.state_before)
         return PreEvictionState(**{field: stored[key] for field, key in _STORED_KEYS.items()})
 
 
@@ -58,90 +61,83 @@ def confirm_evictions(
     client: SlurmClient, announced: Sequence[JobEviction], *, fast_requeue: bool
 ) -> list[JobEviction]:
     by_job = defaultdict(list)
-    for job_eviction in announced:
-        by_job[job_eviction.job.id].append(job_eviction)
+    for eviction in announced:
+        by_job[eviction.job.id].append(eviction)
     jobs = client.recent().listing.jobs
 
-    def repairs(job: JobRecord) -> RequeueFixes:
-        return _repairs(job, by_job[job.id], fast_requeue=fast_requeue)
+    def fixes(job: JobRecord) -> RequeueFixes:
+        return _fixes_for(job, by_job[job.id], fast_requeue=fast_requeue)
 
     waiting = {i for i in by_job if i in jobs and jobs[i].state in WAITING}
-    if due := {jobs[i]: needs for i in waiting if (needs := repairs(jobs[i])).needed}:
-        _repair(client, due)
+    if due := {jobs[i]: job_fixes for i in waiting if (job_fixes := fixes(jobs[i])).needed}:
+        _apply_fixes(client, due)
         jobs = client.read_jobs().listing.jobs
-    settled = []
-    for job_eviction in announced:
-        job = jobs.get(job_eviction.job.id)
+    confirmed = []
+    for eviction in announced:
+        job = jobs.get(eviction.job.id)
         if job is None:
-            settled.append(job_eviction)  # Slurm has forgotten it, so our forecast is all there is
+            # Slurm no longer lists the job, so the planned outcome is the best available.
+            confirmed.append(eviction)
         elif job.state not in WAITING:
-            settled += _outcome(job_eviction, job)
+            confirmed += _outcome(eviction, job)
         elif job.id in waiting:
-            note = _what_keeps(job, repairs(job))
-            settled.append(replace(job_eviction, fate=JobOutcome.REQUEUED, note=note))
-    return settled
+            note = _why_still_blocked(job, fixes(job))
+            confirmed.append(replace(eviction, fate=JobOutcome.REQUEUED, note=note))
+    return confirmed
 
 
-def _repairs(
-    job: JobRecord, job_evictions: Sequence[JobEviction], *, fast_requeue: bool
+def _fixes_for(
+    job: JobRecord, evictions: Sequence[JobEviction], *, fast_requeue: bool
 ) -> RequeueFixes:
-    ours_to_release = (
-        any(PreEvictionState.of(d).release for d in job_evictions) and job.reason != "JobHeldUser"
-    )
-    release = job.unprioritised and ours_to_release
+    held_by_requeue = any(PreEvictionState.of(e).release for e in evictions)
+    ours_to_release = held_by_requeue and job.reason != "JobHeldUser"
+    release = job.zero_priority and ours_to_release
     delayed = job.eligible_at is not None and job.eligible_at > time.time() + RESTART_DELAY_SECONDS
     # Slurm makes a requeued job wait two minutes, for its old credentials to expire.
-    hasten = fast_requeue and (release or (delayed and not job.unprioritised))
-    delay = (
-        RESTART_DELAY_SECONDS
-        if any(PreEvictionState.of(d).on_live_nodes for d in job_evictions)
-        else 0
-    )
+    skip_delay = fast_requeue and (release or (delayed and not job.zero_priority))
+    on_live_nodes = any(PreEvictionState.of(e).on_live_nodes for e in evictions)
+    delay = RESTART_DELAY_SECONDS if on_live_nodes else 0
     return RequeueFixes(
         release,
         # A job that asks for a deleted node never runs, and fails when slurmctld restarts.
-        unpin=job.pinned_to & {d.host for d in job_evictions if PreEvictionState.of(d).unpin},
-        start_in=delay if hasten else None,
+        unpin=job.pinned_to & {e.host for e in evictions if PreEvictionState.of(e).unpin},
+        start_in=delay if skip_delay else None,
     )
 
 
-def _repair(client: SlurmClient, due: dict[JobRecord, RequeueFixes]) -> None:
+def _apply_fixes(client: SlurmClient, due: dict[JobRecord, RequeueFixes]) -> None:
     pins = defaultdict(list)
-    for job, repairs in due.items():
-        if repairs.unpin:
-            pins[",".join(validated_hosts(job.pinned_to - repairs.unpin))].append(job.id)
+    for job, fixes in due.items():
+        if fixes.unpin:
+            pins[",".join(validated_hosts(job.pinned_to - fixes.unpin))].append(job.id)
     for remaining, ids in pins.items():
         client.set_jobs(ids, f"ReqNodeList={remaining}")
-    client.on_jobs(["release"], [job.id for job, repairs in due.items() if repairs.release])
+    client.on_jobs(["release"], [job.id for job, fixes in due.items() if fixes.release])
     for seconds in (0, RESTART_DELAY_SECONDS):
-        ids = [job.id for job, repairs in due.items() if repairs.start_in == seconds]
+        ids = [job.id for job, fixes in due.items() if fixes.start_in == seconds]
         client.set_jobs(ids, f"StartTime=now+{seconds}")
 
 
-def _what_keeps(job: JobRecord, unrepaired: RequeueFixes) -> str:
-    if unrepaired.unpin:
-        return f"it still asks for {min(unrepaired.unpin)}, and Slurm would not change that"
-    if job.unprioritised:
-        return "Slurm would not release it" if unrepaired.release else "it stays held"
+def _why_still_blocked(job: JobRecord, unapplied: RequeueFixes) -> str:
+    if unapplied.unpin:
+        return f"it still asks for {min(unapplied.unpin)}, and Slurm would not change that"
+    if job.zero_priority:
+        return "Slurm would not release it" if unapplied.release else "it stays held"
     return ""
 
 
-def _outcome(job_eviction: JobEviction, job: JobRecord) -> list[JobEviction]:
-    """Of a job that is not waiting: its fate, or nothing if that is still open."""
+def _outcome(eviction: JobEviction, job: JobRecord) -> list[JobEviction]:
+    """For a job that is not pending, return its outcome, or an empty list if not yet known."""
     if job.state == "COMPLETING":
         return []
-    if job.restarts > PreEvictionState.of(job_eviction).restarts and job.state not in (
-        "NODE_FAIL",
-        "CANCELLED",
-    ):
-        return [replace(job_eviction, fate=JobOutcome.REQUEUED, note="")]
+    restarted = job.restarts > PreEvictionState.of(eviction).restarts
+    if restarted and job.state not in ("NODE_FAIL", "CANCELLED"):
+        return [replace(eviction, fate=JobOutcome.REQUEUED, note="")]
     if job.state == "COMPLETED":
-        return [replace(job_eviction, fate=JobOutcome.UNTOUCHED)]
+        return [replace(eviction, fate=JobOutcome.UNTOUCHED)]
     if job.state in ENDED:
-        note = "; ".join(filter(None, [job_eviction.note, f"it ended as {job.state}"]))
-        return [replace(job_eviction, fate=JobOutcome.DELETED, note=note)]
-    if job_eviction.host in job.hosts:
+        note = "; ".join(filter(None, [eviction.note, f"it ended as {job.state}"]))
+        return [replace(eviction, fate=JobOutcome.DELETED, note=note)]
+    if eviction.host in job.hosts:
         return []
-    return [
-        replace(job_eviction, fate=JobOutcome.CONTINUED, note="it was submitted with --no-kill")
-    ]
+    return [replace(eviction, fate=JobOutcome.CONTINUED, note="it was submitted with --no-kill")]

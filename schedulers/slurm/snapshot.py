@@ -1,4 +1,4 @@
-"""One reading of the controller, and what it means in the protocol's terms."""
+"""One read of slurmctld's state, and its conversion to the `Scheduler` protocol's types."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -9,21 +9,22 @@ from schedulers.model import Host, QueueState, Snapshot, is_host_name
 from schedulers.runner import quote
 from schedulers.slurm.parsing import ENDED, JobListing, JobRecord, NodeRecord, Reservation
 
-# A node has one gate, and one Reason. The prefix is the only sign of whose fence it is.
+# Slurm drains whole nodes, so each host has a single queue with this name.
 NODE_QUEUE = "node"
+# A node has only one Reason, and this prefix is the only sign that nodectl set the fence.
 OUR_PREFIX = "nodectl:"
 PLACEHOLDER_REASON = f"{OUR_PREFIX}instance gone"
-STAND_IN_PREFIX = "nodectl-call-"
+TEMPORARY_NODE_PREFIX = "nodectl-call-"
 
-_SLURMS_OWN_REASONS = (
+_AUTOMATIC_REASONS = (
     *("Not responding", "Node unexpectedly rebooted", "NO NETWORK ADDRESS"),
     *("reboot timed out", "ResumeTimeout reached"),
 )
-_UNHEARD = {
+_UNREACHABLE_STATES = {
     *("NOT_RESPONDING", "UNKNOWN", "FUTURE", "REBOOT_ISSUED"),
     *("POWERED_DOWN", "POWERING_UP", "POWERING_DOWN"),
 }
-_UNDERSTOOD = _UNHEARD | {
+_KNOWN_STATES = _UNREACHABLE_STATES | {
     *("IDLE", "MIXED", "ALLOCATED", "DOWN", "DRAIN", "FAIL", "COMPLETING", "INVALID_REG"),
     *("REBOOT_REQUESTED", "CANCEL_REBOOT", "POWER_DOWN", "POWER_UP", "RESUME", "UNDRAIN"),
     *("PLANNED", "BLOCKED", "PERFCTRS", "RESERVED", "MAINTENANCE"),
@@ -39,7 +40,7 @@ class SlurmSnapshot:
 
     @cached_property
     def jobs_on(self) -> Mapping[str, list[JobRecord]]:
-        """Node states cannot tell this: one that holds only a suspended job shows IDLE."""
+        """The jobs on each node. Node state is no guide: with only a suspended job, it is IDLE."""
         found = defaultdict(list)
         for job in self.listing.jobs.values():
             for host in job.hosts:
@@ -48,7 +49,8 @@ class SlurmSnapshot:
 
     @cached_property
     def hosts(self) -> Mapping[str, Host]:
-        # Another tool may have deleted a node from under its jobs, which must still be cleared.
+        # Another tool may have deleted a node that still had jobs. Those jobs must still be
+        # cleared.
         deleted = frozenset({"DOWN", "NOT_RESPONDING"})
         reason = "not in Slurm's list of nodes, though a job names it"
         unlisted = {name: NodeRecord(name, deleted, reason=reason) for name in self.jobs_on}
@@ -56,7 +58,9 @@ class SlurmSnapshot:
 
     @cached_property
     def snapshot(self) -> Snapshot:
-        real = {n: host for n, host in self.hosts.items() if not n.startswith(STAND_IN_PREFIX)}
+        real = {
+            n: host for n, host in self.hosts.items() if not n.startswith(TEMPORARY_NODE_PREFIX)
+        }
         waiting = sum(job.state == "PENDING" for job in self.listing.jobs.values())
         unreadable = [
             f"squeue has a row that cannot be read: {quote([row])}"
@@ -72,24 +76,29 @@ class SlurmSnapshot:
 
     @cached_property
     def leftovers(self) -> list[str]:
-        """Our stand-ins, and dead nodes' records that had to stay, where they can now go."""
+        """The temporary nodes and placeholder records that can now be deleted."""
         return [
             name
             for name, host in self.hosts.items()
-            if (name.startswith(STAND_IN_PREFIX) or host.placeholder) and self.deletable(name)
+            if (name.startswith(TEMPORARY_NODE_PREFIX) or host.placeholder) and self.deletable(name)
         ]
 
     def deletable(self, name: str) -> bool:
-        """Slurm accepts several deletes that then do harm.
+        """Whether the node can be deleted safely. Slurm accepts several deletes that do harm.
 
-        slurmctld 22.05 dies of deleting a node that is in slurm.conf, holds a suspended job, or was
-        the batch host of a job that is still completing elsewhere. And at its next reconfigure, any
-        version fails a job whose --nodelist names a deleted node, even one that runs on another.
+        slurmctld 22.05 crashes after deleting a node that is in slurm.conf, has a suspended job, or
+        was the batch host of a job that is still completing elsewhere. And at its next reconfigure,
+        every version fails a job whose --nodelist names a deleted node, even if the job runs on
+        another node.
         """
-        return self.has(name, "DYNAMIC_NORM") and self.hosts[name].empty and name not in self._named
+        return (
+            self.has(name, "DYNAMIC_NORM")
+            and self.hosts[name].empty
+            and name not in self._requested_nodes
+        )
 
     @cached_property
-    def _named(self) -> frozenset[str]:
+    def _requested_nodes(self) -> frozenset[str]:
         """The nodes that a job or a reservation asks for by name."""
         jobs = (job.pinned_to for job in self.listing.jobs.values() if job.state not in ENDED)
         reservations = (each.nodes for each in self.reservations.values() if not each.all_nodes)
@@ -97,7 +106,7 @@ class SlurmSnapshot:
 
     @property
     def consistent(self) -> bool:
-        """Nodes and jobs are read one after the other, so a job may end in between."""
+        """Whether the node and job lists agree. A job may end between the two reads."""
         return not any(map(self._busy_without_jobs, self.nodes.values()))
 
     def has(self, name: str, flag: str) -> bool:
@@ -108,11 +117,13 @@ class SlurmSnapshot:
         return (host.note or "unknown") if host.queues[NODE_QUEUE] is QueueState.THEIRS else None
 
     def _host(self, node: NodeRecord) -> Host:
-        out = node.state & {"DRAIN", "DOWN", "FAIL"}
-        # After UNDRAIN, 25.11 keeps the old Reason: it counts only while the node is out.
-        reason = node.reason if out else ""
-        if not out or (out == {"DOWN"} and reason.startswith(_SLURMS_OWN_REASONS)):
-            queue_state = QueueState.OPEN  # Slurm may put such a node back by itself
+        out_of_service = node.state & {"DRAIN", "DOWN", "FAIL"}
+        # 25.11 keeps the old Reason after UNDRAIN, so use it only while the node is out of service.
+        reason = node.reason if out_of_service else ""
+        if not out_of_service or (
+            out_of_service == {"DOWN"} and reason.startswith(_AUTOMATIC_REASONS)
+        ):
+            queue_state = QueueState.OPEN  # Slurm may return such a node to service by itself.
         else:
             queue_state = QueueState.OURS if reason.startswith(OUR_PREFIX) else QueueState.THEIRS
         reservations = [
@@ -122,7 +133,7 @@ class SlurmSnapshot:
         ]
         return Host(
             node.name,
-            reachable=not node.state & _UNHEARD,
+            reachable=not node.state & _UNREACHABLE_STATES,
             attached="DOWN" not in node.state,
             queues={NODE_QUEUE: queue_state},
             jobs=tuple(job.run for job in self.jobs_on.get(node.name, ())),
@@ -130,14 +141,14 @@ class SlurmSnapshot:
             address=node.address,
             note=reason or None,
             placeholder="DOWN" in node.state and reason.startswith(PLACEHOLDER_REASON),
-            read_error=self._problem(node),
+            read_error=self._read_error(node),
         )
 
-    def _problem(self, node: NodeRecord) -> str | None:
+    def _read_error(self, node: NodeRecord) -> str | None:
         if not node.state or not is_host_name(node.name):
             return "its record in `scontrol show node` cannot be read"
-        if strange := node.state - _UNDERSTOOD:
-            return f"Slurm has it in state {'+'.join(sorted(strange))}"
+        if unknown := node.state - _KNOWN_STATES:
+            return f"Slurm has it in state {'+'.join(sorted(unknown))}, which nodectl does not know"
         for row, names in self.listing.garbled.items():
             if node.name in names:
                 return f"squeue has a row that names it and cannot be read: {quote([row])}"
