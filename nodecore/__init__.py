@@ -1,1 +1,1 @@
-"""What the head and the nodes share: settings, messages, logging and the daemon base."""
+"""Code shared by the head and the nodes: settings, messages, logging and the daemon base class."""

@@ -1,4 +1,4 @@
-"""boto3 clients with explicit limits, and their failures as ours."""
+"""Creates boto3 clients with explicit timeouts and retries. Their errors become AwsError."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +18,7 @@ CONNECT_SECONDS = 3
 
 
 class AwsError(NodectlError):
-    """AWS did not answer, or answered with an error. It never means "nothing there"."""
+    """AWS did not answer, or returned an error. Never treat this as an empty result."""
 
 
 def limits(*, read_seconds: float, attempts: int) -> Config:
@@ -38,7 +38,7 @@ def aws_errors(attempt: str) -> Iterator[None]:
 
 
 def open_session(region: str) -> boto3.Session:
-    """A client that is made without credentials never looks for them again, so that is an error."""
+    """Fail if there are no credentials: a client created without any never looks again."""
     with aws_errors("set up an AWS session"):
         session = boto3.Session(region_name=region)
         if session.get_credentials() is None:

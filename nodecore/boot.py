@@ -1,4 +1,4 @@
-"""Tells one boot of this machine from the next."""
+"""Reads the kernel's boot id, which changes at every reboot."""
 
 from pathlib import Path
 

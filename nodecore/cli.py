@@ -1,4 +1,4 @@
-"""What the three programs have in common on the command line."""
+"""Command-line options and error handling shared by nodectl, sqswatcher and nodewatcher."""
 
 import gc
 import signal
@@ -26,18 +26,18 @@ version_option = click.version_option(package_name="nodectl")
 
 
 def collect_garbage_less_often() -> None:
-    """Loading boto3's models and SQLAlchemy makes very many objects, few of them garbage."""
+    """Speed up start-up: boto3 and SQLAlchemy create many objects, and few of them are garbage."""
     gc.set_threshold(50_000)
 
 
 def exit_on_sigterm() -> None:
-    """For the time before a daemon's own handler is in place."""
+    """Exit cleanly on a SIGTERM that arrives before the daemon has installed its own handler."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
 
 
 @contextmanager
 def reporting_errors() -> Iterator[None]:
-    """Turn an expected error into one line and its exit status."""
+    """Report a NodectlError as one line, and exit with its exit status."""
     try:
         yield
     except NodectlError as error:

@@ -13,61 +13,65 @@ from nodecore.systemd import SystemdNotifier
 
 log = logging.getLogger(__name__)
 
-# How often signals are noticed, and systemd's watchdog is fed.
+# How often the main thread checks for signals and pings systemd's watchdog.
 TICK_SECONDS = 1.0
-# A range, so that a fleet which is throttled together does not come back together.
+# The delay is random, so that nodes that AWS throttles together do not all retry together.
 RETRY_SECONDS = (1, 3)
-# Work in progress may finish. Cutting it off later is safe too: every step survives a kill.
+# Time for work in progress to finish. Exiting before it does is safe too, because every step is
+# designed to survive a kill.
 SHUTDOWN_GRACE_SECONDS = 3.0
 
 
 class Daemon:
     def __init__(self, error_listener: ErrorListener | None = None) -> None:
-        """`error_listener` is told how each try at each activity ended."""
+        """`error_listener` is called with the result of every attempt at every activity."""
         self._error_listener = error_listener
         self._stopping = threading.Event()
         self._loops: list[threading.Thread] = []
         self._fatal: SettingsError | None = None
         self._systemd = SystemdNotifier()
-        self._watched: dict[str, float] = {}
+        self._watchdog_seconds: dict[str, float] = {}
         self._ended_at: dict[str, float] = {}
 
     def watchdog(self, activity: str, every_seconds: float) -> None:
-        """Stop feeding systemd's watchdog if no try at `activity` ends for this long.
+        """Stop pinging systemd's watchdog if no attempt at `activity` ends within `every_seconds`.
 
-        A try that fails counts: a restart cures a hang, but not an outage.
+        A failed attempt counts as ended, because a restart fixes a hang but not an outage.
         """
-        self._watched[activity] = every_seconds
+        self._watchdog_seconds[activity] = every_seconds
         self._ended_at[activity] = time.monotonic()
 
     def every(self, seconds: float, activity: str, job: Callable[[], object]) -> None:
-        """Run `job` now and then periodically, never twice at once."""
+        """Run `job` at start-up and then every `seconds`. Runs never overlap."""
 
-        def pause(_succeeded: bool, took: float) -> float:
-            return seconds - took % seconds  # a run that is missed is skipped
+        def pause(_succeeded: bool, elapsed: float) -> float:
+            return seconds - elapsed % seconds  # Missed runs are skipped, not made up.
 
         self._add_loop(activity, job, pause)
 
     def forever(self, activity: str, step: Callable[[], object]) -> None:
-        """Repeat `step`, which does its own waiting, in a thread."""
+        """Call `step` repeatedly in a thread. `step` must block until it has work to do."""
 
-        def pause(succeeded: bool, _took: float) -> float:
+        def pause(succeeded: bool, _elapsed: float) -> float:
             return 0 if succeeded else random.uniform(*RETRY_SECONDS)
 
         self._add_loop(activity, step, pause)
 
     def run(self, *, finish: "threading.Lock | None" = None) -> None:
-        """Work until SIGTERM, SIGINT or a SettingsError; then wait briefly for `finish`."""
+        """Run until SIGTERM, SIGINT or a SettingsError, then wait briefly for the `finish` lock."""
         signalled: list[int] = []
         for number in (signal.SIGTERM, signal.SIGINT):
-            # Setting an Event here could deadlock: the handler interrupts a wait on it.
+            # Setting an Event here could deadlock, because the handler can interrupt a wait on that
+            # same Event.
             signal.signal(number, lambda number, _: signalled.append(number))
         for thread in self._loops:
             thread.start()
         self._systemd.notify("READY=1")
         while not signalled and not self._stopping.wait(TICK_SECONDS):
             now = time.monotonic()
-            if all(now < self._ended_at[name] + limit for name, limit in self._watched.items()):
+            if all(
+                now < self._ended_at[name] + limit for name, limit in self._watchdog_seconds.items()
+            ):
                 self._systemd.notify("WATCHDOG=1")
         self._systemd.notify("STOPPING=1")
         self._stopping.set()
@@ -80,19 +84,19 @@ class Daemon:
     def _add_loop(
         self, activity: str, work: Callable[[], object], pause: Callable[[bool, float], float]
     ) -> None:
-        """Waits use the monotonic clock, so a step of the system's clock does not affect them."""
+        """Waits use the monotonic clock, so changing the system time does not affect them."""
 
         def loop() -> None:
             failures = FailureLogger(log, activity, self._error_listener)
             while not self._stopping.is_set():
                 began = time.monotonic()
-                succeeded = self._try(work, failures)
+                succeeded = self._attempt(work, failures)
                 self._stopping.wait(pause(succeeded, time.monotonic() - began))
 
-        # A daemon thread, so that a call hung on the network cannot delay the exit.
+        # Use a daemon thread, so that a hung network call cannot delay the exit.
         self._loops.append(threading.Thread(target=loop, name=activity, daemon=True))
 
-    def _try(self, work: Callable[[], object], failures: FailureLogger) -> bool:
+    def _attempt(self, work: Callable[[], object], failures: FailureLogger) -> bool:
         try:
             work()
         except SettingsError as error:

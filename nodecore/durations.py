@@ -1,4 +1,4 @@
-"""Durations as people write and read them."""
+"""Parses and formats durations such as `90s` and `1h30m`."""
 
 import re
 
@@ -16,7 +16,7 @@ _TERM = r"(\d{1,9}(?:\.\d{1,9})?)\s*([a-z]+)\s*"
 
 
 def parse_duration(text: str) -> float:
-    """Seconds in `90s`, `10 min` or `1h30m`. A bare number is refused: its unit is a guess."""
+    """Convert `90s`, `10 min` or `1h30m` to seconds. A number with no unit is an error."""
     text = text.strip().lower()
     terms = re.findall(_TERM, text) if re.fullmatch(f"(?:{_TERM})+", text) else []
     if not terms or any(unit not in _UNITS for _, unit in terms):
@@ -30,7 +30,7 @@ def parse_duration(text: str) -> float:
 
 
 def format_duration(seconds: float) -> str:
-    """The two largest units: `45s`, `10m`, `2h5m`."""
+    """Format with at most the two largest units: `45s`, `10m`, `2h5m`."""
     rest = max(0, round(seconds))
     parts: list[str] = []
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)):

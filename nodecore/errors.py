@@ -2,12 +2,12 @@
 
 
 class NodectlError(Exception):
-    """Something failed or was left undone, and may work later."""
+    """An operation failed or did not finish. Retrying later may work."""
 
     exit_status = 1
 
 
 class SettingsError(NodectlError):
-    """The settings or arguments are wrong; repeating will not help."""
+    """The settings or arguments are wrong. Retrying will not help."""
 
     exit_status = 2

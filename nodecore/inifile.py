@@ -1,4 +1,4 @@
-"""Reads an INI file as people really save it, into plain dictionaries."""
+"""Reads an INI file into dictionaries, tolerating indents, quotes and common text encodings."""
 
 import codecs
 import configparser
@@ -10,26 +10,26 @@ from nodecore.errors import SettingsError
 
 MAX_FILE_BYTES = 1 << 20
 
-# configparser would take an indented key or section for the rest of the previous value.
+# configparser would treat an indented key or section as a continuation of the previous value.
 _INDENT = re.compile(r"^[^\S\n]+(?=[\w-]+\s*=|\[)", re.MULTILINE)
 _QUOTED = re.compile(r"""(?:"([^"]*)"|'([^']*)'|\u201c(.*)\u201d)\s*(?:[#;].*)?""")
 _COMMENT = re.compile(r"(?:^|\s)[#;].*")
 
 
 def read_ini(path: Path, shell_keys: Container[str]) -> dict[str, dict[str, str]]:
-    """Sections and keys in lower case. Values of `shell_keys` keep their `#` and `;`."""
+    """Section names and keys are lower-cased. Values of `shell_keys` keep their `#` and `;`."""
     parser = configparser.ConfigParser(interpolation=None, default_section="\0")
     try:
         parser.read_string(_INDENT.sub("", _read_text(path)), str(path))
     except configparser.Error as error:
         raise SettingsError(f"{path}: {_explain(error)}") from None
     sections: dict[str, dict[str, str]] = {}
-    for written in parser.sections():
-        name = "".join(written.lower().split())
+    for heading in parser.sections():
+        name = "".join(heading.lower().split())
         if name in sections:
             raise SettingsError(f"{path}: section [{name}] appears twice")
         sections[name] = {
-            key: _unwrap(value, shell=key in shell_keys) for key, value in parser.items(written)
+            key: _unwrap(value, shell=key in shell_keys) for key, value in parser.items(heading)
         }
     return sections
 
@@ -42,9 +42,9 @@ def _read_text(path: Path) -> str:
         raise SettingsError(f"cannot read the settings file {path}: {error.strerror}") from None
     if len(data) > MAX_FILE_BYTES:
         raise SettingsError(f"{path}: over 1 MiB, so it is not a settings file")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
+        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
     except UnicodeDecodeError:
         text = data.decode("latin-1")
     if "\0" in text:

@@ -1,4 +1,4 @@
-"""Logging to stderr: changes, not ticks."""
+"""Sets up logging to stderr, and keeps repeating failures from flooding the log."""
 
 import json
 import logging
@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from nodecore.text import printable
 
 ErrorListener = Callable[[str, Exception | None], None]
-"""Takes an activity, and its error if it failed."""
+"""Called after each attempt with the activity's name, and the error or None on success."""
 
 
 class _JsonLines(logging.Formatter):
@@ -26,8 +26,9 @@ class _JsonLines(logging.Formatter):
 
 
 def log_to_stderr(log_format: str) -> None:
-    """In JSON, whatever a record has as `fields` is added to it."""
-    handler, text = logging.StreamHandler(), "%(asctime)s %(levelname)s %(message)s"
+    """In JSON format, a log record's `fields` attribute is merged into its line."""
+    handler = logging.StreamHandler()
+    text = "%(asctime)s %(levelname)s %(message)s"
     handler.setFormatter(_JsonLines() if log_format == "json" else logging.Formatter(text))
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     for package in ("nodecore", "nodewatcher", "sqswatcher"):
@@ -35,7 +36,7 @@ def log_to_stderr(log_format: str) -> None:
 
 
 class FailureLogger:
-    """Logs a repeating failure once for each cause, and once more when it ends."""
+    """Logs a repeating failure once per cause, and once more when the activity recovers."""
 
     def __init__(
         self, log: logging.Logger, activity: str, error_listener: ErrorListener | None = None
@@ -48,7 +49,7 @@ class FailureLogger:
     def failed(self, error: Exception, *, expected: bool = True) -> None:
         self._error_listener(self.activity, error)
         message = printable(str(error))
-        # Request ids, ports and byte counts differ from one try to the next.
+        # Ignore request ids, ports and byte counts, which differ between attempts.
         cause = re.sub(r"[0-9a-f-]*\d[0-9a-f-]*", "", message)
         if cause not in self._causes:
             self._causes.add(cause)

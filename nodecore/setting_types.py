@@ -1,4 +1,4 @@
-"""The kinds of value that a setting can have. The schedulers' options use them too."""
+"""Value types for settings, also used by the scheduler backends' options."""
 
 import difflib
 import re
@@ -12,7 +12,7 @@ from nodecore.durations import parse_duration
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
-    """The end of an error message: the closest valid choice, or all of them."""
+    """Return a hint for an error message: the closest valid choice, or else all the choices."""
     choices = sorted(choices)
     close = difflib.get_close_matches(word, choices, n=1, cutoff=0.5)
     return f"did you mean '{close[0]}'?" if close else f"choose from: {', '.join(choices)}"
@@ -60,6 +60,6 @@ Globs = Annotated[tuple[Glob, ...], BeforeValidator(_split)]
 
 
 class Section(BaseModel):
-    """Some keys of one section of the settings file. Each field is a key."""
+    """A group of keys from one section of the settings file. Each field is one key."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")

@@ -103,7 +103,7 @@ class NodeSettings(Section):
     hold_file: AbsolutePath = Path("/run/nodectl/hold")
 
 
-# The models that share out each section's keys.
+# The models that together define each section's keys.
 SECTIONS: Mapping[str, list[type[Section]]] = {
     "cluster": [ClusterSettings, *(backend.cluster_options for backend in BACKENDS.values())],
     "pool:NAME": [PoolSettings, *(backend.pool_options for backend in BACKENDS.values())],
@@ -123,14 +123,14 @@ class Settings:
 
     @cached_property
     def uses_ssh(self) -> bool:
-        """The head connects to no node's sshd unless the settings show that it is expected to."""
+        """Whether the head may SSH to nodes. It does so only if a setting calls for SSH."""
         cluster = self.cluster
         commands = [pool.join_command or pool.before_terminate for pool in self.pools.values()]
         return any([cluster.ssh_user, cluster.ssh_key, cluster.ssh_config, *commands])
 
 
 def load_settings(path: Path, *, head: bool) -> Settings:
-    """Read and check the file. Only the `head` needs a pool."""
+    """Read and validate the settings file. With `head`, at least one pool is required."""
     shell_keys = {"start_command", "join_command", "before_terminate"}
     return check_settings(path, read_ini(path, shell_keys), head=head)
 
@@ -170,7 +170,7 @@ def check_settings(path: Path, sections: Mapping[str, dict[str, str]], *, head: 
 
 
 class _CheckedSection:
-    """One section of the file. Making it checks every key, those of other schedulers included."""
+    """One section of the file. The constructor validates all keys, even other schedulers'."""
 
     def __init__(self, kind: str, values: dict[str, str], where: str) -> None:
         self._values = values

@@ -1,4 +1,4 @@
-"""Tells systemd that a daemon is ready, and that it still works. Elsewhere it does nothing."""
+"""Sends readiness and watchdog notifications to systemd. Does nothing outside systemd."""
 
 import contextlib
 import os
@@ -7,7 +7,7 @@ import socket
 
 class SystemdNotifier:
     def __init__(self) -> None:
-        # Taken out of the environment, or a daemon that we start would speak in our name.
+        # Remove these variables, or a child daemon would send notifications as this service.
         self._address = os.environ.pop("NOTIFY_SOCKET", "")
         for name in ("WATCHDOG_USEC", "WATCHDOG_PID"):
             os.environ.pop(name, None)
@@ -18,6 +18,6 @@ class SystemdNotifier:
             address = f"\0{self._address[1:]}" if abstract else self._address
             with (
                 contextlib.suppress(OSError),
-                socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as link,
+                socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sock,
             ):
-                link.sendto(state.encode(), socket.MSG_DONTWAIT, address)
+                sock.sendto(state.encode(), socket.MSG_DONTWAIT, address)

@@ -1,4 +1,4 @@
-"""Text for people to read."""
+"""Helpers for formatting messages."""
 
 import re
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-
 
 
 def printable(text: str) -> str:
-    """Outside text as one line that cannot control a terminal or forge a log entry."""
+    """Make untrusted text one line that cannot control a terminal or forge a log entry."""
     return _UNPRINTABLE.sub("?", " ".join(text.split()))
 
 
@@ -24,6 +24,6 @@ def without_domain(host: str) -> str:
 
 
 def first_few(items: Sequence[str], most: int) -> str:
-    """The first `most` sentences in one line, and how many were left out."""
+    """Join the first `most` items into one line, and say how many were left out."""
     more = f" (and {len(items) - most} more)" if len(items) > most else ""
     return "; ".join(items[:most]) + more
