@@ -1,1 +1,1 @@
-"""The compute node's daemon. It reports what it sees; the head decides."""
+"""The daemon on each compute node. It only reports; the head makes all the decisions."""

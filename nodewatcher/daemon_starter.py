@@ -1,6 +1,7 @@
 """Runs `start_command` whenever the scheduler's daemon is not running.
 
-Once is not enough: an sge_execd that starts before the head has added its host exits 0, silently.
+Running it once is not enough: if sge_execd starts before the head has added its host, it exits 0
+and prints nothing.
 """
 
 import fcntl
@@ -15,12 +16,13 @@ from nodewatcher import systemd_unit
 
 log = logging.getLogger(__name__)
 
-# Quick tries at first, since the head adds a host within moments of hearing from it.
+# The first tries have no back-off, because the head adds a host within moments of its first
+# message.
 QUICK_TRIES = 3
 LONGEST_WAIT_SECONDS = 30
-# A daemon that has lasted this long was started well, and the back-off begins afresh.
+# Once the daemon has run for this long, the start counts as successful and the back-off is reset.
 STABLE_SECONDS = 60
-KEPT_BYTES = 1000
+KEPT_OUTPUT_BYTES = 1000
 
 
 class DaemonStarter:
@@ -30,19 +32,22 @@ class DaemonStarter:
         self._child: subprocess.Popen[bytes] | None = None
         self._tries = 0
         self._started_at = 0.0
-        # A file, not a pipe: the daemon inherits it, and must not die of it when we stop.
-        self._spool = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
-        fcntl.fcntl(self._spool, fcntl.F_SETFL, os.O_APPEND)
+        # Use a file, not a pipe. The daemon inherits it, and a broken pipe could kill the daemon
+        # when nodewatcher stops.
+        self._output_file = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        fcntl.fcntl(self._output_file, fcntl.F_SETFL, os.O_APPEND)
         self._unit = (
-            systemd_unit.OwnUnit(command, self._spool) if systemd_unit.is_needed(command) else None
+            systemd_unit.OwnUnit(command, self._output_file)
+            if systemd_unit.is_needed(command)
+            else None
         )
         self._output = b""
         self.problem = ""
-        """Why the daemon is not running, as far as the command's last run shows."""
+        """Why the daemon is not running: the exit status and output of the command's last run."""
 
     @property
     def starting(self) -> bool:
-        """The command is still setting up, or runs the daemon in the foreground."""
+        """Whether the command is still running, either to set up or as a foreground daemon."""
         return self._child is not None and self._child.poll() is None
 
     def ensure_running(self, *, running: bool, now: float) -> None:
@@ -56,8 +61,10 @@ class DaemonStarter:
             if status := self._child.returncode:
                 log.warning("start_command exited %d", status)
             if not running:
-                said = printable(self._output.decode(errors="replace")) or "it printed nothing"
-                self.problem = f"start_command exited {status}, and left no {self._daemon}: {said}"
+                output = printable(self._output.decode(errors="replace")) or "it printed nothing"
+                self.problem = (
+                    f"start_command exited {status}, but {self._daemon} is not running: {output}"
+                )
             self._child, self._output = None, b""
         if running:
             if now - self._started_at > STABLE_SECONDS:
@@ -66,20 +73,21 @@ class DaemonStarter:
             self._tries += 1
             self._started_at = now
             log.info("%s is not running; running start_command (try %d)", self._daemon, self._tries)
-            # The administrator's own command line. A new session lets the daemon outlive us.
+            # The command comes from the administrator's settings, so it runs in a shell. A new
+            # session lets the daemon outlive nodewatcher.
             self._child = subprocess.Popen(
                 self._unit.arguments if self._unit else ["/bin/sh", "-c", self._command],
                 stdin=subprocess.DEVNULL,
-                stdout=self._spool,
-                stderr=self._spool,
+                stdout=self._output_file,
+                stderr=self._output_file,
                 start_new_session=True,
             )
 
     def _relay_output(self) -> None:
-        self._spool.seek(0)
-        if printed := self._spool.read():
-            self._spool.truncate(0)
-            self._output = (self._output + printed)[-KEPT_BYTES:]
+        self._output_file.seek(0)
+        if printed := self._output_file.read():
+            self._output_file.truncate(0)
+            self._output = (self._output + printed)[-KEPT_OUTPUT_BYTES:]
             for line in printable_lines(printed.decode(errors="replace")).splitlines():
                 log.info("start_command: %s", line)
 

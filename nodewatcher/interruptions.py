@@ -1,4 +1,4 @@
-"""Watches the metadata service for what AWS is about to do to this instance."""
+"""Polls the metadata service for Spot, rebalance and maintenance notices."""
 
 import json
 import logging
@@ -13,31 +13,32 @@ from nodewatcher.imds import ImdsClient, ImdsResponse
 
 log = logging.getLogger(__name__)
 
-# Only a Spot warning is short of time, so the rest is read at every few looks.
+# Only a Spot notice is urgent, so the other paths are read once in this many polls.
 POLLS_BETWEEN_FULL_READS = 5
-# The service's clock is in whole seconds, so one deadline reads a little differently each time.
+# The service reports its time in whole seconds, so the same deadline comes out slightly different
+# on each poll. Deadlines closer together than this are treated as equal.
 SAME_DEADLINE_SECONDS = 5
 
 Deadlines = Mapping[str, float | None]
-"""By kind of notice: when it ends the jobs, on the monotonic clock, or None if it does not."""
+"""For each kind of notice, when it kills the jobs (monotonic clock), or None if it does not."""
 
 
 class InterruptionPoller:
-    """What cannot be read stays as it was last known."""
+    """Tracks the current notices. If a path cannot be read, its last known value is kept."""
 
-    def __init__(self, metadata: ImdsClient, announce: Callable[[Deadlines], None]) -> None:
+    def __init__(self, metadata: ImdsClient, on_notices: Callable[[Deadlines], None]) -> None:
         self._metadata = metadata
-        self._announce = announce
+        self._on_notices = on_notices
         self._deadlines: dict[str, float | None] = {}
-        self._looks = 0
+        self._polls = 0
         self.may_join = False
-        """It is not bound for a warm pool, where it must not register with the scheduler."""
+        """Whether the node may register with the scheduler. False if headed for a warm pool."""
 
     def poll(self) -> None:
         readers = [self._read_spot]
-        if self._looks % POLLS_BETWEEN_FULL_READS == 0 or not self.may_join:
+        if self._polls % POLLS_BETWEEN_FULL_READS == 0 or not self.may_join:
             readers += [self._read_target_state, self._read_rebalance, self._read_maintenance]
-        self._looks += 1
+        self._polls += 1
         failures = []
         for read in readers:
             try:
@@ -48,48 +49,52 @@ class InterruptionPoller:
                 failures.append(NodectlError(f"cannot understand a notice from AWS: {error!r}"))
         if failures:
             raise failures[0]
-        self._announce(dict(self._deadlines))
+        self._on_notices(dict(self._deadlines))
 
     def _read_target_state(self) -> None:
         try:
-            item = self._metadata.get("autoscaling/target-lifecycle-state")
+            response = self._metadata.get("autoscaling/target-lifecycle-state")
         except NodectlError:
-            # A service that is down from the start must not keep a good node from its work.
-            self.may_join = self.may_join or self._looks == 1
+            # If the very first read fails, assume that there is no warm pool. A metadata service
+            # outage must not keep a healthy node from running jobs.
+            self.may_join = self.may_join or self._polls == 1
             raise
-        self.may_join = not (item and item.text.startswith("Warmed"))
+        self.may_join = not (response and response.text.startswith("Warmed"))
 
     def _read_spot(self) -> None:
-        if item := self._metadata.get("spot/instance-action"):
-            self._note("spot", _steady(datetime.fromisoformat(json.loads(item.text)["time"]), item))
+        if response := self._metadata.get("spot/instance-action"):
+            when = datetime.fromisoformat(json.loads(response.text)["time"])
+            self._set_deadline("spot", _to_monotonic(when, response))
 
     def _read_rebalance(self) -> None:
         if self._metadata.get("events/recommendations/rebalance"):
-            self._note("rebalance", None)
+            self._set_deadline("rebalance", None)
 
     def _read_maintenance(self) -> None:
-        item = self._metadata.get("events/maintenance/scheduled")
-        listed = json.loads(item.text or "[]") if item else []
+        response = self._metadata.get("events/maintenance/scheduled")
+        listed = json.loads(response.text or "[]") if response else []
         events = [event for event in listed if event["State"] == "active"]
-        if item and events:
-            harmful = [event for event in events if ec2_event_ends_jobs(event["Code"])]
-            starts = [_steady(parsedate_to_datetime(e["NotBefore"]), item) for e in harmful]
-            self._note("maintenance", min(starts, default=None))
+        if response and events:
+            disruptive = [event for event in events if ec2_event_ends_jobs(event["Code"])]
+            starts = [
+                _to_monotonic(parsedate_to_datetime(e["NotBefore"]), response) for e in disruptive
+            ]
+            self._set_deadline("maintenance", min(starts, default=None))
         elif "maintenance" in self._deadlines:
             log.info("AWS has withdrawn its maintenance notice")
             del self._deadlines["maintenance"]
 
-    def _note(self, kind: str, deadline: float | None) -> None:
+    def _set_deadline(self, kind: str, deadline: float | None) -> None:
         known = self._deadlines.get(kind)
         if kind not in self._deadlines:
-            log.warning("AWS has given a %s notice", kind)
+            log.warning("AWS has issued a %s notice", kind)
         elif known == deadline or (
             known and deadline and abs(known - deadline) < SAME_DEADLINE_SECONDS
         ):
             return
         self._deadlines[kind] = deadline
-        self._announce(dict(self._deadlines))
+        self._on_notices(dict(self._deadlines))
 
 
-def _steady(when: datetime, item: ImdsResponse) -> float:
-    return time.monotonic() + when.timestamp() - item.served_at
+def _to_monotonic(when: datetime, response: ImdsResponse) -> float:
+    return time.monotonic() + when.timestamp() - response.served_at

@@ -14,7 +14,7 @@ from nodecore.logs import log_to_stderr
 def main(config: Path) -> None:
     """Report this node's jobs, logins and hold file to the head. Runs on each compute node."""
     exit_on_sigterm()
-    # These are slow to load, which neither --help nor an early SIGTERM should wait for.
+    # These imports are slow. Deferring them keeps --help and an early SIGTERM fast.
     from nodecore.settings import load_settings
     from nodewatcher.service import watch
 

@@ -1,4 +1,4 @@
-"""Tells the head: `ready` first, then `status` on every change and as a heartbeat."""
+"""Sends the head a `ready` message, then a `status` message on every change and as a heartbeat."""
 
 import logging
 import threading
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 class Reporter:
-    """`report` runs in a thread of its own, so a slow queue never stops the sampling."""
+    """`report` runs in its own thread, so a slow SQS call never delays sampling."""
 
     def __init__(self, settings: Settings, metadata: ImdsClient) -> None:
         self._settings = settings
@@ -29,7 +29,7 @@ class Reporter:
         self._instance_id = self._url = ""
         self._changed = threading.Condition()
         self._sample: Sample | None = None
-        self._active_at = time.monotonic()  # what came before the watcher is unknown
+        self._active_at = time.monotonic()  # Activity before nodewatcher started is unknown.
         self._sent: Sample | None = None
         self._deadlines: Deadlines | None = None
         self._sent_deadlines: Deadlines = {}
@@ -37,29 +37,29 @@ class Reporter:
 
     @cached_property
     def _sqs(self) -> "SQSClient":
-        # One attempt: a repeat must be written afresh, or its durations would be out of date.
+        # No retries in boto3: a retry needs a new message, or its durations would be out of date.
         return sqs_client(self._settings.cluster.region, read_seconds=10, attempts=1)
 
-    def warn(self, deadlines: Deadlines) -> None:
+    def set_deadlines(self, deadlines: Deadlines) -> None:
         with self._changed:
             self._deadlines = deadlines
             self._changed.notify()
 
-    def note(self, sample: Sample, problem: str) -> None:
+    def set_sample(self, sample: Sample, problem: str) -> None:
         with self._changed:
             self._problem = problem
-            # Activity lasted until some time after the last sample that showed it.
+            # If the previous sample showed activity, that activity may have lasted until now.
             if any(sample.activity) or (self._sample and any(self._sample.activity)):
                 self._active_at = time.monotonic()
             self._sample = sample
             self._changed.notify()
 
     def report(self) -> None:
-        """Wait until there is news or a heartbeat is due, and send the latest sample."""
+        """Wait until something changes or a heartbeat is due, then send the latest sample."""
         self._instance_id = self._instance_id or self._metadata.instance_id()
         self._url = self._url or queue_url(self._sqs, self._settings.cluster.queue)
         with self._changed:
-            self._changed.wait_for(self._has_news, self._settings.node.heartbeat)
+            self._changed.wait_for(self._has_changes, self._settings.node.heartbeat)
             sample, active_at, deadlines = self._sample, self._active_at, self._deadlines
             problem = self._problem
         if sample is None:
@@ -88,7 +88,7 @@ class Reporter:
         self._sent, self._sent_deadlines = sample, deadlines or {}
         self._sent_problem = problem
 
-    def _has_news(self) -> bool:
+    def _has_changes(self) -> bool:
         if self._sample is None:
             return False
         if (self._deadlines or {}) != self._sent_deadlines:

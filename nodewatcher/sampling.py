@@ -1,4 +1,4 @@
-"""What is going on here, from local files alone: the scheduler's master is never asked."""
+"""Samples this node's jobs, logins and hold file locally, without contacting the scheduler."""
 
 import os
 import re
@@ -11,9 +11,11 @@ import psutil
 from nodecore.messages import MAX_JOB_NUMBERS
 from schedulers.config import ProcessNames
 
-# As in "sshd: alice@notty". Editors and file copies log in with no terminal, and so no utmp entry.
+# Matches a process title such as "sshd: alice@notty". Remote editors and file copies log in without
+# a terminal, so they have no utmp entry.
 _SSH_SESSION = re.compile(rb"sshd(-session)?: \S+@")
-# Session Manager starts one for each session, and writes no utmp entry. The kernel cuts the name.
+# SSM Session Manager starts one of these per session, and writes no utmp entry. The kernel
+# truncates process names to 15 characters.
 _SSM_SESSION = "ssm-session-worker"[:15]
 
 
@@ -23,7 +25,7 @@ class Sample:
     logins: int
     hold: bool
     job_numbers: tuple[str, ...] | None = None
-    """None if they are not all known."""
+    """None if the job numbers are not all known."""
 
     @property
     def activity(self) -> tuple[bool, bool, bool]:
@@ -31,7 +33,7 @@ class Sample:
 
 
 def processes_by_name() -> dict[str, list[str]]:
-    """Live processes' ids. psutil would do, at five times the cost of this, every sample."""
+    """Map process names to live pids. This runs for every sample; psutil costs five times more."""
     found = defaultdict(list)
     for pid in filter(str.isdecimal, os.listdir("/proc")):  # noqa: PTH208
         name, _, rest = _read(f"/proc/{pid}/stat").partition(b"(")[2].rpartition(b") ")
@@ -49,24 +51,26 @@ def take_sample(processes: dict[str, list[str]], names: ProcessNames, hold_file:
     titles = [title for title in titles if names.not_a_job not in title.split()[1:]]
     numbers = {found[1] if (found := re.match(names.job_in_title, t)) else "" for t in titles}
     known = "" not in numbers and len(numbers) <= MAX_JOB_NUMBERS
-    return Sample(len(titles), logins, _held(hold_file), tuple(sorted(numbers)) if known else None)
+    return Sample(
+        len(titles), logins, _hold_file_exists(hold_file), tuple(sorted(numbers)) if known else None
+    )
 
 
 def _title(pid: str) -> str:
     return _read(f"/proc/{pid}/cmdline").replace(b"\0", b" ").decode(errors="replace")
 
 
-def _held(hold_file: Path) -> bool:
+def _hold_file_exists(hold_file: Path) -> bool:
     try:
         hold_file.lstat()
     except OSError as error:
-        # A file that we are not allowed to look for may well be there.
+        # After any other error, such as permission denied, the file may exist. Assume it does.
         return not isinstance(error, FileNotFoundError | NotADirectoryError)
     return True
 
 
 def _read(path: str) -> bytes:
-    """The start of a file in /proc, or nothing if its process has just ended."""
+    """Return the start of a file in /proc, or nothing if the process has just exited."""
     try:
         descriptor = os.open(path, os.O_RDONLY)
         try:

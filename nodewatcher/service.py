@@ -1,4 +1,4 @@
-"""The running watcher: it samples, tends the scheduler's daemon, looks out for AWS, and reports."""
+"""nodewatcher's loops: sample the node, start the scheduler's daemon, poll for notices, report."""
 
 import contextlib
 import time
@@ -22,27 +22,28 @@ def watch(settings: Settings) -> None:
     names = BACKENDS[settings.cluster.scheduler].processes
     metadata = ImdsClient()
     if settings.node.hold_file == NodeSettings().hold_file:
-        _open_to_all(settings.node.hold_file.parent)
+        _make_world_writable(settings.node.hold_file.parent)
     starter = DaemonStarter(settings.node.start_command, names.daemon)
     reporter = Reporter(settings, metadata)
-    lookout = InterruptionPoller(metadata, reporter.warn)
+    poller = InterruptionPoller(metadata, reporter.set_deadlines)
 
     def sample() -> None:
         processes = processes_by_name()
-        if lookout.may_join:
+        if poller.may_join:
             starter.ensure_running(running=names.daemon in processes, now=time.monotonic())
-        reporter.note(take_sample(processes, names, settings.node.hold_file), starter.problem)
+        latest = take_sample(processes, names, settings.node.hold_file)
+        reporter.set_sample(latest, starter.problem)
 
     daemon = Daemon()
-    daemon.every(POLL_SECONDS, "reading AWS's notices", lookout.poll)
+    daemon.every(POLL_SECONDS, "reading AWS's notices", poller.poll)
     daemon.every(SAMPLE_SECONDS, "sampling", sample)
     daemon.forever("reporting to the head", reporter.report)
     daemon.watchdog("sampling", HUNG_SECONDS)
     daemon.run()
 
 
-def _open_to_all(folder: Path) -> None:
-    """So that any user can create the hold file. A watcher that is not root may be unable to."""
+def _make_world_writable(folder: Path) -> None:
+    """Let any user create the hold file. This may fail if nodewatcher does not run as root."""
     with contextlib.suppress(OSError):
         folder.mkdir(exist_ok=True)
         folder.chmod(0o1777)
