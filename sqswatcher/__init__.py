@@ -1,1 +1,1 @@
-"""The head's daemon: intake, ledger, pure rules, adapters, and the pass that joins them."""
+"""The head node's daemon: intake, the ledger, the rules, the adapters, and the reconcile pass."""

@@ -22,7 +22,7 @@ def main(config: Path, observe: bool) -> None:
     """Keep the scheduler and the Auto Scaling groups in agreement. Runs on the head node."""
     exit_on_sigterm()
     collect_garbage_less_often()
-    # These take a second to load, which neither --help nor an early SIGTERM should wait for.
+    # These take a second to import. Neither --help nor an early SIGTERM should wait for that.
     from nodecore.settings import load_settings
     from sqswatcher.daemon.observe_only import ObserveOnlyService
     from sqswatcher.daemon.service import Service

@@ -1,1 +1,1 @@
-"""Reads from AWS, and sends it changes. AWS's own names for states go no further than this."""
+"""The AWS adapters. AWS's own state names are translated here and not used elsewhere."""

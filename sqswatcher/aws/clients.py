@@ -1,4 +1,4 @@
-"""The head's AWS clients. Each is made when first needed, since loading its model is slow."""
+"""The head's AWS clients. Each is created on first use, because creating one is slow."""
 
 import threading
 from collections.abc import Collection, Iterator
@@ -15,10 +15,11 @@ if TYPE_CHECKING:
     from mypy_boto3_ec2 import EC2Client
     from mypy_boto3_sns import SNSClient
 
-# For calls that are safe to repeat. The SDK waits a random and growing time between attempts.
+# For calls that are safe to repeat. The SDK retries with exponential backoff and jitter.
 WITH_RETRIES = limits(read_seconds=20, attempts=4)
-# Terminating has no client token, so a blind repeat might lower the desired capacity twice. With
-# the time to connect, this keeps a call within the rules' SETTLE_SECONDS.
+# The terminate call has no idempotency token, so a retry could lower the desired capacity twice.
+# This timeout plus the connect timeout keeps a call within SETTLE_SECONDS (see
+# rules/scaling/scale_in.py).
 NO_RETRIES = limits(read_seconds=7, attempts=1)
 
 
@@ -30,7 +31,7 @@ def chunks(values: Collection[str], size: int) -> Iterator[list[str]]:
 class AwsClients:
     def __init__(self, region: str) -> None:
         self._region = region
-        self._making = threading.Lock()
+        self._session_lock = threading.Lock()
 
     @cached_property
     def _session(self) -> boto3.Session:
@@ -38,25 +39,25 @@ class AwsClients:
 
     @cached_property
     def ec2(self) -> "EC2Client":
-        with self._alone():
+        with self._creating_client():
             return self._session.client("ec2", config=WITH_RETRIES)
 
     @cached_property
     def autoscaling(self) -> "AutoScalingClient":
-        with self._alone():
+        with self._creating_client():
             return self._session.client("autoscaling", config=WITH_RETRIES)
 
     @cached_property
     def autoscaling_once(self) -> "AutoScalingClient":
-        with self._alone():
+        with self._creating_client():
             return self._session.client("autoscaling", config=NO_RETRIES)
 
     def sns(self, region: str) -> "SNSClient":
-        with self._alone():
+        with self._creating_client():
             return self._session.client("sns", region_name=region, config=WITH_RETRIES)
 
     @contextmanager
-    def _alone(self) -> Iterator[None]:
-        """Threads may share a client, but not a session."""
-        with self._making, aws_errors("set up an AWS client"):
+    def _creating_client(self) -> Iterator[None]:
+        """Threads can safely share a boto3 client but not a session, so creation takes a lock."""
+        with self._session_lock, aws_errors("set up an AWS client"):
             yield

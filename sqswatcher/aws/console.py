@@ -8,7 +8,7 @@ KEPT_CHARACTERS = 16384
 
 
 def read_console(clients: AwsClients, instance_id: str) -> str:
-    """The end of it."""
+    """Return the last KEPT_CHARACTERS of the output."""
 
     def read(*, latest: bool) -> str:
         with aws_errors(f"read the console of {instance_id}"):
@@ -18,4 +18,5 @@ def read_console(clients: AwsClients, instance_id: str) -> str:
     try:
         return read(latest=True)
     except AwsError:
-        return read(latest=False)  # older instance types have only what was buffered at boot
+        # Older instance types offer only the output that was buffered at boot.
+        return read(latest=False)

@@ -18,31 +18,33 @@ if TYPE_CHECKING:
 def read_instance_statuses(
     clients: AwsClients, wanted: Collection[str], clock: Callable[[], float]
 ) -> dict[str, InstanceStatus]:
-    """The whole region is listed: asking by id takes 100 at a time, and fails if one is gone."""
+    """Return the wanted instances that are impaired or have scheduled events.
+
+    This lists the whole region, because a request by id is limited to 100 instances and fails if
+    any of them no longer exists.
+    """
     found = {}
     with aws_errors("read EC2's status checks"):
         paginator = clients.ec2.get_paginator("describe_instance_status")
         for page in paginator.paginate(PaginationConfig={"PageSize": 1000}):
-            shift = clock() - aws_now(page)
-            for status in page["InstanceStatuses"]:
-                if status["InstanceId"] in wanted:
-                    found[status["InstanceId"]] = _status(status, shift)
-    return {
-        key: status_check for key, status_check in found.items() if status_check != InstanceStatus()
-    }
+            clock_offset = clock() - aws_now(page)
+            for raw in page["InstanceStatuses"]:
+                if raw["InstanceId"] in wanted:
+                    found[raw["InstanceId"]] = _status(raw, clock_offset)
+    return {key: status for key, status in found.items() if status != InstanceStatus()}
 
 
-def _status(status: "InstanceStatusTypeDef", shift: float) -> InstanceStatus:
+def _status(status: "InstanceStatusTypeDef", clock_offset: float) -> InstanceStatus:
     checks = status.get("InstanceStatus", {}), status.get("SystemStatus", {})
     events = [event for event in status.get("Events", []) if "NotBefore" in event]
     return InstanceStatus(
         impaired=any(check.get("Status") == "impaired" for check in checks),
-        events=tuple(_notice(status["InstanceId"], event, shift) for event in events),
+        events=tuple(_notice(status["InstanceId"], event, clock_offset) for event in events),
     )
 
 
 def _notice(
-    instance_id: str, event: "InstanceStatusEventTypeDef", shift: float
+    instance_id: str, event: "InstanceStatusEventTypeDef", clock_offset: float
 ) -> InterruptionNotice:
     start = event["NotBefore"].timestamp()
     end = event.get("NotAfter", event["NotBefore"]).timestamp()
@@ -51,8 +53,8 @@ def _notice(
         DrainCause.MAINTENANCE,
         event.get("InstanceEventId", ""),
         issued_at=0,
-        deadline=start + shift if ec2_event_ends_jobs(event.get("Code")) else None,
-        expires_at=max(end, start + OVERRUN_SECONDS[DrainCause.MAINTENANCE]) + shift,
-        # An event stays listed for days after it is over, with only this to show it.
+        deadline=start + clock_offset if ec2_event_ends_jobs(event.get("Code")) else None,
+        expires_at=max(end, start + OVERRUN_SECONDS[DrainCause.MAINTENANCE]) + clock_offset,
+        # EC2 lists an event for days after it is over. Only this prefix shows that it has ended.
         cancelled=event.get("Description", "").startswith(("[Canceled]", "[Completed]")),
     )

@@ -1,4 +1,4 @@
-"""Reads EC2 and Auto Scaling into one view. Any failure fails the whole read."""
+"""Reads EC2 and Auto Scaling into one snapshot. If a listing fails, the whole read fails."""
 
 import contextlib
 from collections.abc import Collection, Mapping, Sequence
@@ -33,34 +33,35 @@ class CloudReader:
         settings: Settings,
         clients: AwsClients,
         groups: GroupReader,
-        specs: InstanceTypeCatalog,
+        instance_types: InstanceTypeCatalog,
     ) -> None:
         self._pools = {pool.group: name for name, pool in settings.pools.items()}
         self._groups = groups
         self._ec2 = clients.ec2
         self._vpc_of_subnet: dict[str, str] = {}
-        self._specs = specs
+        self._instance_types = instance_types
 
     def read(self, known: Collection[str]) -> CloudSnapshot:
-        """`known` are instances to ask for by id, should the listings leave them out."""
+        """`known` lists instances to request by id if the listings leave them out."""
         listing = self._groups.read()
-        ours, members = listing.ours, listing.members
+        own_groups, members = listing.ours, listing.members
         with aws_errors("read the EC2 instances"):
-            listed = self._describe_instances(list(ours.values()), {*known, *members})
+            listed = self._describe_instances(list(own_groups.values()), {*known, *members})
         specs: Mapping[str, InstanceSpec] = {}
-        # Without its type a node may be unable to join, but it can still be reaped.
+        # Carry on without instance types: a node may then be unable to join, but it can be reaped.
         with contextlib.suppress(AwsError):
-            specs = self._specs.of_types(
-                {listed[k]["InstanceType"] for k in members.keys() & listed}
+            specs = self._instance_types.of_types(
+                {listed[key]["InstanceType"] for key in members.keys() & listed}
             )
         instances = {
-            key: self._instance(raw, ours.keys(), specs.get(raw["InstanceType"]))
+            key: self._instance(raw, own_groups.keys(), specs.get(raw["InstanceType"]))
             for key, raw in listed.items()
         }
-        groups = {pool: self._group(pool, listing) for pool in ours}
+        groups = {pool: self._group(pool, listing) for pool in own_groups}
         hooks = {}
         for pool in {member.pool for member in members.values() if member.held_by_hook}:
-            with contextlib.suppress(AwsError):  # whoever keeps the hooks alive reports this
+            # LifecycleHookManager reports this error.
+            with contextlib.suppress(AwsError):
                 hooks[pool] = self._groups.hooks(pool).ours
         return CloudSnapshot(
             groups, members, instances, listing.group_errors, listing.clock_lag, hooks
@@ -72,7 +73,8 @@ class CloudReader:
         counted = counted_capacity(listing.members)[pool]
         failed = None
         if counted < raw["DesiredCapacity"] and not suspended:
-            with contextlib.suppress(AwsError):  # the launch is then given up for taking too long
+            # If the cause cannot be read, the launch is still abandoned when it times out.
+            with contextlib.suppress(AwsError):
                 failed = self._groups.failed_launch(raw["AutoScalingGroupName"])
         return PoolCapacity(
             raw["MinSize"], raw["DesiredCapacity"], raw["MaxSize"], suspended, failed
@@ -81,14 +83,14 @@ class CloudReader:
     def _describe_instances(
         self, groups: Sequence["AutoScalingGroupTypeDef"], wanted: set[str]
     ) -> dict[str, "InstanceTypeDef"]:
-        # Where our VPC is unknown, any instance in the region may be the holder of a name.
+        # If the cluster's VPC is unknown, any instance in the region could have a host's name.
         vpcs = self._vpcs(groups)
         found = self._list({"vpc-id": vpcs} if vpcs else {})
         if groups:
             # A terminated instance has left both its VPC and its group, but keeps its tags.
             names = [group["AutoScalingGroupName"] for group in groups]
             found |= self._list({f"tag:{GROUP_TAG}": names, "instance-state-name": ["terminated"]})
-        # A filter, since one unknown id in InstanceIds would fail the call.
+        # Use a filter, because one unknown id in InstanceIds would fail the whole call.
         for ids in chunks(wanted - found.keys(), FILTER_VALUES):
             found |= self._list({"instance-id": ids})
         return found
@@ -116,7 +118,7 @@ class CloudReader:
         return sorted({vpc for subnet, vpc in self._vpc_of_subnet.items() if subnet in subnets})
 
     def _instance(
-        self, raw: "InstanceTypeDef", our_pools: Collection[str], spec: InstanceSpec | None
+        self, raw: "InstanceTypeDef", own_pools: Collection[str], spec: InstanceSpec | None
     ) -> Instance:
         tags = {tag["Key"]: tag.get("Value", "") for tag in raw.get("Tags", [])}
         pool = self._pools.get(tags.get(GROUP_TAG, ""))
@@ -130,7 +132,7 @@ class CloudReader:
             vcpus=cpu.get("CoreCount", 0) * cpu.get("ThreadsPerCore", 1)
             or (spec.vcpus if spec else None),
             cores=cpu.get("CoreCount") or (spec.cores if spec else None),
-            pool=pool if pool in our_pools else None,
+            pool=pool if pool in own_pools else None,
             memory=spec.memory if spec else None,
             gpus=spec.gpus if spec else 0,
         )

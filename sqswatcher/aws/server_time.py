@@ -1,4 +1,4 @@
-"""AWS's own time, so that its timestamps need not be compared with the head's clock."""
+"""Reads AWS's clock, so that AWS timestamps need not be compared with the head's clock."""
 
 import time
 from collections.abc import Mapping
@@ -7,9 +7,9 @@ from typing import Any
 
 
 def aws_now(response: Mapping[str, Any]) -> float:
-    """Epoch seconds when the response was sent: up to one second early."""
+    """When the response was sent, in epoch seconds, rounded down to the second."""
     try:
-        # A proxy may add a Date of its own; the first is AWS's.
+        # A proxy may add its own Date header. The first one is from AWS.
         dates = response["ResponseMetadata"]["HTTPHeaders"]["date"]
         return parsedate_to_datetime(dates.partition("GMT")[0] + "GMT").timestamp()
     except (KeyError, ValueError):

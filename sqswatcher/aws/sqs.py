@@ -39,7 +39,7 @@ class SqsQueue:
         return sqs_client(self._cluster.region, read_seconds=LONG_POLL_SECONDS + 10, attempts=4)
 
     def verified_url(self) -> str:
-        """Raises SettingsError if the queue is another cluster's."""
+        """Return the SQS queue's URL. Raises SettingsError if it belongs to another cluster."""
         if self._url:
             return self._url
         url = queue_url(self._sqs, self._cluster.queue)
@@ -47,7 +47,7 @@ class SqsQueue:
             owner = self._sqs.list_queue_tags(QueueUrl=url).get("Tags", {}).get(CLUSTER_TAG)
         if owner not in (None, self._cluster.name):
             raise SettingsError(
-                f"the queue {self._cluster.queue} belongs to cluster {owner},"
+                f"the SQS queue {self._cluster.queue} belongs to cluster {owner},"
                 f" but the settings are for cluster {self._cluster.name}"
             )
         self._url = url
@@ -62,31 +62,35 @@ class SqsQueue:
                 MessageSystemAttributeNames=["SentTimestamp", "SenderId"],
             )
         now = aws_now(response)
-        deliveries = []
-        for message in response.get("Messages", []):
-            attributes = message.get("Attributes", {})
+        messages = []
+        for raw in response.get("Messages", []):
+            attributes = raw.get("Attributes", {})
             stamp = float(attributes.get("SentTimestamp", now * 1000)) / 1000
-            deliveries.append(
+            messages.append(
                 SqsMessage(
-                    message["MessageId"],
-                    message["Body"],
+                    raw["MessageId"],
+                    raw["Body"],
                     age_seconds=max(0, now - stamp),
-                    receipt=message["ReceiptHandle"],
+                    receipt=raw["ReceiptHandle"],
                     stamp=stamp,
                     sender=attributes.get("SenderId", ""),
                 )
             )
-        return deliveries
+        return messages
 
-    def acknowledge(self, deliveries: Sequence[SqsMessage]) -> None:
-        if not deliveries:
+    def acknowledge(self, messages: Sequence[SqsMessage]) -> None:
+        if not messages:
             return
         with aws_errors(f"delete from the SQS queue {self._cluster.queue}"):
             response = self._sqs.delete_message_batch(
                 QueueUrl=self.verified_url(),
                 Entries=[
-                    {"Id": str(n), "ReceiptHandle": d.receipt} for n, d in enumerate(deliveries)
+                    {"Id": str(index), "ReceiptHandle": message.receipt}
+                    for index, message in enumerate(messages)
                 ],
             )
         if failed := response.get("Failed"):
-            raise AwsError(f"SQS kept {len(failed)} handled messages: {failed[0]['Code']}")
+            raise AwsError(
+                f"cannot delete {len(failed)} processed messages from the SQS queue"
+                f" {self._cluster.queue}: {failed[0]['Code']}"
+            )

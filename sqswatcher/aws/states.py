@@ -1,4 +1,4 @@
-"""Translates AWS's names for the states of an instance into nodectl's."""
+"""Translates AWS's instance and lifecycle state names into nodectl's enums."""
 
 from sqswatcher.model.cloud import InstanceState, MemberState
 
@@ -11,7 +11,7 @@ _INSTANCE_STATES = {
     "terminated": InstanceState.TERMINATED,
 }
 
-# The first prefix that matches decides.
+# The first matching prefix wins, so the order matters.
 _MEMBER_STATES = {
     "InService": MemberState.IN_SERVICE,
     "Pending": MemberState.STARTING,

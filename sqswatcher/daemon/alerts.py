@@ -1,6 +1,7 @@
-"""Turns concerns that last into one alert and one all-clear each.
+"""Sends one alert for each condition that lasts, and one all-clear when it ends.
 
-The alerts are kept in memory and copied to the ledger, so that a full disk can be announced too.
+Alerts are kept in memory and copied to the ledger, so that one can be sent even if the disk is
+full.
 """
 
 import logging
@@ -24,26 +25,27 @@ from sqswatcher.reconcile.observer import SchedulerDownError
 
 log = logging.getLogger(__name__)
 
-# A concern must last this many passes, though at most this long: one throttled call wakes nobody.
-LASTING_PASSES = 3
-LASTING_SECONDS = 60
-# Alerts that come together go in one message, which SNS limits to 256 KiB.
+# A condition raises an alert after this many passes or this many seconds, whichever is sooner. The
+# delay stops a single throttled call from paging anyone.
+DELAY_PASSES = 3
+MAX_DELAY_SECONDS = 60
+# Simultaneous alerts are sent in one message, which SNS limits to 256 KiB.
 ALERTS_PER_MESSAGE = 100
 MAX_TEXT = 1000
-# How often a standing alert's text, with its durations and costs, is brought up to date.
+# How often an active alert's text, which includes durations and costs, is updated.
 REFRESH_PASSES = 6
 REFRESH_SECONDS = 60
 
 
 class Alerter:
-    def __init__(self, cluster: ClusterSettings, board: AlertStore, topic: SnsTopic | None) -> None:
+    def __init__(self, cluster: ClusterSettings, store: AlertStore, topic: SnsTopic | None) -> None:
         self._cluster = cluster.name
-        self._delay = min(LASTING_SECONDS, LASTING_PASSES * cluster.reconcile_interval)
+        self._delay = min(MAX_DELAY_SECONDS, DELAY_PASSES * cluster.reconcile_interval)
         self._refresh = min(REFRESH_SECONDS, REFRESH_PASSES * cluster.reconcile_interval)
-        self._board = board
+        self._store = store
         self._topic = topic
         self._lock = threading.Lock()
-        self._saved = board.load()
+        self._saved = store.load()
         self._alerts = list(self._saved)
         self._events: list[Event] = []
         self._first_seen: dict[Activity, dict[str, float]] = {}
@@ -56,14 +58,15 @@ class Alerter:
             else ReasonCode.OUTAGE
         )
         conditions = {"": AlertCondition(code, f"{activity} fails: {error}")} if error else {}
-        self._update(Activity(activity), conditions)  # one outage, however its cause changes
+        # The key is constant, so an outage stays one alert even if its cause changes.
+        self._update(Activity(activity), conditions)
 
     def report(self, source: Activity, conditions: Iterable[AlertCondition]) -> None:
-        """Everything that `source` now sees."""
+        """Report every condition that `source` sees now. Its other alerts are cleared."""
         self._update(source, {f"{each.code} {each.subject}": each for each in conditions})
 
     def deliver(self) -> None:
-        """Record and send what is new. Neither waits for the other to work."""
+        """Save and send new alerts. A failure to do one does not prevent the other."""
         failures = []
         for step in (self._save, self._announce, self._save):
             try:
@@ -84,10 +87,10 @@ class Alerter:
             for index, alert in enumerate(self._alerts):
                 if alert.source != source or alert.cleared_at is not None:
                     continue
-                if (lasting := conditions.pop(alert.key, None)) is None:
+                if (ongoing := conditions.pop(alert.key, None)) is None:
                     self._alerts[index] = self._clear(alert)
                 elif refresh:
-                    self._alerts[index] = replace(alert, text=_text(lasting))
+                    self._alerts[index] = replace(alert, text=_text(ongoing))
             for key, condition in conditions.items():
                 if now >= seen[key] + self._delay:
                     self._alerts.append(self._raise(source, key, condition))
@@ -111,7 +114,7 @@ class Alerter:
         with self._lock:
             alerts, events = list(self._alerts), list(self._events)
         if alerts != self._saved or events:
-            self._board.replace(alerts, events)
+            self._store.replace(alerts, events)
             self._saved = alerts
             with self._lock:
                 del self._events[: len(events)]
@@ -133,16 +136,16 @@ class Alerter:
     def _batches(self, wanted: Callable[[Alert], bool]) -> Iterator[list[Alert]]:
         with self._lock:
             due = sorted(filter(wanted, self._alerts), key=attrgetter("code"))
-        for _, of_one_kind in groupby(due, attrgetter("code")):
-            while batch := list(islice(of_one_kind, ALERTS_PER_MESSAGE)):
+        for _, same_code in groupby(due, attrgetter("code")):
+            while batch := list(islice(same_code, ALERTS_PER_MESSAGE)):
                 yield batch
 
     def _publish(self, status: str, batch: list[Alert]) -> None:
         if self._topic is not None:
-            about = batch[0].subject if len(batch) == 1 else f"{len(batch)} subjects"
+            subject = batch[0].subject if len(batch) == 1 else f"({len(batch)} alerts)"
             banner = status.upper().replace("_", " ")
             self._topic.publish(
-                f"nodectl {self._cluster} {banner}: {batch[0].code} {about}".strip(),
+                f"nodectl {self._cluster} {banner}: {batch[0].code} {subject}".strip(),
                 {"cluster": self._cluster, "status": status, "alerts": [a.data for a in batch]},
             )
 

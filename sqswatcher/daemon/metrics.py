@@ -1,4 +1,4 @@
-"""Prometheus metrics. They are worked out when asked for, from the ledger and the last pass."""
+"""Prometheus metrics, computed on each scrape from the ledger and the last pass."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -36,7 +36,7 @@ class Metrics(Collector):
             ) from None
 
     def note_pass(self, result: PassResult | None, seconds: float) -> None:
-        """`result` is None if it failed."""
+        """`result` is None if the pass failed."""
         self._passes["ok" if result else "failed"] += 1
         self._last, self._seconds = result or self._last, seconds
 
@@ -59,32 +59,33 @@ class Metrics(Collector):
     def _from_ledger(self) -> Iterator[Metric]:
         stored, alerts = self._ledger.state.load(), self._ledger.alerts.standing()
         now = self._ledger.now()
-        ailing = any(health.problems(self._cluster, stored, alerts, now, running=True))
-        yield _single("healthy", "1 if `nodectl health` would exit 0", not ailing)
-        yield _single("paused", "1 while paused", bool(stored.paused))
+        unhealthy = any(health.problems(self._cluster, stored, alerts, now, running=True))
+        yield _single("healthy", "1 if `nodectl health` would exit 0", not unhealthy)
+        yield _single("paused", "1 while nodectl is paused", bool(stored.paused))
         if stored.last_pass_at is not None:
-            yield _single("pass_age_seconds", "Since a pass succeeded", now - stored.last_pass_at)
+            age = now - stored.last_pass_at
+            yield _single("pass_age_seconds", "Seconds since the last successful pass", age)
         nodes = Counter((node.pool or "", node.state.value) for node in stored.nodes.values())
-        yield _gauge("nodes", "Hosts and instances", ["pool", "state"], nodes)
-        yield _gauge("alerts", "Standing alerts", ["code"], Counter((a.code,) for a in alerts))
+        yield _gauge("nodes", "Nodes by pool and state", ["pool", "state"], nodes)
+        yield _gauge("alerts", "Active alerts", ["code"], Counter((a.code,) for a in alerts))
         with self._ledger.inbox() as inbox:
             counts = dict.fromkeys(COUNTERS, 0) | inbox.counts()
-        yield _counter("messages", "Messages taken from the queue", "outcome", counts)
+        yield _counter("messages", "Messages received from the SQS queue", "outcome", counts)
 
 
-def _single(name: str, meaning: str, value: float) -> Metric:
-    return GaugeMetricFamily(f"nodectl_{name}", meaning, value)
+def _single(name: str, help_text: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"nodectl_{name}", help_text, value)
 
 
-def _gauge(name: str, meaning: str, labels: list[str], values: Mapping[Any, int]) -> Metric:
-    family = GaugeMetricFamily(f"nodectl_{name}", meaning, labels=labels)
+def _gauge(name: str, help_text: str, labels: list[str], values: Mapping[Any, int]) -> Metric:
+    family = GaugeMetricFamily(f"nodectl_{name}", help_text, labels=labels)
     for key, value in values.items():
         family.add_metric(key, value)
     return family
 
 
-def _counter(name: str, meaning: str, label: str, values: Mapping[str, int]) -> Metric:
-    family = CounterMetricFamily(f"nodectl_{name}", meaning, labels=[label])
+def _counter(name: str, help_text: str, label: str, values: Mapping[str, int]) -> Metric:
+    family = CounterMetricFamily(f"nodectl_{name}", help_text, labels=[label])
     for key, value in values.items():
         family.add_metric([key], value)
     return family

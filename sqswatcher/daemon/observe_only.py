@@ -1,4 +1,4 @@
-"""`sqswatcher --observe`: the daemon's decisions, logged and never carried out."""
+"""`sqswatcher --observe`: logs the daemon's decisions without carrying them out."""
 
 import logging
 import math
@@ -22,7 +22,8 @@ class ObserveOnlyService:
         self._settings = settings
         ledger = Ledger(settings.cluster, create=False)
         self._observer = Observer(Adapters(settings), ledger.now)
-        # Kept in memory. The queue is not read, so no watcher is heard, and none is waited for.
+        # The state is kept only in memory. SQS is not read, so there are no heartbeats, and the
+        # rules must not wait for any.
         self._stored = replace(
             ledger.state.load(), heartbeats={}, intake_until=math.inf, paused=None
         )
@@ -39,20 +40,20 @@ class ObserveOnlyService:
         observed = self._observer.observe(self._stored, PassOptions())
         plan = DryRun(self._observer, observed, self._stored, PassOptions()).run()
         self._stored = plan.stored
-        said, self._logged = self._logged, {}
+        previous, self._logged = self._logged, {}
         for decision in plan.decisions:
             node = decision.node
             self._logged[node.id] = node.reason.code, decision.action
-            if said.get(node.id) != self._logged[node.id]:
-                course = f"; would {decision.next_action_text}" if decision.next_action_text else ""
-                log.info("%s", printable(f"{node.label}: {node.reason.text}{course}"))
-        pool_decisions, self._pool_lines = (
-            self._pool_lines,
-            {
-                f"pool {pool.pool}: would begin {pool.record.reason.text}"
-                for pool in plan.pools
-                if pool.record.reason and pool.desired is not None
-            },
-        )
-        for line in sorted(self._pool_lines - pool_decisions):
+            if previous.get(node.id) != self._logged[node.id]:
+                line = f"{node.label}: {node.reason.text}"
+                if decision.next_action_text:
+                    line += f"; would {decision.next_action_text}"
+                log.info("%s", printable(line))
+        previous_lines = self._pool_lines
+        self._pool_lines = {
+            f"pool {pool.pool}: would begin {pool.record.reason.text}"
+            for pool in plan.pools
+            if pool.record.reason and pool.desired is not None
+        }
+        for line in sorted(self._pool_lines - previous_lines):
             log.info("%s", line)

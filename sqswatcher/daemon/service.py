@@ -1,4 +1,4 @@
-"""The running daemon: one thread receives, one runs passes, and others run their errands."""
+"""The daemon: one thread reads SQS, one runs passes, and others do the passes' deferred work."""
 
 import contextlib
 import logging
@@ -35,10 +35,10 @@ from sqswatcher.rules.sync.state import longest_gap
 log = logging.getLogger(__name__)
 
 SOON_SECONDS = 0.5
-# EC2's reads can lag behind its own events.
-SECOND_LOOK_SECONDS = 1.5
-HOUSEKEEPING_SECONDS = 3600
-UPKEEP_SECONDS = 1
+# EC2's API can lag behind its events, so an urgent message triggers a second pass after this delay.
+FOLLOW_UP_SECONDS = 1.5
+PRUNE_INTERVAL_SECONDS = 3600
+POLL_SECONDS = 1
 # Longer than a pass takes when every call in it times out.
 HUNG_SECONDS = 600
 
@@ -67,7 +67,7 @@ class Service:
         self._runner = BackgroundPassRunner(reconciler, self._pass_timer.set)
         self._queue = SqsQueue(settings.cluster)
         self._consumer = SqsConsumer(self._queue, self._ledger.database, settings, self._wake)
-        self._second_look = threading.Event()
+        self._follow_up = threading.Event()
         self._in_pass = threading.Lock()
         self._paused: str | None = None
         self._bugs: set[str] = set()
@@ -77,18 +77,17 @@ class Service:
         with self._ledger.locks.for_daemon():
             self._ledger.database.check()
             self._consumer.mark_behind()
-            self._refuse_another_clusters_queue()
-            with contextlib.suppress(LedgerError):  # the passes will report it
+            self._check_sqs_queue_owner()
+            # The first pass will report this error.
+            with contextlib.suppress(LedgerError):
                 self._ledger.remote_tasks.abandon()
             log.info("managing cluster %s: pools %s", cluster.name, ", ".join(self._settings.pools))
             if cluster.metrics_port:
                 self._metrics.serve(cluster.metrics_port)
             daemon = Daemon(self._alerter.note_result)
-            daemon.every(HOUSEKEEPING_SECONDS, Activity.PRUNING_HISTORY, self._prune_history)
-            daemon.every(UPKEEP_SECONDS, Activity.DELIVERING_ALERTS, self._alerter.deliver)
-            daemon.every(
-                UPKEEP_SECONDS, Activity.KEEPING_HOOKS_ALIVE, self._runner.hooks.keep_alive
-            )
+            daemon.every(PRUNE_INTERVAL_SECONDS, Activity.PRUNING_HISTORY, self._prune_history)
+            daemon.every(POLL_SECONDS, Activity.DELIVERING_ALERTS, self._alerter.deliver)
+            daemon.every(POLL_SECONDS, Activity.KEEPING_HOOKS_ALIVE, self._runner.hooks.keep_alive)
             daemon.forever(Activity.COMPLETING_HOOKS, self._runner.complete_next_hooks)
             daemon.forever(Activity.READING_SQS, self._consumer.receive)
             for _ in range(EXTRA_CONSUMERS):
@@ -99,23 +98,23 @@ class Service:
             daemon.run(finish=self._in_pass)
             self._consumer.mark_behind()
 
-    def _refuse_another_clusters_queue(self) -> None:
-        """Before any pass acts. If SQS is merely down, the receiver checks once it is back."""
+    def _check_sqs_queue_owner(self) -> None:
+        """Runs before the first pass. If SQS is down, the consumer checks when it is back."""
         with contextlib.suppress(AwsError):
             self._queue.verified_url()
 
     def _wake(self, urgency: Urgency) -> None:
         if urgency is Urgency.NOW:
-            self._second_look.set()
+            self._follow_up.set()
             self._pass_timer.set()
         elif urgency is Urgency.SOON:
             self._pass_timer.set(SOON_SECONDS)
 
     def _pass(self) -> None:
         self._pass_timer.wait()
-        if self._second_look.is_set():
-            self._second_look.clear()
-            self._pass_timer.set(SECOND_LOOK_SECONDS)
+        if self._follow_up.is_set():
+            self._follow_up.clear()
+            self._pass_timer.set(FOLLOW_UP_SECONDS)
         began = time.monotonic()
         try:
             with self._in_pass:
@@ -124,7 +123,8 @@ class Service:
             self._metrics.note_pass(None, time.monotonic() - began)
             self._pass_timer.set(min(self._settings.cluster.reconcile_interval, 5))
             if not isinstance(error, NodectlError):
-                self._ledger.database.check()  # what looks like a bug may be a damaged row
+                # An error that looks like a bug may come from a damaged ledger row.
+                self._ledger.database.check()
             raise
         self._metrics.note_pass(result, time.monotonic() - began)
         self._report(result, time.monotonic() - began)
@@ -137,14 +137,15 @@ class Service:
 
     def _report(self, result: PassResult, seconds: float) -> None:
         plan, report = result.plan, self._alerter.report
-        if not result.stored.paused:  # a paused pass gives no verdicts, which is no all-clear
+        # A paused pass makes no decisions, so its empty list of alerts must not clear any.
+        if not result.stored.paused:
             report(Activity.RULES, plan.alerts)
         report(Activity.TIMING_NODES, plan.overdue)
         if plan.overdue_jobs is not None:
             report(Activity.TIMING_PENDING_JOBS, plan.overdue_jobs)
         text = (
             f"a pass takes {format_duration(seconds)}, so nodectl reacts slowly."
-            " Check how fast the scheduler, DNS and AWS answer: nodectl doctor"
+            " Run nodectl doctor, and check how fast the scheduler, DNS and AWS respond"
         )
         slow = seconds > longest_gap(self._settings.cluster)
         report(Activity.TIMING_PASS, [AlertCondition(ReasonCode.SLOW_PASS, text)] if slow else [])

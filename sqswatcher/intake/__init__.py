@@ -1,1 +1,4 @@
-"""From SQS into the ledger. A message is only a hint: passes believe EC2 and the scheduler."""
+"""Moves messages from SQS into the ledger.
+
+A message is only a hint. Passes treat EC2 and the scheduler as the source of truth.
+"""

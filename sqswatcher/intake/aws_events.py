@@ -1,4 +1,4 @@
-"""Reads the EventBridge events by which AWS warns of an instance's end."""
+"""Parses the EventBridge events in which AWS warns that it will interrupt an instance."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,12 +23,12 @@ SPOT_WARNING_SECONDS = 120
 @dataclass(frozen=True)
 class InterruptionEvent:
     notices: tuple[InterruptionNotice, ...]
-    """With every time in epoch seconds, by AWS's clock."""
+    """All times are in epoch seconds by AWS's clock."""
 
 
 def _spot(detail: JsonObject, issued_at: float) -> list[InterruptionNotice]:
     spot = validate(SpotDetail, detail)
-    # Hibernation begins at once.
+    # Hibernation begins immediately, with no two-minute warning.
     deadline = issued_at + (0 if spot.action == "hibernate" else SPOT_WARNING_SECONDS)
     expires_at = deadline + OVERRUN_SECONDS[DrainCause.SPOT]
     return [
@@ -72,9 +72,9 @@ _READERS: dict[str, Callable[[JsonObject, float], list[InterruptionNotice]]] = {
 def read_interruptions(
     kind: str, event: JsonObject, received_at: float
 ) -> InterruptionEvent | None:
-    """None if the event is of another kind."""
+    """Returns None if the event is not an interruption notice."""
     if kind not in _READERS:
         return None
-    # A warning is too urgent to be set aside for lack of a time.
+    # A notice is too urgent to reject just because it has no timestamp.
     issued_at = validate(EventTime, event).time or received_at
     return InterruptionEvent(tuple(_READERS[kind](event["detail"], issued_at)))

@@ -29,7 +29,7 @@ class SnsEnvelope(BaseModel):
 
 
 class Notification(BaseModel):
-    """From Auto Scaling itself, or from a ParallelCluster 2 node."""
+    """A notification from Auto Scaling itself, or from a ParallelCluster 2 node."""
 
     kind: str = Field(validation_alias=AliasChoices("Event", "LifecycleTransition"))
 

@@ -1,4 +1,4 @@
-"""The intake loop: receive, commit, and only then acknowledge."""
+"""The intake loop: receive from SQS, commit to the ledger, and only then delete from SQS."""
 
 import contextlib
 import logging
@@ -15,7 +15,7 @@ from sqswatcher.ledger.inbox import open_inbox
 
 log = logging.getLogger(__name__)
 
-# A message that waited longer than this shows a backlog, in which a login may be waiting too.
+# A message older than this means that SQS has a backlog, which may include a report of a login.
 FRESH_SECONDS = 10
 EXTRA_CONSUMERS = 7
 
@@ -32,7 +32,7 @@ class SqsConsumer:
         self._database = database
         self._settings = settings
         self._wake = wake
-        self._current = False
+        self._caught_up = False
         self._backlog = threading.Event()
 
     def receive(self) -> None:
@@ -43,42 +43,49 @@ class SqsConsumer:
             raise
 
     def mark_behind(self) -> None:
-        self._current = False
-        # If this cannot be written, nor can a pass's intents; and the claim expires by itself.
+        self._caught_up = False
+        # A failed write is safe to ignore: a pass could not record its actions either, and the "no
+        # backlog" record expires by itself.
         with contextlib.suppress(LedgerError), open_inbox(self._database) as inbox:
             inbox.mark_behind()
 
     def drain_backlog(self) -> None:
-        """For further threads. While there is a backlog, their round trips to SQS overlap."""
+        """Run by the extra consumer threads, so that a backlog is read with parallel requests."""
         self._backlog.wait()
         try:
-            self._take(self._queue.receive(0), vouch=False)
+            self._take(self._queue.receive(0), long_poll=False)
         except NodectlError:
             self._backlog.clear()
-            self.mark_behind()  # the main receiver meets the same fault, and reports it
+            # The main consumer gets the same error, and reports it.
+            self.mark_behind()
 
     def _receive(self) -> None:
-        # Until the queue has been seen empty, a long wait would only put off knowing that it is.
-        self._take(self._queue.receive(LONG_POLL_SECONDS if self._current else 1), vouch=True)
+        # Poll briefly until the SQS queue has been seen empty. A long poll would delay that result.
+        self._take(self._queue.receive(LONG_POLL_SECONDS if self._caught_up else 1), long_poll=True)
 
-    def _take(self, deliveries: Sequence[SqsMessage], *, vouch: bool) -> None:
-        """Only a long poll shows that the queue is empty, so only its caller may `vouch` for it."""
-        (self._backlog.set if len(deliveries) == BATCH_SIZE else self._backlog.clear)()
+    def _take(self, received: Sequence[SqsMessage], *, long_poll: bool) -> None:
+        """Store and acknowledge a batch. Only a long poll can show that the SQS queue is empty."""
+        if len(received) == BATCH_SIZE:
+            self._backlog.set()
+        else:
+            self._backlog.clear()
         now = self._database.now()
         messages = [
-            InboundMessage(d.message_id, d.body, now - d.age_seconds, d.stamp, d.sender)
-            for d in deliveries
+            InboundMessage(
+                each.message_id, each.body, now - each.age_seconds, each.stamp, each.sender
+            )
+            for each in received
         ]
         with open_inbox(self._database) as inbox:
-            filed = ingest(messages, inbox, self._settings)
-            if any(delivery.age_seconds > FRESH_SECONDS for delivery in deliveries):
-                self._current = False
+            result = ingest(messages, inbox, self._settings)
+            if any(each.age_seconds > FRESH_SECONDS for each in received):
+                self._caught_up = False
                 inbox.mark_behind()
-            elif vouch and len(deliveries) < BATCH_SIZE:
-                self._current = True
+            elif long_poll and len(received) < BATCH_SIZE:
+                self._caught_up = True
                 if inbox.mark_current(LONG_POLL_SECONDS + FRESH_SECONDS):
-                    filed.urgency = Urgency.NOW
-        self._wake(filed.urgency)
-        for message_id, cause in filed.set_aside.items():
+                    result.urgency = Urgency.NOW
+        self._wake(result.urgency)
+        for message_id, cause in result.set_aside.items():
             log.warning("set aside message %s: %s", message_id, printable(cause))
-        self._queue.acknowledge(deliveries)
+        self._queue.acknowledge(received)

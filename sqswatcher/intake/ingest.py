@@ -1,4 +1,4 @@
-"""Files one batch of messages in the ledger, and says how soon they call for a pass."""
+"""Stores a batch of messages in the ledger, and works out how soon a pass should run."""
 
 import math
 import time
@@ -24,7 +24,7 @@ COUNTERS = ("accepted", "foreign", "ignored", "set_aside")
 # A notice that may be forged fences its node for no longer than this.
 UNTRUSTED_SECONDS = 600
 BOOTS_REMEMBERED = 8
-_SEEN_BY_WATCHERS = (DrainCause.SPOT, DrainCause.MAINTENANCE, DrainCause.REBALANCE)
+_WATCHER_CAUSES = (DrainCause.SPOT, DrainCause.MAINTENANCE, DrainCause.REBALANCE)
 
 
 class Urgency(IntEnum):
@@ -48,11 +48,11 @@ class InboundMessage:
 class IngestResult:
     urgency: Urgency = Urgency.NONE
     set_aside: dict[str, str] = field(default_factory=dict)
-    """Causes, by message id."""
+    """Why each rejected message was rejected, by message id."""
 
 
 def ingest(messages: Sequence[InboundMessage], inbox: Inbox, settings: Settings) -> IngestResult:
-    result, tally = IngestResult(), Counter[str]()
+    result, counts = IngestResult(), Counter[str]()
     for message in messages:
         try:
             outcome, urgency = _ingest_one(message, inbox, settings)
@@ -60,9 +60,9 @@ def ingest(messages: Sequence[InboundMessage], inbox: Inbox, settings: Settings)
             outcome, urgency = "set_aside", Urgency.NONE
             inbox.reject(message.message_id, message.sent_at, message.body, str(error))
             result.set_aside[message.message_id] = str(error)
-        tally[outcome] += 1
+        counts[outcome] += 1
         result.urgency = max(result.urgency, urgency)
-    inbox.count(tally)
+    inbox.count(counts)
     return result
 
 
@@ -74,9 +74,8 @@ def _ingest_one(inbound: InboundMessage, inbox: Inbox, settings: Settings) -> tu
         untrusted_because = sender_trust.why_untrusted(
             inbound.sender, message.instance_id, settings.cluster.trusted_senders
         )
-        return "accepted", _store_heartbeat(
-            _heartbeat(message, inbound, untrusted_because, inbox), message, inbox
-        )
+        heartbeat = _heartbeat(message, inbound, untrusted_because, inbox)
+        return "accepted", _store_heartbeat(heartbeat, message, inbox)
     if isinstance(message, InterruptionEvent):
         return _store_notices(message, inbound, inbox, settings)
     if message.group not in (None, *(pool.group for pool in settings.pools.values())):
@@ -92,36 +91,39 @@ def _urgency_of(event: InstanceEvent, inbox: Inbox) -> tuple[str, Urgency]:
         return "accepted", Urgency.NONE
     if state or event.addressed:
         return "accepted", Urgency.NOW
-    # EC2's events name no group, so every instance in the account sends them.
+    # EC2's state-change events name no group, and arrive for every instance in the account.
     return "foreign", Urgency.SOON if event.arriving else Urgency.NONE
 
 
 def _store_notices(
     message: InterruptionEvent, inbound: InboundMessage, inbox: Inbox, settings: Settings
 ) -> tuple[str, Urgency]:
-    trusted, shift = settings.cluster.trusted_senders, inbound.sent_at - inbound.stamp
-    objections = [
+    trusted, clock_offset = settings.cluster.trusted_senders, inbound.sent_at - inbound.stamp
+    trust_problems = [
         sender_trust.why_untrusted(inbound.sender, n.instance_id, trusted) for n in message.notices
     ]
-    ours, urgency = False, Urgency.NONE
-    for notice, untrusted_because in zip(message.notices, objections, strict=True):
+    known, urgency = False, Urgency.NONE
+    for notice, untrusted_because in zip(message.notices, trust_problems, strict=True):
         steady = replace(
             notice,
             issued_at=min(notice.issued_at, inbound.stamp),
-            deadline=None if notice.deadline is None else notice.deadline + shift,
-            expires_at=None if notice.expires_at is None else notice.expires_at + shift,
+            deadline=None if notice.deadline is None else notice.deadline + clock_offset,
+            expires_at=None if notice.expires_at is None else notice.expires_at + clock_offset,
         )
-        # Stored even if it is not ours: it may be about an instance that we have yet to see.
-        news = inbox.store_notice(_untrusted(steady, untrusted_because, inbound))
+        # Store the notice even for an unknown instance, which may be one that no pass has seen yet.
+        is_new = inbox.store_notice(_limit_if_untrusted(steady, untrusted_because, inbound))
         if inbox.state_of(notice.instance_id):
-            ours, urgency = True, Urgency.NOW if news else urgency
-    return "accepted" if ours else "foreign" if message.notices else "ignored", urgency
+            known, urgency = True, Urgency.NOW if is_new else urgency
+    return "accepted" if known else "foreign" if message.notices else "ignored", urgency
 
 
-def _untrusted(
+def _limit_if_untrusted(
     notice: InterruptionNotice, untrusted_because: str | None, inbound: InboundMessage
 ) -> InterruptionNotice:
-    """Filed as an event of its own, a doubtful word cannot replace or cancel a true one."""
+    """Give an untrusted notice a short life, and its own event id.
+
+    The separate id stops it from replacing or cancelling a genuine notice.
+    """
     if untrusted_because is None:
         return notice
     expires_at = min(notice.expires_at or math.inf, inbound.sent_at + UNTRUSTED_SECONDS)
@@ -134,16 +136,16 @@ def _heartbeat(
     message: NodeMessage, inbound: InboundMessage, untrusted_because: str | None, inbox: Inbox
 ) -> Heartbeat:
     notices = []
-    for said in message.notices or ():
-        if said.kind in _SEEN_BY_WATCHERS:
-            cause = DrainCause(said.kind)
+    for reported in message.notices or ():
+        if reported.kind in _WATCHER_CAUSES:
+            cause = DrainCause(reported.kind)
             notice = InterruptionNotice(message.instance_id, cause, "watcher", inbound.stamp)
-            if said.seconds_left is not None and cause in OVERRUN_SECONDS:
-                deadline = inbound.sent_at + said.seconds_left
+            if reported.seconds_left is not None and cause in OVERRUN_SECONDS:
+                deadline = inbound.sent_at + reported.seconds_left
                 notice = replace(
                     notice, deadline=deadline, expires_at=deadline + OVERRUN_SECONDS[cause]
                 )
-            notices.append(_untrusted(notice, untrusted_because, inbound))
+            notices.append(_limit_if_untrusted(notice, untrusted_because, inbound))
     booted_at = None
     if message.uptime_seconds is not None and untrusted_because is None:
         booted_at = time.time() - (inbox.now - inbound.sent_at) - message.uptime_seconds
@@ -186,7 +188,7 @@ def _supersedes(new: Heartbeat, old: Heartbeat) -> bool:
         return old.untrusted
     if new.boot_id == old.boot_id:
         return new.sequence > old.sequence
-    # A message that is sent again gets a new timestamp, and must not pass for a reboot.
+    # A resent message gets a new timestamp, and must not be mistaken for a reboot.
     return new.sent_at >= old.sent_at and new.boot_id not in old.former_boots
 
 

@@ -1,4 +1,4 @@
-"""Recognises the messages that reach the queue. Unknown fields are ignored."""
+"""Identifies and parses the messages that arrive from SQS. Unknown fields are ignored."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ from sqswatcher.intake.aws_formats import (
 )
 from sqswatcher.intake.validation import BadMessageError, JsonObject, load_object, validate
 
-# Many times the largest real event.
+# This is many times the size of the largest real event.
 MAX_BODY_CHARACTERS = 64 * 1024
 
 _GROUP_EVENTS = {
@@ -37,19 +37,19 @@ _LAUNCH_ERRORS = {"autoscaling:EC2_INSTANCE_LAUNCH_ERROR", "EC2 Instance Launch 
 
 @dataclass(frozen=True)
 class InstanceEvent:
-    """Something has happened to an instance; or with no id, to a launch."""
+    """Something happened to an instance. An empty `instance_id` means that a launch failed."""
 
     instance_id: str
     group: str | None = None
     arriving: bool = False
-    """It may be ours though the ledger has not heard of it."""
+    """The instance has just started, so it may be this cluster's although the ledger lacks it."""
     addressed: bool = False
-    """It was sent to this queue on purpose, not by a rule that covers the whole account."""
+    """The event was sent specifically to this SQS queue, not by an account-wide rule."""
 
 
 @dataclass(frozen=True)
 class IgnoredEvent:
-    """A kind that we know, and that changes nothing."""
+    """A recognised kind of event that needs no action."""
 
     group: str | None = None
 
@@ -59,13 +59,15 @@ def decode(
 ) -> NodeMessage | InterruptionEvent | InstanceEvent | IgnoredEvent:
     """`received_at` is when SQS received it, in epoch seconds."""
     if len(body) > MAX_BODY_CHARACTERS:
-        raise BadMessageError(f"oversized: {len(body)} characters, over {MAX_BODY_CHARACTERS}")
+        raise BadMessageError(
+            f"oversized: {len(body)} characters; the limit is {MAX_BODY_CHARACTERS}"
+        )
     fields = load_object(body, "the body")
     if fields.get("Type") == "Notification":
         fields = load_object(validate(SnsEnvelope, fields).message, "the SNS envelope's Message")
     if "nodectl" in fields:
         if fields["nodectl"] != 1:
-            raise BadMessageError("from a newer nodewatcher; upgrade the head first")
+            raise BadMessageError("sent by a newer nodewatcher; upgrade the head first")
         return validate(NodeMessage, fields)
     if "detail-type" in fields:
         event = validate(EventBridgeEvent, fields)

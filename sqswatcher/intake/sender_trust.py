@@ -1,4 +1,7 @@
-"""Whether a message's sender may speak for an instance. SQS, not the sender, sets the SenderId."""
+"""Checks whether a sender is trusted to report on an instance.
+
+The check uses SenderId, which SQS sets and the sender cannot choose.
+"""
 
 from collections.abc import Collection
 
@@ -8,9 +11,9 @@ from sqswatcher.intake.validation import BadMessageError
 
 
 def why_untrusted(sender: str, instance_id: str, trusted: Collection[str]) -> str | None:
-    """Why the sender may be neither AWS nor the instance itself; None if it is one of them.
+    """Returns why the sender is not trusted, or None if it is AWS or the instance itself.
 
-    An instance's SenderId is ROLE-ID:INSTANCE-ID, and an AWS service's is a bare id.
+    An instance's SenderId is ROLE-ID:INSTANCE-ID. An AWS service's SenderId has no colon.
     """
     principal, _, session = sender.partition(":")
     by_instance = is_instance_id(session)

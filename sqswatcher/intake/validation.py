@@ -10,7 +10,7 @@ ModelT = TypeVar("ModelT", bound=BaseModel)
 
 
 class BadMessageError(Exception):
-    """The message is to be set aside, for this cause."""
+    """The message is rejected and set aside. The exception's text says why."""
 
 
 def load_object(text: str, what: str) -> JsonObject:

@@ -1,1 +1,1 @@
-"""The SQLite ledger: what the head has seen, intends and has done."""
+"""The SQLite ledger: what nodectl has observed, what it plans to do, and what it has done."""

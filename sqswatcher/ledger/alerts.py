@@ -1,4 +1,4 @@
-"""The alerts that stand, and those whose all-clear has yet to be sent."""
+"""Stores active alerts, and cleared alerts whose all-clear has not been sent yet."""
 
 from collections.abc import Sequence
 

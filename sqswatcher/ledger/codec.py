@@ -1,4 +1,4 @@
-"""Turns values into rows and JSON, and back, using only the names in `stored_names`."""
+"""Converts values to and from rows and JSON, using only the names in `stored_names`."""
 
 import json
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ _MEMBER_NAMED = {kind: {v: k for k, v in names.items()} for kind, names in MEMBE
 
 
 class DamagedValueError(Exception):
-    """A stored value is not of its column's type."""
+    """A stored value does not match its column's type."""
 
 
 def to_row(value: object) -> dict[str, Any]:
@@ -33,7 +33,7 @@ def from_row(kind: type[T], row: Mapping[Any, Any]) -> T:
 
 
 def columns(table: Table, kind: type) -> list[Column[Any]]:
-    """In the order of the constructor's arguments, for where `from_row` would be too slow."""
+    """The columns in constructor order, for callers that would find `from_row` too slow."""
     return [table.c[FIELDS[kind][field]] for field in _field_types(kind)]
 
 
@@ -55,7 +55,7 @@ class JsonColumn(TypeDecorator[Any]):
 
 
 class EnumColumn(TypeDecorator[Any]):
-    """A member of the given enum, stored as a bare word."""
+    """A member of the given enum, stored as plain text."""
 
     impl = Text
     cache_ok = True
@@ -71,7 +71,7 @@ class EnumColumn(TypeDecorator[Any]):
         try:
             return None if value is None else _MEMBER_NAMED[self.kind][value]
         except KeyError:
-            raise DamagedValueError(f"it holds the value {value!r:.80}") from None
+            raise DamagedValueError(f"it contains the invalid value {value!r:.80}") from None
 
 
 def _encode(value: Any) -> Any:
@@ -84,15 +84,15 @@ def _encode(value: Any) -> Any:
 
 @lru_cache(maxsize=4096)
 def _parse(kind: Any, text: str) -> Any:
-    """Most nodes hold the same few values, and none is ever changed in place."""
+    """Cached, because most nodes share a few values and the values are never mutated."""
     try:
         return _adapter(kind).validate_python(_decode(kind, json.loads(text)))
     except (ValueError, LookupError, TypeError):
-        raise DamagedValueError(f"it holds the value {text!r:.80}") from None
+        raise DamagedValueError(f"it contains the invalid value {text!r:.80}") from None
 
 
 def _decode(kind: Any, data: Any) -> Any:
-    """Put Python's names in place of the stored ones. pydantic then checks the types."""
+    """Replace the stored names with the Python names. pydantic then checks the types."""
     if data is None:
         return None
     if kind in MEMBERS:
@@ -100,7 +100,8 @@ def _decode(kind: Any, data: Any) -> Any:
     if kind in FIELDS and isinstance(data, dict):
         types, names = _field_types(kind), FIELDS[kind].items()
         return {field: _decode(types[field], data[name]) for field, name in names if name in data}
-    for inner in get_args(kind):  # of an optional value, or of a tuple
+    # `kind` may be an optional type or a tuple type.
+    for inner in get_args(kind):
         if inner in MEMBERS or inner in FIELDS:
             is_list = isinstance(data, list)
             return [_decode(inner, each) for each in data] if is_list else _decode(inner, data)

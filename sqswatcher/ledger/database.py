@@ -1,4 +1,4 @@
-"""Opens the ledger's file: transactions, migrations, the cluster's stamp and the steady clock."""
+"""The ledger's SQLite file: transactions, migrations, the cluster check and the steady clock."""
 
 import contextlib
 import os
@@ -24,67 +24,75 @@ from sqswatcher.model.node import LIVE_STATES
 BUSY_SECONDS = 15
 RESTORED = "because the ledger was restored from a backup"
 
-# What SQLite says of damage that it does not report as such.
-_ERRORS_OF_DAMAGE = (
+# Exceptions and messages that mean the file is damaged, although SQLite does not call it corrupt.
+_DAMAGE_ERRORS = (
     codec.DamagedValueError,
     NoResultFound,
     MultipleResultsFound,
     UnicodeDecodeError,
 )
-_SIGNS_OF_DAMAGE = ("Could not decode", "no such ", "unsupported file format", "has no column")
+_DAMAGE_MESSAGES = ("Could not decode", "no such ", "unsupported file format", "has no column")
 
 
 class LedgerError(NodectlError):
-    """The ledger cannot be read or written. What cannot be recorded is not done."""
+    """The ledger cannot be read or written. nodectl takes no action that it cannot record."""
 
 
 def damaged(path: Path, cause: object) -> LedgerError:
     return LedgerError(
         f"the ledger {path} is damaged ({cause}). Stop sqswatcher, move the file aside with its"
-        " -wal and -shm, and put a backup in its place; with none, a new ledger adopts the nodes"
+        " -wal and -shm files, and put a backup in its place. If you have no backup, start"
+        " sqswatcher anyway: it creates a new ledger and adopts the running nodes"
     )
 
 
 class Database:
     def __init__(self, cluster: ClusterSettings, *, create: bool) -> None:
-        """Without `create`, a missing ledger is stood in for by an empty one in memory."""
+        """If the file is missing and `create` is false, an empty in-memory ledger is used."""
         self.path = cluster.ledger
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self._inode = self._prepare_file(create)
         self._engine = create_engine("sqlite://", creator=self._connect, poolclass=StaticPool)
-        # With a plain BEGIN, two processes that read and then write lose an update, or fail.
-        event.listen(self._engine, "begin", lambda link: link.exec_driver_sql("BEGIN IMMEDIATE"))
+        # With a plain BEGIN, two processes that read and then write could lose an update or fail.
+        event.listen(self._engine, "begin", lambda conn: conn.exec_driver_sql("BEGIN IMMEDIATE"))
         with self.transaction() as connection:
             new = self._upgrade(connection)
-            self._clock_offset = self._stamp(connection, cluster, new=new)
-            in_use = connection.exec_driver_sql("PRAGMA journal_mode").scalar() != "delete"
-            if not in_use:
-                _pause_if_orders_destroy(connection)
-        if not in_use:
-            # Last, so that a crash cannot lose the sign that this is a copy.
-            with self._errors(), contextlib.closing(self._engine.raw_connection()) as link:
-                link.execute("PRAGMA journal_mode = WAL")
+            self._clock_offset = self._register_cluster(connection, cluster, new=new)
+            # A ledger in use is in WAL mode, so the default journal mode means a restored copy.
+            is_copy = connection.exec_driver_sql("PRAGMA journal_mode").scalar() == "delete"
+            if is_copy:
+                _pause_if_destructive_drains(connection)
+        if is_copy:
+            # Do this last, so that a crash cannot erase the evidence that the file is a copy.
+            with self._errors(), contextlib.closing(self._engine.raw_connection()) as raw:
+                raw.execute("PRAGMA journal_mode = WAL")
 
     def now(self) -> float:
-        """Steady seconds, the same in every process and unmoved by steps of the wall clock."""
+        """Steady clock seconds: the same in all processes, and unaffected by wall clock steps."""
         return time.monotonic() + self._clock_offset
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[Connection]:
-        with self._errors(), self._turn, self._engine.begin() as connection:
+        with self._errors(), self._lock, self._engine.begin() as connection:
             yield connection
 
     def require_same_file(self) -> None:
-        """A daemon writing to a deleted file would look healthy, and share nothing with nodectl."""
+        """Fail if the file was deleted or replaced.
+
+        Otherwise the daemon would look healthy while writing to a file that `nodectl` cannot see.
+        """
         if self._prepare_file(create=False) != self._inode:
-            raise SettingsError(f"the ledger {self.path} was deleted or replaced; start again")
+            raise SettingsError(
+                f"the ledger {self.path} was deleted or replaced while in use;"
+                " restart sqswatcher or run the command again"
+            )
 
     def check(self) -> None:
-        """Read every page. Damage can otherwise lie unnoticed in the history."""
+        """Read every page of the file. Damage in the history could otherwise go unnoticed."""
         with self.transaction() as connection:
-            decision = connection.exec_driver_sql("PRAGMA quick_check").scalar()
-        if decision != "ok":
-            raise damaged(self.path, decision)
+            integrity = connection.exec_driver_sql("PRAGMA quick_check").scalar()
+        if integrity != "ok":
+            raise damaged(self.path, integrity)
 
     def close(self) -> None:
         self._engine.dispose()
@@ -93,13 +101,13 @@ class Database:
     def _errors(self) -> Iterator[None]:
         try:
             yield
-        except _ERRORS_OF_DAMAGE as error:
+        except _DAMAGE_ERRORS as error:
             raise damaged(self.path, error) from error
         except (DBAPIError, sqlite3.Error) as error:
             cause = getattr(error, "orig", error)
             name = getattr(cause, "sqlite_errorname", "")
-            signs = [sign for sign in _SIGNS_OF_DAMAGE if sign in str(cause)]
-            if signs or name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+            looks_damaged = any(fragment in str(cause) for fragment in _DAMAGE_MESSAGES)
+            if looks_damaged or name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
                 raise damaged(self.path, cause) from error
             raise LedgerError(f"cannot use the ledger {self.path}: {cause}") from error
 
@@ -113,34 +121,43 @@ class Database:
             status = self.path.stat()
         except OSError as error:
             raise LedgerError(f"cannot open the ledger {self.path}: {error.strerror}") from None
-        if status.st_size == 0:  # SQLite would take it for a new database, and discard its -wal
+        # SQLite would treat an empty file as a new database, and discard its -wal file.
+        if status.st_size == 0:
             raise damaged(self.path, "the file is empty")
         return status.st_ino
 
     def _connect(self) -> sqlite3.Connection:
         target = ":memory:" if self._inode is None else self.path
-        link = sqlite3.connect(target, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
-        link.execute("PRAGMA synchronous = FULL")
-        return link
+        raw = sqlite3.connect(target, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        raw.execute("PRAGMA synchronous = FULL")
+        return raw
 
     def _upgrade(self, connection: Connection) -> bool:
-        """Says whether the ledger is new."""
+        """Create or migrate the tables. Returns whether the ledger is new."""
         tables = inspect(connection).get_table_names()
         if self._inode is None:
             schema.metadata.create_all(connection)
         elif tables and "alembic_version" not in tables:
-            raise SettingsError(f"{self.path} is a database, but not a nodectl ledger")
+            raise SettingsError(
+                f"{self.path} is a database, but not a nodectl ledger; check the ledger setting"
+            )
         elif not tables or _revision(connection) < schema.REVISION:
             migrate(connection)
         elif _revision(connection) > schema.REVISION:
             raise SettingsError(
                 f"the ledger {self.path} is from a newer nodectl (format {_revision(connection)},"
-                f" not {schema.REVISION}); upgrade this one, or restore a backup from before"
+                f" not {schema.REVISION}); upgrade nodectl, or restore a backup that was"
+                " made before the format changed"
             )
         return not tables
 
-    def _stamp(self, connection: Connection, cluster: ClusterSettings, *, new: bool) -> float:
-        """Claim the ledger or check its claim. Returns the steady clock's offset."""
+    def _register_cluster(
+        self, connection: Connection, cluster: ClusterSettings, *, new: bool
+    ) -> float:
+        """Record the cluster in a new ledger, or check that an existing one is for this cluster.
+
+        Returns the steady clock's offset from the monotonic clock.
+        """
         row = None if new else connection.execute(schema.cluster.select()).one()
         if row and (row.name, row.region) != (cluster.name, cluster.region):
             raise SettingsError(
@@ -150,19 +167,19 @@ class Database:
         latest = (row and row.observed_at) or 0
         if row and row.boot_id == boot_id() and time.monotonic() + row.clock_offset >= latest:
             return float(row.clock_offset)
-        # The monotonic clock starts again with the machine: tie it to the wall clock once a boot.
+        # The monotonic clock restarts at every boot, so align it with the wall clock once per boot.
         offset = max(time.time(), latest) - time.monotonic()
-        anchor = {"boot_id": boot_id(), "clock_offset": offset}
+        clock = {"boot_id": boot_id(), "clock_offset": offset}
         if row:
-            connection.execute(schema.cluster.update(), anchor)
+            connection.execute(schema.cluster.update(), clock)
         else:
-            claim = {"name": cluster.name, "region": cluster.region, "created_at": time.time()}
-            connection.execute(schema.cluster.insert(), {**claim, **anchor, "next_node_id": 1})
+            identity = {"name": cluster.name, "region": cluster.region, "created_at": time.time()}
+            connection.execute(schema.cluster.insert(), {**identity, **clock, "next_node_id": 1})
         return offset
 
 
 def migrate(connection: Connection) -> None:
-    # Imported here because it is slow to load, and seldom needed.
+    # Alembic is imported here because it is slow to load and seldom needed.
     from alembic import command
     from alembic.config import Config
 
@@ -175,26 +192,31 @@ def migrate(connection: Connection) -> None:
 def _revision(connection: Connection) -> str:
     revision = str(connection.scalar(text("SELECT version_num FROM alembic_version")))
     if not re.fullmatch("(?!0000)[0-9]{4}", revision):
-        raise codec.DamagedValueError(f"its format is given as {revision!r:.20}")
+        raise codec.DamagedValueError(f"its format version, {revision!r:.20}, is invalid")
     return revision
 
 
 def _create(path: Path) -> None:
-    """The file appears with its header written, so that an empty one is always a sign of damage."""
+    """Create the file atomically with its header, so that an empty file always means damage."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(prefix=f".{path.name}.", dir=path.parent) as draft:
-        with contextlib.closing(sqlite3.connect(draft.name)) as link:
-            link.execute("PRAGMA journal_mode = WAL")
-        with contextlib.suppress(FileExistsError):  # another process was quicker
-            os.link(draft.name, path)
+    with tempfile.NamedTemporaryFile(prefix=f".{path.name}.", dir=path.parent) as temporary:
+        with contextlib.closing(sqlite3.connect(temporary.name)) as raw:
+            raw.execute("PRAGMA journal_mode = WAL")
+        # Another process may have created the ledger first.
+        with contextlib.suppress(FileExistsError):
+            os.link(temporary.name, path)
 
 
-def _pause_if_orders_destroy(connection: Connection) -> None:
-    """For a copy that `ledger backup` did not mark: a dump, or a backup in format 0001."""
-    orders = connection.scalars(
+def _pause_if_destructive_drains(connection: Connection) -> None:
+    """Pause a restored copy if it has an operator's request to evict jobs or terminate a node.
+
+    This covers copies that `ledger backup` did not mark as paused: dumps, and format 0001 backups.
+    """
+    requests = connection.scalars(
         select(schema.nodes.c.order).where(schema.nodes.c.state.in_(LIVE_STATES))
     )
     if any(
-        order and order.cause is DrainCause.OPERATOR and order.destructive for order in orders.all()
+        request and request.cause is DrainCause.OPERATOR and request.destructive
+        for request in requests.all()
     ):
         connection.execute(schema.cluster.update(), {"paused": RESTORED, "restored": True})

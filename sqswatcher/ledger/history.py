@@ -1,4 +1,4 @@
-"""What happened and why: events, and the jobs that we took off hosts."""
+"""The ledger's history: events and evicted jobs."""
 
 import time
 from collections.abc import Collection, Mapping, Sequence
@@ -10,14 +10,14 @@ from nodecore.text import printable
 from schedulers.model import JobEviction, JobOutcome
 from sqswatcher.ledger import codec
 from sqswatcher.ledger.database import Database
-from sqswatcher.ledger.schema import departures, events
+from sqswatcher.ledger.schema import events, evicted_jobs
 from sqswatcher.model.events import Event, EvictedJob
 from sqswatcher.model.node import Node
 
 
-def append(connection: Connection, happened: Sequence[Event]) -> None:
-    if happened:
-        connection.execute(events.insert(), [codec.to_row(event) for event in happened])
+def append(connection: Connection, new_events: Sequence[Event]) -> None:
+    if new_events:
+        connection.execute(events.insert(), [codec.to_row(event) for event in new_events])
 
 
 class History:
@@ -25,7 +25,7 @@ class History:
         self._database = database
 
     def events(self, node_ids: Collection[int] | None, limit: int | None) -> list[Event]:
-        """The latest `limit` of them, oldest first."""
+        """The latest `limit` events, oldest first."""
         query = select(*(c for c in events.c if c.name != "id")).order_by(events.c.id.desc())
         if node_ids is not None:
             query = query.where(events.c.node_id.in_(node_ids))
@@ -38,62 +38,63 @@ class History:
         names = func.max(events.c.host), func.max(events.c.instance_id)
         query = select(events.c.node_id, *names).where(events.c.node_id.is_not(None))
         with self._database.transaction() as connection:
-            return [(n, host, i) for n, host, i in connection.execute(query.group_by("node_id"))]
+            rows = connection.execute(query.group_by("node_id"))
+            return [(node_id, host, instance_id) for node_id, host, instance_id in rows]
 
     def record_planned(self, planned: Sequence[JobEviction], nodes: Mapping[str, Node]) -> None:
-        """Record what is about to be done to jobs, so that a crash cannot lose the fact."""
+        """Record evictions before they are carried out, so that a crash cannot lose them."""
         with self._database.transaction() as connection:
-            for job_eviction in planned:
-                node, job = nodes[job_eviction.host], job_eviction.job
+            for eviction in planned:
+                node, job = nodes[eviction.host], eviction.job
                 row = EvictedJob(
                     node_id=node.id,
                     job=job.id,
                     started_at=job.started_at or 0,
                     at=time.time(),
-                    host=job_eviction.host,
+                    host=eviction.host,
                     instance_id=node.instance_id,
                     owner=printable(job.owner),
-                    fate=job_eviction.fate,
+                    fate=eviction.fate,
                     cause=node.eviction_cause,
-                    note=job_eviction.note,
-                    state_before=job_eviction.state_before,
+                    note=eviction.note,
+                    state_before=eviction.state_before,
                     confirmed=False,
                 )
                 _write(connection, row)
 
     def unconfirmed(self) -> list[EvictedJob]:
-        query = departures.select().where(departures.c.confirmed.is_(False))
+        query = evicted_jobs.select().where(evicted_jobs.c.confirmed.is_(False))
         with self._database.transaction() as connection:
             return [codec.from_row(EvictedJob, row) for row in connection.execute(query).mappings()]
 
-    def confirm(self, pending: Sequence[EvictedJob], settled: Sequence[JobEviction]) -> list[Event]:
-        """Replace what was announced with what the scheduler shows to have happened."""
-        outcomes = {(job_eviction.host, job_eviction.job): job_eviction for job_eviction in settled}
-        happened = []
+    def confirm(self, pending: Sequence[EvictedJob], actual: Sequence[JobEviction]) -> list[Event]:
+        """Replace the planned outcomes with the outcomes that the scheduler shows."""
+        outcomes = {(eviction.host, eviction.job): eviction for eviction in actual}
+        new_events = []
         with self._database.transaction() as connection:
             for row in pending:
                 if outcome := outcomes.get((row.host, row.job_eviction.job)):
                     final = replace(row, fate=outcome.fate, note=outcome.note, confirmed=True)
                     _write(connection, final)
-                    happened += [] if outcome.fate is JobOutcome.UNTOUCHED else [final.event]
-            append(connection, happened)
-        return happened
+                    new_events += [] if outcome.fate is JobOutcome.UNTOUCHED else [final.event]
+            append(connection, new_events)
+        return new_events
 
     def evicted_jobs(
         self, node_ids: Collection[int] | None, limit: int | None = None
     ) -> list[EvictedJob]:
-        """The latest `limit` of them, oldest first."""
-        query = departures.select().where(departures.c.confirmed)
+        """The latest `limit` confirmed evictions, oldest first."""
+        query = evicted_jobs.select().where(evicted_jobs.c.confirmed)
         if node_ids is not None:
-            query = query.where(departures.c.node_id.in_(node_ids))
+            query = query.where(evicted_jobs.c.node_id.in_(node_ids))
         with self._database.transaction() as connection:
-            rows = connection.execute(query.order_by(departures.c.at.desc()).limit(limit))
+            rows = connection.execute(query.order_by(evicted_jobs.c.at.desc()).limit(limit))
             return [codec.from_row(EvictedJob, row) for row in reversed(rows.mappings().all())]
 
 
 def _write(connection: Connection, row: EvictedJob) -> None:
     values = codec.to_row(row)
-    same_run = [column == values[column.name] for column in departures.primary_key]
-    connection.execute(departures.delete().where(*same_run))
+    same_run = [column == values[column.name] for column in evicted_jobs.primary_key]
+    connection.execute(evicted_jobs.delete().where(*same_run))
     if row.fate != JobOutcome.UNTOUCHED:
-        connection.execute(departures.insert(), values)
+        connection.execute(evicted_jobs.insert(), values)

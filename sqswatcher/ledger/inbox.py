@@ -1,4 +1,4 @@
-"""The ledger's record of messages: reports, notices, counts, and those set aside."""
+"""What the ledger keeps from SQS: heartbeats, notices, message counts and rejected messages."""
 
 import time
 from collections import Counter
@@ -10,45 +10,52 @@ from sqlalchemy.dialects.sqlite import insert
 
 from sqswatcher.ledger import codec
 from sqswatcher.ledger.database import Database
-from sqswatcher.ledger.schema import cluster, counters, nodes, notices, reports, set_aside
+from sqswatcher.ledger.schema import (
+    cluster,
+    counters,
+    heartbeats,
+    nodes,
+    notices,
+    rejected_messages,
+)
 from sqswatcher.model.events import RejectedMessage
 from sqswatcher.model.heartbeat import Heartbeat
 from sqswatcher.model.interruption import InterruptionNotice
 from sqswatcher.model.node import LIVE_STATES, NodeState
 
-# A report or a notice may come before EC2 lists its instance.
-UNCLAIMED_SECONDS = 3600
+# A heartbeat or notice may arrive before EC2 lists its instance, so keep it this long.
+KEEP_UNMATCHED_SECONDS = 3600
 
-# Built once, since they run for every message.
-_OF_INSTANCE = select(nodes.c.state).where(nodes.c.instance_id == bindparam("id"))
-_STATE = _OF_INSTANCE.order_by(nodes.c.id.desc()).limit(1)
-_REPORT = reports.select().where(reports.c.instance_id == bindparam("id"))
-_STORE = reports.insert().prefix_with("OR REPLACE")
-_COUNT = insert(counters).on_conflict_do_update(
+# These statements are built once, because they run for every message.
+_INSTANCE_STATES = select(nodes.c.state).where(nodes.c.instance_id == bindparam("id"))
+_LATEST_STATE = _INSTANCE_STATES.order_by(nodes.c.id.desc()).limit(1)
+_HEARTBEAT = heartbeats.select().where(heartbeats.c.instance_id == bindparam("id"))
+_STORE_HEARTBEAT = heartbeats.insert().prefix_with("OR REPLACE")
+_ADD_TO_COUNTER = insert(counters).on_conflict_do_update(
     ["name"], set_={"value": counters.c.value + insert(counters).excluded.value}
 )
 
 
 class Inbox:
-    """Valid within one transaction."""
+    """An Inbox is valid only within the transaction that opened it."""
 
     def __init__(self, connection: Connection, now: float) -> None:
         self._connection = connection
         self.now = now
 
     def state_of(self, instance_id: str) -> NodeState | None:
-        state: NodeState | None = self._connection.scalar(_STATE, {"id": instance_id})
+        state: NodeState | None = self._connection.scalar(_LATEST_STATE, {"id": instance_id})
         return state
 
     def heartbeat(self, instance_id: str) -> Heartbeat | None:
-        row = self._connection.execute(_REPORT, {"id": instance_id}).mappings().first()
+        row = self._connection.execute(_HEARTBEAT, {"id": instance_id}).mappings().first()
         return codec.from_row(Heartbeat, row) if row else None
 
     def store(self, heartbeat: Heartbeat) -> None:
-        self._connection.execute(_STORE, codec.to_row(heartbeat))
+        self._connection.execute(_STORE_HEARTBEAT, codec.to_row(heartbeat))
 
     def store_notice(self, notice: InterruptionNotice) -> bool:
-        """Store a notice, unless a later word on its event is on record. Says if it was stored."""
+        """Store a notice unless a newer one exists for its event. Returns whether it was stored."""
         row = codec.to_row(notice)
         same = [column == row[column.name] for column in notices.primary_key]
         old = self._connection.execute(notices.select().where(*same)).first()
@@ -59,42 +66,49 @@ class Inbox:
 
     def prune(self) -> None:
         live = select(nodes.c.instance_id).where(nodes.c.state.in_(LIVE_STATES))
-        old = reports.c.sent_at < self.now - UNCLAIMED_SECONDS
-        self._connection.execute(reports.delete().where(old, reports.c.instance_id.not_in(live)))
-        old = notices.c.issued_at < time.time() - UNCLAIMED_SECONDS
+        old = heartbeats.c.sent_at < self.now - KEEP_UNMATCHED_SECONDS
+        self._connection.execute(
+            heartbeats.delete().where(old, heartbeats.c.instance_id.not_in(live))
+        )
+        old = notices.c.issued_at < time.time() - KEEP_UNMATCHED_SECONDS
         self._connection.execute(notices.delete().where(old, notices.c.instance_id.not_in(live)))
 
-    def count(self, tally: Counter[str]) -> None:
-        for name, value in tally.items():
-            self._connection.execute(_COUNT, {"name": name, "value": value})
+    def count(self, counts: Counter[str]) -> None:
+        for name, value in counts.items():
+            self._connection.execute(_ADD_TO_COUNTER, {"name": name, "value": value})
 
     def counts(self) -> dict[str, int]:
         return {row.name: row.value for row in self._connection.execute(counters.select())}
 
     def reject(self, message_id: str, sent_at: float, body: str, cause: str) -> None:
         row = {"message_id": message_id, "at": time.time(), "sent_at": sent_at, "cause": cause}
-        add = insert(set_aside).values(**row, body=body.encode(errors="replace").decode())
+        add = insert(rejected_messages).values(**row, body=body.encode(errors="replace").decode())
         self._connection.execute(add.on_conflict_do_update(["message_id"], set_={"cause": cause}))
 
     def rejected(self) -> list[RejectedMessage]:
-        rows = self._connection.execute(set_aside.select().order_by(set_aside.c.id))
+        rows = self._connection.execute(rejected_messages.select().order_by(rejected_messages.c.id))
         return [codec.from_row(RejectedMessage, row) for row in rows.mappings()]
 
     def rejected_count(self) -> int:
-        return self._connection.scalar(select(func.count()).select_from(set_aside)) or 0
+        return self._connection.scalar(select(func.count()).select_from(rejected_messages)) or 0
 
     def drop(self, ids: Collection[int]) -> None:
-        for one in ids:
-            self._connection.execute(set_aside.delete().where(set_aside.c.id == one))
+        for rejected_id in ids:
+            self._connection.execute(
+                rejected_messages.delete().where(rejected_messages.c.id == rejected_id)
+            )
 
     def mark_current(self, seconds: float) -> bool:
-        """Vouch that the queue is being kept empty. Returns whether that is news."""
+        """Record that the SQS queue has no backlog. The record expires after `seconds`.
+
+        Returns True if there was no unexpired record before.
+        """
         row = self._connection.execute(cluster.select()).one()
-        news = row.intake_until is None or row.intake_until < self.now
-        since = self.now if news else row.intake_since
+        was_behind = row.intake_until is None or row.intake_until < self.now
+        since = self.now if was_behind else row.intake_since
         span = {"intake_since": since, "intake_until": self.now + seconds}
         self._connection.execute(cluster.update(), span)
-        return news
+        return was_behind
 
     def mark_behind(self) -> None:
         self._connection.execute(cluster.update(), {"intake_since": None, "intake_until": None})

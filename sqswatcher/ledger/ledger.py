@@ -1,4 +1,4 @@
-"""The ledger's parts, opened together."""
+"""Opens the ledger's database, stores and locks together."""
 
 from contextlib import AbstractContextManager
 

@@ -1,4 +1,4 @@
-"""File locks beside the ledger. The kernel drops them when their holder dies."""
+"""Lock files next to the ledger. The kernel releases a lock when the process holding it dies."""
 
 import contextlib
 import fcntl
@@ -17,17 +17,20 @@ POLL_SECONDS = 0.02
 
 class Locks:
     def __init__(self, ledger: Path) -> None:
-        # Resolved, so that two paths to one ledger share their locks.
+        # Resolve symlinks, so that two paths to the same ledger use the same locks.
         self._pass = Path(f"{ledger.resolve()}.pass-lock")
         self._daemon = Path(f"{ledger.resolve()}.daemon-lock")
 
     def for_pass(self) -> contextlib.AbstractContextManager[None]:
-        """Held by whoever reads nodes in order to change them."""
-        busy = f"another pass has held {self._pass} for {PASS_WAIT_SECONDS} s"
-        return _locked(self._pass, PASS_WAIT_SECONDS, busy)
+        """Hold this lock from loading the nodes until saving the changes to them."""
+        busy_message = (
+            f"another pass has held the lock {self._pass} for {PASS_WAIT_SECONDS} s;"
+            " try again, or check whether sqswatcher or another nodectl command is stuck"
+        )
+        return _locked(self._pass, PASS_WAIT_SECONDS, busy_message)
 
     def for_daemon(self) -> contextlib.AbstractContextManager[None]:
-        # The short wait outlasts a look by `daemon_running`.
+        # Wait briefly, because `daemon_running` takes this lock for a moment to test it.
         return _locked(self._daemon, 0.5, f"another sqswatcher is running: it holds {self._daemon}")
 
     def daemon_running(self) -> bool:
@@ -51,7 +54,7 @@ class Locks:
 
 
 @contextlib.contextmanager
-def _locked(path: Path, wait_seconds: float, busy: str) -> Iterator[None]:
+def _locked(path: Path, wait_seconds: float, busy_message: str) -> Iterator[None]:
     try:
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     except OSError as error:
@@ -64,7 +67,7 @@ def _locked(path: Path, wait_seconds: float, busy: str) -> Iterator[None]:
                 break
             except BlockingIOError:
                 if time.monotonic() > deadline:
-                    raise NodectlError(busy) from None
+                    raise NodectlError(busy_message) from None
                 threading.Event().wait(POLL_SECONDS)
         yield
     finally:

@@ -1,4 +1,4 @@
-"""Keeps the ledger from growing for ever, and copies it."""
+"""Prunes and backs up the ledger."""
 
 import contextlib
 import os
@@ -14,33 +14,37 @@ from sqswatcher.ledger.database import BUSY_SECONDS, RESTORED, Database, LedgerE
 from sqswatcher.ledger.inbox import open_inbox
 from sqswatcher.model.node import NodeState
 
-# The rules must remember a terminated instance for hours, whatever the setting says.
-LEAST_KEPT_SECONDS = 86400
+# The rules need to remember a terminated instance for hours, even if keep_history is shorter.
+MIN_KEEP_SECONDS = 86400
 
 
 def prune_history(database: Database, keep_seconds: float) -> None:
-    """A node's record stays whole until it has been gone for `keep_seconds`, but for old events."""
+    """Delete history older than `keep_seconds`.
+
+    A node's own records are kept until it has been gone for that long, but its older events are
+    not.
+    """
     with open_inbox(database) as inbox:
         inbox.prune()
-    keep_seconds = max(keep_seconds, LEAST_KEPT_SECONDS)
-    nodes, events, departures = schema.nodes, schema.events, schema.departures
+    keep_seconds = max(keep_seconds, MIN_KEEP_SECONDS)
+    nodes, events, evicted_jobs = schema.nodes, schema.events, schema.evicted_jobs
     expired = (nodes.c.state == NodeState.GONE) & (nodes.c.since < database.now() - keep_seconds)
     expired_ids = select(nodes.c.id).where(expired)
-    machines = select(nodes.c.instance_id).where(nodes.c.instance_id.is_not(None), ~expired)
+    kept_instances = select(nodes.c.instance_id).where(nodes.c.instance_id.is_not(None), ~expired)
     with database.transaction() as connection:
-        # By the steady clock too, so that a wall clock which has jumped ahead erases nothing.
+        # Check the steady clock too, so that a forward jump of the wall clock deletes nothing.
         cutoff = min(time.time(), database.now()) - keep_seconds
         for table, stale in [
             (events, events.c.at < cutoff),
-            (departures, departures.c.confirmed & (departures.c.at < cutoff)),
-            (schema.set_aside, schema.set_aside.c.at < cutoff),
+            (evicted_jobs, evicted_jobs.c.confirmed & (evicted_jobs.c.at < cutoff)),
+            (schema.rejected_messages, schema.rejected_messages.c.at < cutoff),
             (schema.gaps, schema.gaps.c.ended_at < cutoff),
             (schema.activities, schema.activities.c.node_id.in_(expired_ids)),
-            (schema.visits, schema.visits.c.node_id.in_(expired_ids)),
+            (schema.remote_tasks, schema.remote_tasks.c.node_id.in_(expired_ids)),
             (
                 schema.host_keys,
                 schema.host_keys.c.machine.in_(select(nodes.c.instance_id).where(expired))
-                & schema.host_keys.c.machine.not_in(machines),
+                & schema.host_keys.c.machine.not_in(kept_instances),
             ),
             (nodes, expired),
         ]:
@@ -48,9 +52,10 @@ def prune_history(database: Database, keep_seconds: float) -> None:
 
 
 def back_up(ledger: Path, target: Path) -> None:
-    """Safe while the daemon runs. The copy appears whole and checked, or not at all.
+    """Copy the ledger. This is safe while the daemon runs.
 
-    It is marked as paused, since its orders may have been withdrawn by the time it is restored.
+    The target appears only once the copy is complete and has passed an integrity check. The copy is
+    marked as paused, because its drain requests may have been cancelled by the time it is restored.
     """
     partial = None
     try:
@@ -64,9 +69,9 @@ def back_up(ledger: Path, target: Path) -> None:
             copy.execute("PRAGMA journal_mode = DELETE")
             with copy:
                 copy.execute("UPDATE cluster SET paused = ?, restored = 1", [RESTORED])
-            decision = copy.execute("PRAGMA integrity_check").fetchone()[0]
-        if decision != "ok":
-            raise damaged(ledger, decision)
+            integrity = copy.execute("PRAGMA integrity_check").fetchone()[0]
+        if integrity != "ok":
+            raise damaged(ledger, integrity)
         Path(partial).replace(target)
     except (OSError, sqlite3.Error) as error:
         cause = error.strerror if isinstance(error, OSError) else error

@@ -1,4 +1,4 @@
-"""The record of SSH connections, and of each machine's host key."""
+"""Stores remote tasks, and each machine's SSH host key."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ from sqlalchemy import select
 
 from sqswatcher.ledger import codec, history
 from sqswatcher.ledger.database import Database
-from sqswatcher.ledger.schema import host_keys, visits
+from sqswatcher.ledger.schema import host_keys, remote_tasks
 from sqswatcher.model.events import Event
 from sqswatcher.model.remote_task import RemoteTask
 
@@ -18,30 +18,34 @@ class RemoteTaskStore:
     def begin(self, planned: Sequence[RemoteTask]) -> None:
         with self._database.transaction() as connection:
             connection.execute(
-                visits.insert().prefix_with("OR REPLACE"), list(map(codec.to_row, planned))
+                remote_tasks.insert().prefix_with("OR REPLACE"), list(map(codec.to_row, planned))
             )
 
     def end(self, task: RemoteTask, events: Sequence[Event]) -> None:
-        """A result that comes after the visit was given up and begun again is dropped."""
+        """Store a task's result, unless the task has since timed out and been started again."""
         row = codec.to_row(task)
-        same = [visits.c[key] == row[key] for key in ("node_id", "purpose", "began_at")]
+        same = [remote_tasks.c[key] == row[key] for key in ("node_id", "purpose", "began_at")]
         with self._database.transaction() as connection:
-            connection.execute(visits.update().where(*same), row)
+            connection.execute(remote_tasks.update().where(*same), row)
             history.append(connection, events)
 
     def abandon(self) -> None:
-        """For a daemon that starts: its predecessor's visits need not be waited out."""
-        unfinished = visits.update().where(visits.c.ended_at.is_(None))
+        """Expire unfinished tasks, so that a new daemon does not wait for the previous daemon's."""
+        unfinished = remote_tasks.update().where(remote_tasks.c.ended_at.is_(None))
         with self._database.transaction() as connection:
             connection.execute(unfinished, {"limit_seconds": 0})
 
     def of(self, node_id: int) -> list[RemoteTask]:
-        query = visits.select().where(visits.c.node_id == node_id).order_by(visits.c.began_at)
+        query = (
+            remote_tasks.select()
+            .where(remote_tasks.c.node_id == node_id)
+            .order_by(remote_tasks.c.began_at)
+        )
         with self._database.transaction() as connection:
             return [codec.from_row(RemoteTask, row) for row in connection.execute(query).mappings()]
 
     def pin(self, machine: str, key: str) -> bool:
-        """Trust the first key that a machine shows. Says whether this is that key."""
+        """Trust the first host key that a machine presents. Returns whether `key` is that key."""
         with self._database.transaction() as connection:
             first = {"machine": machine, "key": key}
             connection.execute(host_keys.insert().prefix_with("OR IGNORE"), first)

@@ -36,7 +36,7 @@ REVISION = "0003"
 
 metadata = MetaData()
 
-# One row.
+# This table has exactly one row.
 cluster = Table(
     "cluster",
     metadata,
@@ -92,7 +92,8 @@ nodes = Table(
     Column("join_failure", JsonColumn(Reason)),
 )
 
-reports = Table(
+# The Python name of a table may differ from its stored name, which only a migration can change.
+heartbeats = Table(
     "reports",
     metadata,
     Column("instance_id", Text, primary_key=True),
@@ -126,7 +127,7 @@ notices = Table(
     Column("doubt", Text),
 )
 
-visits = Table(
+remote_tasks = Table(
     "visits",
     metadata,
     Column("node_id", Integer, primary_key=True, autoincrement=False),
@@ -169,7 +170,7 @@ timers = Table(
     Column("value", Float, nullable=False),
 )
 
-# By short name. `fence` is what an unfinished `nodectl remove` has closed.
+# Keyed by short name. `fence` lists the queues closed by an unfinished `nodectl remove`.
 static_hosts = Table(
     "static_hosts",
     metadata,
@@ -177,7 +178,8 @@ static_hosts = Table(
     Column("fence", JsonColumn(tuple[str, ...]), nullable=False),
 )
 
-# By instance id, since a reused address comes with a new key; or by a static host's short name.
+# SSH host keys. `machine` is an instance id, because a reused address comes with a new key. For a
+# static host it is the short name.
 host_keys = Table(
     "host_keys",
     metadata,
@@ -199,7 +201,7 @@ alerts = Table(
     Column("cleared_at", Float),
 )
 
-# Names are copied in, so that history outlives the nodes. `at` is epoch seconds.
+# The host and instance id are copied here so that history outlives the node. `at` is epoch seconds.
 events = Table(
     "events",
     metadata,
@@ -212,8 +214,8 @@ events = Table(
     Column("reason", JsonColumn(Reason), nullable=False),
 )
 
-# Jobs that we took off a host. A row is written before the deed, and confirmed by a later read.
-departures = Table(
+# A row is written before the job is evicted, and confirmed by a later read of the scheduler.
+evicted_jobs = Table(
     "departures",
     metadata,
     Column("node_id", Integer, nullable=False),
@@ -231,7 +233,7 @@ departures = Table(
     PrimaryKeyConstraint("node_id", "job", "started_at"),
 )
 
-# Each change of a node's activity, in epoch seconds. None marks the end of its life.
+# Each change of a node's usage category, in epoch seconds. A null `activity` marks the node's end.
 activities = Table(
     "activities",
     metadata,
@@ -241,7 +243,7 @@ activities = Table(
     Column("activity", EnumColumn(UsageCategory)),
 )
 
-# The times, in epoch seconds, in which no pass read the cluster.
+# The periods, in epoch seconds, during which no pass read the cluster.
 gaps = Table(
     "gaps",
     metadata,
@@ -250,7 +252,7 @@ gaps = Table(
     Column("ended_at", Float, nullable=False),
 )
 
-set_aside = Table(
+rejected_messages = Table(
     "set_aside",
     metadata,
     Column("id", Integer, primary_key=True),
@@ -259,7 +261,8 @@ set_aside = Table(
     Column("sent_at", Float, nullable=False),
     Column("cause", Text, nullable=False),
     Column("body", Text, nullable=False),
-    sqlite_autoincrement=True,  # operators type these ids, so none may be used twice
+    # Operators type these ids, so an id must never be reused.
+    sqlite_autoincrement=True,
 )
 
 counters = Table(

@@ -1,4 +1,4 @@
-"""Loads and saves the nodes. Whoever saves must hold the pass lock from before loading."""
+"""Loads and saves the ledger state. To save, hold the pass lock from before the load."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -12,15 +12,15 @@ from sqswatcher.ledger import codec, history, usage
 from sqswatcher.ledger.database import Database
 from sqswatcher.ledger.schema import (
     cluster,
+    heartbeats,
     held_jobs,
     nodes,
     notices,
     pools,
-    reports,
+    remote_tasks,
     stalls,
     static_hosts,
     timers,
-    visits,
 )
 from sqswatcher.model.events import Event
 from sqswatcher.model.heartbeat import Heartbeat
@@ -31,25 +31,25 @@ from sqswatcher.model.pool import PoolState
 from sqswatcher.model.reasons import Reason, Severity
 from sqswatcher.model.remote_task import RemoteTask
 
-# EC2 lists a terminated instance for about an hour, and its reads lag by far less.
+# EC2 lists a terminated instance for about an hour, and stale reads last far less than that.
 REMEMBER_TERMINATED_SECONDS = 3 * 3600
 
-# The tables of keys and values, by the field of Books that holds them.
+# The key-value tables, by the LedgerState field that holds their contents.
 _MAPPINGS = {"pools": pools, "stalls": stalls, "held_jobs": held_jobs, "timers": timers}
 
-# Built once, which takes longer than running them does.
+# These statements are built once, because building them takes longer than running them.
 _ALL = {
     table: table.select()
-    for table in (cluster, notices, reports, static_hosts, *_MAPPINGS.values())
+    for table in (cluster, notices, heartbeats, static_hosts, *_MAPPINGS.values())
 }
-# Unlike !=, this uses the index.
+# Written with < and > because SQLite does not use the index for !=.
 _IS_CURRENT = (nodes.c.state < NodeState.GONE) | (nodes.c.state > NodeState.GONE)
 _CURRENT_NODES = select(*codec.columns(nodes, Node)).where(_IS_CURRENT)
 _TERMINATED = select(nodes.c.instance_id, nodes.c.host).where(
-    nodes.c.since > bindparam("lately"), nodes.c.ending == DeathEvidence.TERMINATED
+    nodes.c.since > bindparam("cutoff"), nodes.c.ending == DeathEvidence.TERMINATED
 )
-_VISITS = select(*(column for column in visits.c if column.name != "output")).where(
-    visits.c.node_id.in_(select(nodes.c.id).where(_IS_CURRENT))
+_REMOTE_TASKS = select(*(column for column in remote_tasks.c if column.name != "output")).where(
+    remote_tasks.c.node_id.in_(select(nodes.c.id).where(_IS_CURRENT))
 )
 _SAVE_NODE = nodes.insert().prefix_with("OR REPLACE")
 
@@ -59,7 +59,7 @@ class StateStore:
         self._database = database
 
     def load(self) -> LedgerState:
-        lately = {"lately": self._database.now() - REMEMBER_TERMINATED_SECONDS}
+        cutoff = {"cutoff": self._database.now() - REMEMBER_TERMINATED_SECONDS}
         with self._database.transaction() as connection:
             read = connection.execute
             row = read(_ALL[cluster]).one()
@@ -71,10 +71,10 @@ class StateStore:
                 nodes={values[0]: Node(*values) for values in read(_CURRENT_NODES)},
                 next_id=row.next_node_id,
                 created_at=row.created_at,
-                terminated={row.instance_id: row.host for row in read(_TERMINATED, lately)},
+                terminated={row.instance_id: row.host for row in read(_TERMINATED, cutoff)},
                 remote_tasks={
-                    (v["node_id"], v["purpose"]): codec.from_row(RemoteTask, v)
-                    for v in read(_VISITS).mappings()
+                    (task["node_id"], task["purpose"]): codec.from_row(RemoteTask, task)
+                    for task in read(_REMOTE_TASKS).mappings()
                 },
                 static_hosts=frozenset(row.host for row in read(_ALL[static_hosts])),
                 observed_at=row.observed_at,
@@ -86,7 +86,7 @@ class StateStore:
             )
 
     def with_latest_messages(self, stored: LedgerState) -> LedgerState:
-        """The queue is read without the pass lock, so this part changes during a pass."""
+        """Reload the data from SQS, which intake writes without taking the pass lock."""
         with self._database.transaction() as connection:
             return replace(stored, **_messages(connection))
 
@@ -96,15 +96,15 @@ class StateStore:
             return [codec.from_row(Node, values) for values in connection.execute(query).mappings()]
 
     def save(
-        self, before: LedgerState, after: LedgerState, also: Sequence[Event] = ()
+        self, before: LedgerState, after: LedgerState, extra_events: Sequence[Event] = ()
     ) -> list[Event]:
-        """Write the difference, with an event for each change worth one, in one transaction."""
+        """Write the changes, and an event for each significant one, in a single transaction."""
         changed = [node for node in after.nodes.values() if _changed(node, before.nodes)]
         dropped = [{"dropped": node_id} for node_id in before.nodes.keys() - after.nodes.keys()]
-        events = [Event.about(node) for node in changed if _eventful(node, before.nodes)]
-        events += [*_pool_events(before, after), *also]
-        rest = attrgetter("observed_at", *_MAPPINGS)
-        if not changed and not dropped and rest(before) == rest(after):
+        events = [Event.about(node) for node in changed if _needs_event(node, before.nodes)]
+        events += [*_pool_events(before, after), *extra_events]
+        other_fields = attrgetter("observed_at", *_MAPPINGS)
+        if not changed and not dropped and other_fields(before) == other_fields(after):
             return []
         with self._database.transaction() as connection:
             if changed:
@@ -138,15 +138,17 @@ class StateStore:
 
 
 def _messages(connection: Connection) -> dict[str, Any]:
-    read, warned = connection.execute, defaultdict(list)
+    read, notices_by_instance = connection.execute, defaultdict(list)
     for values in read(_ALL[notices]).mappings():
-        warned[values["instance_id"]].append(codec.from_row(InterruptionNotice, values))
+        notice = codec.from_row(InterruptionNotice, values)
+        notices_by_instance[values["instance_id"]].append(notice)
     row = read(_ALL[cluster]).one()
     return {
         "heartbeats": {
-            v["instance_id"]: codec.from_row(Heartbeat, v) for v in read(_ALL[reports]).mappings()
+            values["instance_id"]: codec.from_row(Heartbeat, values)
+            for values in read(_ALL[heartbeats]).mappings()
         },
-        "notices": dict(warned),
+        "notices": dict(notices_by_instance),
         "intake_since": row.intake_since,
         "intake_until": row.intake_until,
     }
@@ -155,7 +157,8 @@ def _messages(connection: Connection) -> dict[str, Any]:
 def _write_changes(
     connection: Connection, table: Table, before: Mapping[str, object], after: Mapping[str, object]
 ) -> None:
-    if rows := [{"key": k, "value": v} for k, v in after.items() if before.get(k) != v]:
+    rows = [{"key": key, "value": new} for key, new in after.items() if before.get(key) != new]
+    if rows:
         connection.execute(table.insert().prefix_with("OR REPLACE"), rows)
     if dropped := [{"dropped": key} for key in before.keys() - after.keys()]:
         connection.execute(table.delete().where(table.c.key == bindparam("dropped")), dropped)
@@ -171,7 +174,7 @@ def _pool_events(before: LedgerState, after: LedgerState) -> list[Event]:
 
 
 def _changed(node: Node, before: Mapping[int, Node]) -> bool:
-    """A new wording of the same reason, such as a countdown, is not worth a write."""
+    """Whether to save the node. Changes only to the reason text, like a countdown, are skipped."""
     old = before.get(node.id)
     if old is node:
         return False
@@ -180,7 +183,7 @@ def _changed(node: Node, before: Mapping[int, Node]) -> bool:
     return replace(node, reason=old.reason) != old
 
 
-def _eventful(node: Node, before: Mapping[int, Node]) -> bool:
+def _needs_event(node: Node, before: Mapping[int, Node]) -> bool:
     old = before.get(node.id)
     if old is None:
         return node.state is not NodeState.UNMANAGED

@@ -1,4 +1,4 @@
-"""The hosts that an operator has added, which are no instance of ours."""
+"""Static hosts: hosts added with `nodectl add`, which are not in any pool."""
 
 from collections.abc import Collection, Mapping
 
@@ -15,7 +15,7 @@ class StaticHostStore:
         self._database = database
 
     def fence(self, host: str) -> tuple[str, ...]:
-        """The gates that we have closed there."""
+        """The queues that nodectl has closed on the host."""
         query = static_hosts.select().where(static_hosts.c.host == short_name(host))
         with self._database.transaction() as connection:
             row = connection.execute(query).first()
@@ -29,7 +29,7 @@ class StaticHostStore:
                 history.append(connection, [Event(reason, host=host)] if reason else [])
 
     def forget(self, hosts: Collection[str], reason: Reason) -> None:
-        """Their keys too, so that a host can be installed afresh and added again."""
+        """Delete the hosts and their SSH host keys, so a reinstalled host can be added again."""
         names = list(map(short_name, hosts))
         with self._database.transaction() as connection:
             connection.execute(static_hosts.delete().where(static_hosts.c.host.in_(names)))

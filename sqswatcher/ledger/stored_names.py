@@ -1,6 +1,7 @@
-"""The name under which each field and enum member is stored. Python's names are on the left.
+"""The name under which each field and enum member is stored.
 
-Those on the right are the ledger's format: changing one needs a migration.
+Python names are on the left. The names on the right are part of the ledger's format, so changing
+one needs a migration.
 """
 
 from collections.abc import Mapping
@@ -80,7 +81,7 @@ MEMBERS: Mapping[type[Enum], Mapping[Enum, str]] = {
         Severity.RECORDED: "notable",
         Severity.ALERT: "alert",
     },
-    # These two spell out their values where they are defined.
+    # These two enums give their stored values explicitly in their definitions.
     DrainCause: {cause: cause.value for cause in DrainCause},
     ReasonCode: {code: code.value for code in ReasonCode},
     UsageCategory: {
@@ -117,7 +118,7 @@ MEMBERS: Mapping[type[Enum], Mapping[Enum, str]] = {
     },
 }
 
-# A column's name if the value is a table's row, and otherwise a JSON key.
+# The stored name is a column name if the type is stored as a table row, and otherwise a JSON key.
 FIELDS: Mapping[type, Mapping[str, str]] = {
     Node: {
         "id": "id",

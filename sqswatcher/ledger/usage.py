@@ -1,4 +1,4 @@
-"""What each instance's time went on. It is kept as changes, and read back as spans."""
+"""How each instance's time was spent. Stored as changes of category, and read back as spans."""
 
 import time
 from bisect import bisect_right
@@ -16,7 +16,7 @@ from sqswatcher.model.ledger_state import LedgerState
 from sqswatcher.model.node import Node, UsageCategory
 
 Period = tuple[float, float]
-"""From and to, in epoch seconds."""
+"""Start and end, in epoch seconds."""
 
 
 class Span(NamedTuple):
@@ -31,7 +31,7 @@ class InstanceUsage:
     host: str | None
     pool: str
     spans: Sequence[Span]
-    """With no hole and no overlap, from its launch until it was seen to have ended."""
+    """Contiguous and non-overlapping, from launch until the instance was seen to have ended."""
 
 
 def record(
@@ -52,7 +52,7 @@ def record(
 
 
 def instance_usage(database: Database, period: Period, longest_gap: float) -> list[InstanceUsage]:
-    """Every instance that lived in the period, cut to it."""
+    """The usage of every instance that ran during the period, clipped to the period."""
     now, changes = time.time(), defaultdict(list)
     ended_before = select(activities.c.node_id).where(
         activities.c.activity.is_(None), activities.c.at <= period[0]
@@ -61,21 +61,23 @@ def instance_usage(database: Database, period: Period, longest_gap: float) -> li
     with database.transaction() as connection:
         for change in connection.execute(wanted.order_by(activities.c.id)):
             changes[change.node_id].append((change.at, change.activity))
-        stamp = connection.execute(cluster.select()).one()
-        blind = [(0.0, stamp.created_at)]
-        blind += [(g.began_at, g.ended_at) for g in connection.execute(gaps.select())]
+        cluster_row = connection.execute(cluster.select()).one()
+        unobserved = [(0.0, cluster_row.created_at)]
+        unobserved += [(gap.began_at, gap.ended_at) for gap in connection.execute(gaps.select())]
         columns = [nodes.c[name] for name in ("id", "instance_id", "host", "pool", "launched_at")]
         known = connection.execute(select(*columns).order_by(nodes.c.id)).all()
-    if stamp.observed_at and (unwatched := database.now() - stamp.observed_at) > longest_gap:
-        blind.append((now - unwatched, now))
-    blind = _merged(blind)
+    observed_at = cluster_row.observed_at
+    if observed_at and (gap_seconds := database.now() - observed_at) > longest_gap:
+        unobserved.append((now - gap_seconds, now))
+    unobserved = _merged(unobserved)
     found, last_end = [], dict[str, float]()
     for node in (node for node in known if node.id in changes):
-        # One that was stopped and started again is seen to end after its next life has begun.
+        # A stopped and restarted instance has two nodes. The first is seen to end only after the
+        # second has launched, so start the second at that point to avoid an overlap.
         launched_at = max(node.launched_at, last_end.get(node.instance_id, 0))
         spans = list(_spans(launched_at, changes[node.id], now))
         last_end[node.instance_id] = spans[-1].ended_at if spans else launched_at
-        if spans := [piece for span in spans for piece in _cut(span, period, blind)]:
+        if spans := [piece for span in spans for piece in _clip(span, period, unobserved)]:
             found.append(InstanceUsage(node.instance_id, node.host, node.pool, spans))
     return found
 
@@ -84,19 +86,20 @@ def _spans(
     launched_at: float, changes: Sequence[tuple[float, UsageCategory | None]], now: float
 ) -> Iterator[Span]:
     at, activity = launched_at, UsageCategory.BOOTING
-    for changed_at, following in (*changes, (now, None)):
-        if changed_at > at:  # it is not, if the clock was stepped back
+    for changed_at, next_activity in (*changes, (now, None)):
+        # This is false if the clock was stepped back.
+        if changed_at > at:
             yield Span(at, changed_at, activity)
             at = changed_at
-        if following is None:
+        if next_activity is None:
             return
-        activity = following
+        activity = next_activity
 
 
-def _cut(span: Span, period: Period, blind: Sequence[Period]) -> Iterator[Span]:
+def _clip(span: Span, period: Period, unobserved: Sequence[Period]) -> Iterator[Span]:
     at, end = max(span.began_at, period[0]), min(span.ended_at, period[1])
-    for index in range(bisect_right(blind, at, key=itemgetter(1)), len(blind)):
-        gap_began, gap_ended = blind[index]
+    for index in range(bisect_right(unobserved, at, key=itemgetter(1)), len(unobserved)):
+        gap_began, gap_ended = unobserved[index]
         if gap_began >= end or at >= end:
             break
         if gap_began > at:

@@ -1,1 +1,1 @@
-"""The values that the other layers share. Nothing here reads or changes the outside world."""
+"""Data types shared by the other layers. Nothing in this package does any I/O."""

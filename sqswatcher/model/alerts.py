@@ -1,4 +1,4 @@
-"""What needs a person's attention."""
+"""Alerts: conditions that need an operator's attention."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -32,13 +32,13 @@ class Activity(StrEnum):
 @dataclass(frozen=True)
 class Alert:
     source: Activity
-    """The activity that raised it, and alone can clear it."""
+    """The activity that raised the alert. Only that activity can clear it."""
     key: str
     code: ReasonCode
     subject: str
     text: str
     raised_at: float
-    """Epoch seconds, as is `cleared_at`."""
+    """In epoch seconds, like `cleared_at`."""
     announced: bool = False
     cleared_at: float | None = None
 
@@ -48,17 +48,20 @@ class Alert:
 
     @property
     def data(self) -> dict[str, str | None]:
-        """As `status --json` and the SNS topic give it."""
+        """The alert as it appears in `status --json` and in SNS messages."""
         since = datetime.fromtimestamp(self.raised_at, UTC).isoformat(timespec="seconds")
-        about = self.subject or None
-        return {"reason_code": self.code, "subject": about, "reason": self.text, "since": since}
+        subject = self.subject or None
+        return {"reason_code": self.code, "subject": subject, "reason": self.text, "since": since}
 
 
 @dataclass(frozen=True)
 class AlertCondition:
-    """The same code and subject are the same concern, however the text changes."""
+    """A problem that raises an alert if it lasts.
+
+    The code and subject identify the condition, so its text can change without raising a new alert.
+    """
 
     code: ReasonCode
     text: str
     subject: str = ""
-    """A host or a pool; none if it is about the whole cluster."""
+    """A host or pool name. Empty if the condition is about the whole cluster."""

@@ -1,4 +1,4 @@
-"""What EC2 and Auto Scaling show."""
+"""The state of EC2 and Auto Scaling, as read for one pass."""
 
 from collections import Counter
 from collections.abc import Container, Mapping
@@ -13,7 +13,7 @@ from sqswatcher.model.interruption import InterruptionNotice
 
 
 class InstanceState(StrEnum):
-    """The values are what `status` shows."""
+    """An instance's EC2 state. `status` shows these values."""
 
     PENDING = "pending"
     RUNNING = "running"
@@ -25,7 +25,7 @@ class InstanceState(StrEnum):
 
 
 class MemberState(Enum):
-    """An instance's place in its Auto Scaling group."""
+    """An instance's lifecycle state in its Auto Scaling group."""
 
     STARTING = auto()
     IN_SERVICE = auto()
@@ -35,9 +35,9 @@ class MemberState(Enum):
     WARM = auto()
     ENTERING_WARM_POOL_IN_HOOK = auto()
     LEAVING_WARM_POOL_IN_HOOK = auto()
-    """It is being terminated straight from the warm pool, so it runs no job."""
+    """The instance is being terminated directly from the warm pool, so it runs no jobs."""
     OTHER = auto()
-    """Being detached, for example."""
+    """Any other state, such as being detached from the group."""
 
 
 @dataclass(frozen=True)
@@ -45,13 +45,13 @@ class Instance:
     id: str
     state: InstanceState
     launched_at: float
-    """Epoch seconds by AWS's clock. Starting a stopped instance renews it."""
+    """Epoch seconds by AWS's clock. Starting a stopped instance resets this time."""
     name: str | None = None
     address: str | None = None
     vcpus: int | None = None
     cores: int | None = None
     pool: str | None = None
-    """From its Auto Scaling tag, which outlasts its membership."""
+    """Read from the Auto Scaling tag, which stays after the instance has left the group."""
     memory: int | None = None
     """MiB."""
     gpus: int = 0
@@ -94,7 +94,7 @@ class PoolMember:
 
     @property
     def held_by_hook(self) -> bool:
-        """Whether a terminating hook may be holding it, on its way out or into a warm pool."""
+        """Whether a terminating hook may be delaying its termination or return to a warm pool."""
         return self.state in (
             MemberState.TERMINATING_IN_HOOK,
             MemberState.ENTERING_WARM_POOL_IN_HOOK,
@@ -103,14 +103,14 @@ class PoolMember:
 
     @property
     def counts_toward_desired(self) -> bool:
-        """Whether it is part of the group's desired capacity."""
+        """Whether the instance counts toward the group's desired capacity."""
         return self.state in (MemberState.STARTING, MemberState.IN_SERVICE)
 
 
 def counted_capacity(
     members: Mapping[str, PoolMember], excluding: Container[str] = ()
 ) -> Counter[str]:
-    """By pool, how much of the desired capacity is filled, in the group's units."""
+    """How much of each pool's desired capacity is filled, in the group's capacity units."""
     counted = Counter[str]()
     for instance_id, member in members.items():
         if member.counts_toward_desired and instance_id not in excluding:
@@ -122,7 +122,7 @@ CountT = TypeVar("CountT", int, int | None)
 
 
 def slot_count(setting: str | int, vcpus: CountT, cores: CountT) -> CountT:
-    """Applies a pool's `slots` setting to a machine."""
+    """The number of slots that a pool's `slots` setting gives an instance."""
     if isinstance(setting, int):
         return setting
     return cores if setting == "cores" else vcpus
@@ -130,7 +130,7 @@ def slot_count(setting: str | int, vcpus: CountT, cores: CountT) -> CountT:
 
 @dataclass(frozen=True)
 class InstanceSpec:
-    """The least that an instance launched by a group will have."""
+    """The minimum resources of any instance that a group launches."""
 
     vcpus: int
     cores: int
@@ -155,12 +155,12 @@ class PoolCapacity:
     maximum: int = 0
     launch_suspended: bool = False
     failed_launch: FailedLaunch | None = None
-    """Its latest activity, if that failed and the group is still short."""
+    """The group's latest launch, if it failed and the group is still below its desired capacity."""
 
 
 @dataclass(frozen=True)
 class RemovedGroup:
-    """A group that still carries our tag, though the settings no longer name it."""
+    """A group that still has this cluster's tag but is no longer in the settings."""
 
     protected: tuple[str, ...]
     """The instances that are protected from scale-in."""
@@ -172,7 +172,7 @@ class LifecycleHook:
     name: str
     timeout_seconds: float
     limit_seconds: float
-    """How long AWS lets heartbeats keep it alive."""
+    """The longest time for which lifecycle heartbeats can extend the hook."""
 
 
 @dataclass(frozen=True)
@@ -186,24 +186,31 @@ class InstanceStatus:
 @dataclass(frozen=True)
 class CloudSnapshot:
     groups: Mapping[str, PoolCapacity]
-    """By pool; only those that carry our tag."""
+    """By pool. Includes only the groups that have this cluster's tag."""
     members: Mapping[str, PoolMember]
     instances: Mapping[str, Instance]
-    """Our VPC's instances and every one that we know of. Absent means too new or long gone."""
+    """Every instance in the cluster's VPCs, and any other that nodectl knows of.
+
+    An instance that is missing here is either too new to be listed or was terminated long ago.
+    """
     group_errors: tuple[str, ...] = ()
-    """Why each of the other configured groups is not ours."""
+    """One message for each configured group that is missing or lacks this cluster's tag."""
     clock_lag: float = 0
-    """How far the head's clock is behind AWS's."""
+    """How many seconds the head's clock is behind AWS's."""
     hooks: Mapping[str, tuple[LifecycleHook, ...]] = field(default_factory=dict)
-    """Our terminating hooks, for the pools where a member waits. Absent means unknown."""
+    """nodectl's terminating hooks, for each pool that has a member waiting in a hook.
+
+    If such a pool is missing here, its hooks could not be read.
+    """
 
     @cached_property
     def unlisted(self) -> set[str]:
-        """Members that EC2 does not list yet, and so could have any name."""
+        """Group members that EC2 does not list yet. Their host names are therefore unknown."""
         return self.members.keys() - self.instances.keys()
 
     def predates(self, job: Job, instance: Instance) -> bool:
-        """Whether a job clearly began before an instance was launched, and so cannot be on it."""
-        # Both times are in whole seconds. If our clock is slow, the instance's own jobs look older.
+        """Whether the job clearly started before the instance launched, and so cannot be on it."""
+        # Both times are in whole seconds. Correct for clock lag, because a slow clock on the head
+        # makes the instance's own jobs look older than they are.
         launched_at = instance.launched_at - self.clock_lag
         return job.started_at is not None and job.started_at + 1 <= launched_at

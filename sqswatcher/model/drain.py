@@ -1,4 +1,4 @@
-"""The reasons to take a node out of service, and how each is treated."""
+"""The reasons for draining a node, and the policy for each reason."""
 
 import math
 from collections.abc import Mapping
@@ -7,11 +7,11 @@ from enum import Enum, StrEnum, auto
 
 
 class DrainCause(StrEnum):
-    """The values are stored. Each member needs a row in DRAIN_POLICIES."""
+    """The values are stored in the ledger. Each member needs an entry in DRAIN_POLICIES."""
 
     OPERATOR = "operator"
     AWS = "aws"
-    """It is ending the instance now."""
+    """AWS is already stopping or terminating the instance."""
     UNREACHABLE = "unreachable"
     BOOT_TIMEOUT = "boot_timeout"
     IDLE = "idle"
@@ -22,14 +22,14 @@ class DrainCause(StrEnum):
 
 
 class Cancelled(Enum):
-    """When a draining node goes back into service by itself."""
+    """When a drain is cancelled automatically, returning the node to service."""
 
     NEVER = auto()
     WHEN_AWS_KEEPS_IT = auto()
     WHEN_REACHABLE = auto()
     WHEN_IT_JOINS = auto()
     WHEN_NOT_IDLE = auto()
-    """Or when its group would fall below MinSize."""
+    """Also cancelled if the node's group would fall below MinSize."""
     WHEN_NOTICE_ENDS = auto()
 
 
@@ -41,14 +41,15 @@ class DrainPolicy:
     yields_to_logins: bool = False
     """The node is not terminated while someone is logged in."""
     unavoidable: bool = False
-    """AWS ends the instance whatever nodectl does."""
+    """AWS will stop or terminate the instance whatever nodectl does."""
     needs_second_check: bool = False
-    """The node is terminated only on evidence that it is dead."""
+    """The node is terminated only if a second check confirms that it is dead."""
     failed_boot: bool = False
-    """It counts against the pool's breaker, and the console output is saved."""
+    """The drain counts toward the pool's boot breaker, and the console output is saved."""
 
 
-# In order of precedence. Of several drains, the earliest deadline wins, and then the higher row.
+# In order of precedence. If a node has several drain requests, the earliest deadline wins. With
+# equal deadlines, the cause listed first wins.
 DRAIN_POLICIES: Mapping[DrainCause, DrainPolicy] = {
     DrainCause.OPERATOR: DrainPolicy(Cancelled.NEVER),
     DrainCause.AWS: DrainPolicy(Cancelled.WHEN_AWS_KEEPS_IT),
@@ -76,9 +77,9 @@ class DrainRequest:
     terminate: bool
     evict_at: float | None = None
     untrusted_because: str | None = None
-    """Why a notice is not believed far enough to do more than fence."""
+    """Why the notice is not trusted. An untrusted notice only fences the node."""
     listed: bool = False
-    """It rests on EC2's own list of scheduled events."""
+    """The request comes from EC2's own list of scheduled events."""
 
     @property
     def destructive(self) -> bool:
@@ -94,5 +95,5 @@ class DrainRequest:
 
     @property
     def precedence(self) -> int:
-        """Lower wins."""
+        """The lower number takes precedence."""
         return list(DRAIN_POLICIES).index(self.cause)

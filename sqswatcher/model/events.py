@@ -1,4 +1,4 @@
-"""What is kept for people to read: events, evicted jobs, alerts and rejected messages."""
+"""History records for operators: events, evicted jobs and rejected messages."""
 
 import time
 from dataclasses import dataclass, field
@@ -47,11 +47,11 @@ class EvictedJob:
     @property
     def event(self) -> Event:
         note = f" ({self.note})" if self.note else ""
-        what = "runs on without it" if self.fate == JobOutcome.CONTINUED else f"was {self.fate}"
-        text = f"job {self.job} of {self.owner} {what}{note}, because {self.cause}"
-        return Event(
-            Reason(ReasonCode(f"job_{self.fate}"), text), self.node_id, self.host, self.instance_id
-        )
+        continued = self.fate == JobOutcome.CONTINUED
+        outcome = "keeps running without this host" if continued else f"was {self.fate}"
+        text = f"job {self.job} of {self.owner} {outcome}{note}, because {self.cause}"
+        reason = Reason(ReasonCode(f"job_{self.fate}"), text)
+        return Event(reason, self.node_id, self.host, self.instance_id)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What a node's watcher last reported."""
+"""The latest heartbeat from a node's nodewatcher."""
 
 from dataclasses import dataclass
 
@@ -7,8 +7,6 @@ from sqswatcher.model.interruption import InterruptionNotice
 
 @dataclass(frozen=True)
 class Heartbeat:
-    """The latest word of a node's watcher."""
-
     instance_id: str
     boot_id: str
     sequence: int

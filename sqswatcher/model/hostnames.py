@@ -1,4 +1,4 @@
-"""Tells which instance a scheduler host is, by name or address. A doubt matches nothing."""
+"""Matches scheduler hosts to instances by name or address. An ambiguous match does not count."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
@@ -18,7 +18,10 @@ def matches(host: str, patterns: Iterable[str]) -> bool:
 
 
 class InstanceIndex:
-    """Instances by short name and address. Domains are ignored: EC2's and the host's may differ."""
+    """Instances by short name and address.
+
+    Domains are ignored, because EC2 and the scheduler may use different ones for the same machine.
+    """
 
     def __init__(self, instances: Iterable[Instance]) -> None:
         self._index: dict[str, list[Instance]] = defaultdict(list)
@@ -28,12 +31,12 @@ class InstanceIndex:
                     self._index[key].append(instance)
 
     def possible_matches(self, host: str | None, address: str | None) -> list[Instance]:
-        """Every instance that might be this host: reason enough to leave it alone."""
+        """Every instance that might be this host. Any match is a reason to leave the host alone."""
         keys = (short_name(host or ""), address or "")
         return list({i.id: i for key in keys for i in self._index.get(key, ())}.values())
 
     def consistent_matches(self, host: str, address: str | None) -> list[Instance]:
-        """Those of them that the host's own address does not rule out."""
+        """The possible matches that the host's own address does not rule out."""
         return [
             instance
             for instance in self.possible_matches(host, address)
@@ -44,12 +47,12 @@ class InstanceIndex:
 
 
 def candidates(
-    hosts: Collection[str], addresses: Mapping[str, str], directory: InstanceIndex
+    hosts: Collection[str], addresses: Mapping[str, str], index: InstanceIndex
 ) -> dict[str, list[str]]:
-    """For each instance id, the hosts that it could be. Exactly one is a match."""
+    """The hosts that each instance id could be. Only a list of exactly one host is a match."""
     found: dict[str, list[str]] = defaultdict(list)
     for host in hosts:
-        instances = directory.consistent_matches(host, addresses.get(host))
+        instances = index.consistent_matches(host, addresses.get(host))
         for instance in instances:
             # A host that could be two instances is listed twice, so that it matches neither.
             found[instance.id] += [host] * len(instances)

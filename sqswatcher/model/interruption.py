@@ -1,4 +1,4 @@
-"""AWS's notices that it will, or may, end an instance."""
+"""AWS's notices that it will, or may, interrupt an instance."""
 
 from dataclasses import dataclass
 
@@ -7,29 +7,29 @@ from sqswatcher.model.drain import DrainCause
 
 @dataclass(frozen=True)
 class InterruptionNotice:
-    """Word that AWS will, or may, end an instance."""
+    """A warning that AWS will, or may, stop, terminate or reboot an instance."""
 
     instance_id: str
     cause: DrainCause
     event: str
-    """Tells apart several of one cause. A later word on the same event replaces an earlier one."""
+    """Distinguishes notices with the same cause. A later notice for an event replaces the last."""
     issued_at: float
     """Epoch seconds by AWS's clock."""
     deadline: float | None = None
     expires_at: float | None = None
-    """An instance that still runs then has outlived the notice."""
+    """If the instance is still running at this time, the notice no longer applies."""
     cancelled: bool = False
     untrusted_because: str | None = None
-    """Why it may come from neither AWS nor the node itself."""
+    """Set if the sender may be neither AWS nor the node itself, and says why."""
 
 
-# Each source gives a deadline to the second at best, and so a little differently every time.
+# Sources give a deadline to the nearest second at best, so it varies a little between messages.
 SAME_DEADLINE_SECONDS = 5
-# An instance that still runs this long after the deadline has outlived the notice.
+# A notice expires if its instance is still running this long after the deadline.
 OVERRUN_SECONDS = {DrainCause.SPOT: 120, DrainCause.MAINTENANCE: 2 * 3600}
 
 
-def same_time(one: float | None, other: float | None) -> bool:
-    if one is None or other is None:
-        return one is other
-    return abs(one - other) < SAME_DEADLINE_SECONDS
+def same_time(first: float | None, second: float | None) -> bool:
+    if first is None or second is None:
+        return first is second
+    return abs(first - second) < SAME_DEADLINE_SECONDS

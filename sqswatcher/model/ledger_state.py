@@ -1,4 +1,4 @@
-"""The contents of the ledger, as the rules are given them."""
+"""The contents of the ledger, in the form that the rules receive."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,49 +13,49 @@ from sqswatcher.model.remote_task import RemoteTask, TaskKind
 
 @dataclass(frozen=True)
 class HeldJob:
-    """A job that we requeued with a hold, because its old run may have outlasted the requeue."""
+    """A job that nodectl requeued with a hold, because its old run may still be running."""
 
     run: Job
     hosts: Mapping[str, str | None]
-    """Where the old run may live, with the instance of each."""
+    """The hosts on which the old run may still be running, each with its instance id."""
     since: float
 
 
 @dataclass(frozen=True)
 class LedgerState:
     nodes: Mapping[int, Node]
-    """All but those that were gone before this pass."""
+    """Every node except those that were already gone before this pass."""
     next_id: int
     created_at: float
     """Epoch seconds."""
     terminated: Mapping[str, str | None] = field(default_factory=dict)
-    """Instances lately seen terminated, and their hosts. A stale read cannot bring one back."""
+    """Recently terminated instances and their hosts, kept so a stale read cannot revive them."""
     unconfirmed_evictions: frozenset[int] = frozenset()
-    """Nodes with evicted jobs whose fate the scheduler has yet to show."""
+    """Ids of nodes with evicted jobs whose outcome the scheduler has not confirmed yet."""
     heartbeats: Mapping[str, Heartbeat] = field(default_factory=dict)
     notices: Mapping[str, Sequence[InterruptionNotice]] = field(default_factory=dict)
-    """By instance; those that came as AWS's events. A watcher's are in its report."""
+    """Notices from AWS events, by instance id. Notices from a nodewatcher are in its heartbeat."""
     remote_tasks: Mapping[tuple[int, TaskKind], RemoteTask] = field(default_factory=dict)
     pools: Mapping[str, PoolState] = field(default_factory=dict)
     stalls: Mapping[str, StalledJobs] = field(default_factory=dict)
     held_jobs: Mapping[str, HeldJob] = field(default_factory=dict)
     timers: Mapping[str, float] = field(default_factory=dict)
-    """Since when each condition has lasted that raises an alert if it lasts too long."""
+    """The start time of each condition that raises an alert if it lasts too long."""
     static_hosts: frozenset[str] = frozenset()
-    """The short names of those that `nodectl add` added."""
+    """The short names of the hosts added with `nodectl add`."""
     observed_at: float | None = None
     """When both the scheduler and AWS were last read."""
     unobserved_seconds: float = 0
-    """For how long before that nobody had watched."""
+    """How long the cluster had gone unobserved before `observed_at`."""
     last_pass_at: float | None = None
-    """When the daemon, as opposed to `nodectl`, last finished a pass."""
+    """When the daemon last finished a pass. Passes run by `nodectl` do not count."""
     intake_since: float | None = None
     intake_until: float | None = None
-    """The span for which the queue is known to have been kept empty."""
+    """From `intake_since` until this time, the SQS queue is known to have had no backlog."""
     paused: str | None = None
-    """By whom and why."""
+    """Who paused nodectl and why. None if it is not paused."""
     restored: bool = False
-    """It is a backup, and no operator has resumed since it was put in place."""
+    """The ledger was restored from a backup, and no operator has run `nodectl resume` since."""
 
     def with_nodes(self, changed: Iterable[Node]) -> "LedgerState":
         return replace(self, nodes={**self.nodes, **{node.id: node for node in changed}})

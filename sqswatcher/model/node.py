@@ -1,4 +1,4 @@
-"""A node as the ledger remembers it, and the transitions that it may make."""
+"""The ledger's record of a node, and the state transitions that a node may make."""
 
 from dataclasses import dataclass, replace
 from enum import StrEnum, auto
@@ -17,25 +17,25 @@ class NodeState(StrEnum):
     TERMINATING = auto()
     REAPING = auto()
     GONE = auto()
-    # Hosts in the scheduler that are no instance of ours:
+    # Scheduler hosts that are not in any of this cluster's Auto Scaling groups:
     UNMANAGED = auto()
     SUSPECT = auto()
 
 
-# Any live node may die (REAPING), or stop being ours (GONE).
-_ENDS = {NodeState.REAPING, NodeState.GONE}
+# Any live node may die (REAPING) or stop belonging to this cluster (GONE).
+_END_STATES = {NodeState.REAPING, NodeState.GONE}
 TRANSITIONS: dict[NodeState, set[NodeState]] = {
-    NodeState.BOOTING: {NodeState.ACTIVE, NodeState.DRAINING, *_ENDS},
-    NodeState.ACTIVE: {NodeState.DRAINING, *_ENDS},
+    NodeState.BOOTING: {NodeState.ACTIVE, NodeState.DRAINING, *_END_STATES},
+    NodeState.ACTIVE: {NodeState.DRAINING, *_END_STATES},
     NodeState.DRAINING: {
         NodeState.ACTIVE,
         NodeState.BOOTING,
         NodeState.DRAINED,
         NodeState.TERMINATING,
-        *_ENDS,
+        *_END_STATES,
     },
-    NodeState.DRAINED: {NodeState.ACTIVE, NodeState.BOOTING, NodeState.DRAINING, *_ENDS},
-    NodeState.TERMINATING: {NodeState.ACTIVE, NodeState.BOOTING, NodeState.DRAINING, *_ENDS},
+    NodeState.DRAINED: {NodeState.ACTIVE, NodeState.BOOTING, NodeState.DRAINING, *_END_STATES},
+    NodeState.TERMINATING: {NodeState.ACTIVE, NodeState.BOOTING, NodeState.DRAINING, *_END_STATES},
     NodeState.REAPING: {NodeState.GONE},
     NodeState.GONE: set(),
     NodeState.UNMANAGED: {NodeState.SUSPECT},
@@ -54,7 +54,7 @@ UNMANAGED_STATES = frozenset({NodeState.UNMANAGED, NodeState.SUSPECT})
 
 
 class Action(StrEnum):
-    """An effect on the world, most urgent first."""
+    """Something that a pass can do to a node. The members are ordered most urgent first."""
 
     FENCE = auto()
     PROBE = auto()
@@ -66,14 +66,14 @@ class Action(StrEnum):
     PURGE = auto()
     PROTECT = auto()
     RUN_REMOTE_TASK = "visit"
-    """Connect to it by SSH, or fetch its console output."""
+    """Connect to the node by SSH, or fetch its console output."""
     TERMINATE = auto()
     COMPLETE_HOOK = "release"
-    """Complete the lifecycle hook that holds it."""
+    """Complete the lifecycle hook that is holding the instance."""
 
 
 class UsageCategory(StrEnum):
-    """What an instance's paid time went on."""
+    """How an instance's billed time was spent."""
 
     BOOTING = auto()
     BUSY = auto()
@@ -84,26 +84,26 @@ class UsageCategory(StrEnum):
 
 
 class DeathEvidence(StrEnum):
-    """The evidence on which a node was found dead."""
+    """The evidence that a node is dead."""
 
     TERMINATED = auto()
     STOPPED = auto()
     REPLACED = auto()
-    """It was started again, or another instance has its address."""
+    """The instance was stopped and started again, or another instance now has its address."""
     PRESUMED = auto()
-    """EC2 does not know it. Unlike the others, this is withdrawn if the host answers."""
+    """EC2 does not list the instance. Only this evidence is withdrawn if the host responds."""
 
 
 @dataclass(frozen=True)
 class Unreachable:
-    """The scheduler cannot reach a host whose instance runs."""
+    """The scheduler cannot reach a host, although its instance is running."""
 
     since: float
     mass_failure: bool = False
-    """So many are silent that the fault is more likely the network's, or the head's."""
+    """So many nodes are unreachable that the fault is more likely in the network or the head."""
     mass_failure_since: float | None = None
     alert: Reason | None = None
-    """Why it is kept though dead_after has passed. That stands while the checks are repeated."""
+    """Why the node is kept although dead_after has passed. Stays set while checks are repeated."""
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ class Reboot:
     booted_at: float
     """Epoch seconds."""
     settled_at: float
-    """Since when no job has been seen on its way to the node."""
+    """No job has been seen in delivery to the node since this time."""
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ class Hold:
 
 @dataclass(frozen=True)
 class ActionFailure:
-    """A step that failed, and when to try it again."""
+    """An action that failed, and when to retry it."""
 
     action: Action
     cause: str
@@ -133,7 +133,7 @@ class ActionFailure:
     def reason(self) -> Reason:
         return Reason(
             ReasonCode(f"{self.action}_failed"),
-            f"cannot {self.action} it: {self.cause}",
+            f"cannot {self.action} the node: {self.cause}",
             Severity.ALERT,
         )
 
@@ -149,7 +149,7 @@ class TerminateCall:
 
 @dataclass(frozen=True)
 class Node:
-    """One life of one instance, or a host that belongs to none."""
+    """One run of an instance, from start to stop or termination; or a host with no instance."""
 
     id: int
     state: NodeState
@@ -157,45 +157,48 @@ class Node:
     reason: Reason
     instance_id: str | None = None
     pool: str | None = None
-    # Stored at first sight: a terminated instance loses both, and they get reused.
+    # The host name and address are stored when first seen, because a terminated instance loses both
+    # and other instances reuse them.
     host: str | None = None
     address: str | None = None
     launched_at: float | None = None
     """Epoch seconds by AWS's clock."""
     joined: bool = False
-    """The host is set up for this instance, by us or before we came."""
+    """The host has been set up for this instance, by nodectl or before nodectl managed it."""
     idle_since: float | None = None
     missing_since: float | None = None
-    """Set only while AWS does not list it as a member."""
+    """Set only while AWS does not list the instance as a group member."""
     fence: tuple[str, ...] = ()
-    """The gates that we closed, or are about to."""
+    """The queues on this host that nodectl has closed, or is about to close."""
     fenced_at: float | None = None
     admin_fence: tuple[str, ...] = ()
+    """The queues on this host that someone else has closed."""
     detach_undo: DetachUndo | None = None
     """How to undo a detach that has begun."""
     detached: bool = False
     drain_request: DrainRequest | None = None
-    """An operator's or our own. AWS's is kept apart, so that either can be withdrawn alone."""
+    """A drain requested by an operator or by nodectl itself."""
     interruption: DrainRequest | None = None
+    """A drain caused by an AWS notice. It is separate so that either can be cancelled alone."""
     overridden_notices: tuple[DrainCause, ...] = ()
-    """The kinds of notice that an operator has overruled."""
+    """The kinds of notice that an operator has overridden."""
     hooked_at: float | None = None
     unreachable: Unreachable | None = None
     boot_id: str | None = None
     reboot: Reboot | None = None
-    """Set until the jobs of the earlier boot have been cleared."""
+    """Set after a reboot, until the jobs from the previous boot have been cleared."""
     hold: Hold | None = None
     action_failure: ActionFailure | None = None
     terminate_refusal: ActionFailure | None = None
-    """AWS's last refusal to terminate it. Unlike `trouble`, this outlasts a change of state."""
+    """AWS's last refusal to terminate. Unlike `action_failure`, it survives a state change."""
     terminate_call: TerminateCall | None = None
     death_evidence: DeathEvidence | None = None
     boot_counted: bool = False
-    """Its boot has been counted for or against its pool."""
+    """This boot has been counted as a success or a failure for the pool's boot breaker."""
     activity: UsageCategory | None = None
-    """None unless it is live."""
+    """None unless the node is in one of the LIVE_STATES."""
     kept_for_job: bool = False
-    """It is idle, and a waiting job needed it when the waiting jobs were last read."""
+    """The node is idle, but a pending job needed it when the pending jobs were last read."""
     join_failure: Reason | None = None
     """How `join_command` last failed."""
 
@@ -205,7 +208,7 @@ class Node:
 
     @property
     def earliest_drain(self) -> DrainRequest | None:
-        """Of its drain request and AWS's notice, the one that evicts first."""
+        """Whichever of `drain_request` and `interruption` evicts jobs first."""
         requests = filter(None, [self.drain_request, self.interruption])
         return min(requests, key=lambda each: (each.deadline, each.precedence), default=None)
 
@@ -224,7 +227,7 @@ class Node:
         return DRAIN_POLICIES[request.cause if request else DrainCause.OPERATOR].eviction_cause
 
     def transition(self, state: NodeState, reason: Reason, now: float) -> "Node":
-        """The only way to change state. The ledger turns each change into an event."""
+        """The only way to change a node's state. The ledger records each change as an event."""
         if state is self.state:
             return replace(self, reason=reason)
         if state not in TRANSITIONS[self.state]:
@@ -242,17 +245,17 @@ class Node:
         return moved if state in LIVE_STATES else replace(moved, activity=None)
 
     def without_deadline(self) -> "Node":
-        """A forced drain applies once. A job that someone lets onto the node later may finish."""
-        if (
-            self.drain_request is None
-            or self.drain_request.terminate
-            or self.drain_request.evict_at is None
-        ):
+        """Clear the eviction deadline of a drain that does not terminate the node.
+
+        A forced drain evicts only once, so a job that someone later lets onto the node may finish.
+        """
+        request = self.drain_request
+        if request is None or request.terminate or request.evict_at is None:
             return self
-        return replace(self, drain_request=replace(self.drain_request, evict_at=None))
+        return replace(self, drain_request=replace(request, evict_at=None))
 
     def back_in_service(self, reason: Reason, now: float) -> "Node":
-        """The rules then undo whatever fence or detach is on record."""
+        """Cancel the drain. The rules then undo any fence or detach that is recorded."""
         state = NodeState.ACTIVE if self.joined else NodeState.BOOTING
         return replace(
             self.transition(state, reason, now),
@@ -261,6 +264,6 @@ class Node:
             fenced_at=None,
         )
 
-    def mark_dead(self, ending: DeathEvidence, reason: Reason, now: float) -> "Node":
+    def mark_dead(self, evidence: DeathEvidence, reason: Reason, now: float) -> "Node":
         node = self.transition(NodeState.REAPING, reason, now)
-        return replace(node, death_evidence=ending, hold=None, detach_undo=None)
+        return replace(node, death_evidence=evidence, hold=None, detach_undo=None)

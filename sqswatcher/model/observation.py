@@ -1,4 +1,4 @@
-"""What the rules are given: observations of the world, and the contents of the ledger."""
+"""What a pass has read from the scheduler, AWS and the network, as input to the rules."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ class ProbeResult(Enum):
 
     OPEN = auto()
     REFUSED = auto()
-    """A machine is there, but the daemon is not."""
+    """The machine refused the connection, so it is up but the daemon is not listening."""
     NO_RESPONSE = auto()
     UNKNOWN = auto()
 
@@ -31,32 +31,31 @@ class Observation:
     cloud: CloudSnapshot
     cloud_read_at: float
     scheduler_read_at: float
-    """When each read began. Whatever happened later may be missing from it."""
+    """When each read began. Anything that happened later may be missing from that read."""
     head: frozenset[str] = frozenset()
     """The head node's own short name and addresses."""
     addresses: Mapping[str, str] = field(default_factory=dict)
-    """Of hosts that are not yet matched to an instance."""
+    """The IP addresses of hosts that are not yet matched to an instance."""
     unresolved: frozenset[str] = frozenset()
-    """Those of them whose lookup failed, as opposed to finding no such name."""
+    """Unmatched hosts whose DNS lookup failed. A reply of "no such name" is not a failure."""
     names: Mapping[str, str] = field(default_factory=dict)
-    """For instances that have no host yet, a name that resolves."""
+    """A name that resolves, for each instance that has no host yet."""
     probe_results: Mapping[str, ProbeResult] = field(default_factory=dict)
-    """By host; only those that this pass has asked for."""
+    """By host name. Includes only the hosts that this pass has probed."""
     instance_statuses: Mapping[str, InstanceStatus] | None = None
-    """By instance; only those with something to tell. None if this pass has not read them."""
+    """By instance id; only those that are impaired or have events. None if not read this pass."""
     pending_jobs: PendingJobs | None = None
-    """None if it was not read."""
+    """None if the pending jobs were not read."""
     specs: Mapping[str, InstanceSpec] = field(default_factory=dict)
-    """By pool; only where jobs wait, and the pool may grow."""
+    """By pool. Read only while jobs are pending, and only for pools that may scale up."""
     head_warning: str | None = None
-    """Something about the head that may keep nodes from joining."""
+    """A problem on the head that may prevent nodes from joining."""
     removed_groups: Mapping[str, RemovedGroup | None] = field(default_factory=dict)
-    """By name; only those that this pass has read. None if it is gone, or no longer ours."""
+    """By name; only those read in this pass. None if deleted or no longer tagged as this cluster's.
+    """
 
     @property
     def unreadable(self) -> tuple[str, ...]:
-        """A sentence for each of the scheduler's records that is skipped, and is no host's."""
-        return (
-            *self.scheduler.unreadable,
-            *(self.pending_jobs.unreadable if self.pending_jobs else ()),
-        )
+        """One message for each unreadable scheduler record that does not belong to a host."""
+        of_pending_jobs = self.pending_jobs.unreadable if self.pending_jobs else ()
+        return (*self.scheduler.unreadable, *of_pending_jobs)

@@ -1,16 +1,16 @@
-"""What the ledger remembers about pools, and about jobs that wait for no reason that we can see."""
+"""The ledger's records of pools, and of jobs that stay pending for no visible reason."""
 
 from dataclasses import dataclass
 
 from sqswatcher.model.reasons import Reason
 
-# The most that a boot breaker or stalled jobs can put off the next launch.
+# The longest that a boot breaker or stalled jobs can delay the next launch.
 LONGEST_BLOCK_SECONDS = 6 * 3600
 
 
 @dataclass(frozen=True)
 class Backoff:
-    """AWS did not launch what the group wanted."""
+    """A failed launch or Auto Scaling call, and when to try again."""
 
     cause: str
     failures: int
@@ -19,7 +19,7 @@ class Backoff:
 
 @dataclass(frozen=True)
 class BootBreaker:
-    """Too many boots in a row have failed. From `trial_at`, one more may be tried."""
+    """Too many boots in a row have failed. One trial launch is allowed from `trial_at`."""
 
     trips: int
     trial_at: float
@@ -28,50 +28,54 @@ class BootBreaker:
 @dataclass(frozen=True)
 class PoolState:
     reason: Reason | None = None
-    """For the last thing that was done."""
+    """The reason for the last change to the pool."""
     requested_capacity: int | None = None
-    """The desired capacity that we have set, until the group has reached it."""
+    """The desired capacity that nodectl set. Cleared once the group has reached it."""
     asked_at: float | None = None
     short_since: float | None = None
     launch_backoff: Backoff | None = None
+    """Set after AWS did not launch the instances that the group asked for."""
     api_backoff: Backoff | None = None
-    """A call of ours to the group failed."""
+    """Set after an Auto Scaling API call for the group failed."""
     failures: int = 0
     last_failure: str = ""
     proven_before: int = 0
-    """A node with a lower id was launched before the last good boot, so it proves nothing."""
+    """A node with a lower id was launched before the last good boot, so its failure is ignored."""
     breaker: BootBreaker | None = None
     suspended: bool = False
-    """We suspended the group's Launch process, and so may resume it."""
+    """nodectl suspended the group's Launch process, and is therefore allowed to resume it."""
     group: str = ""
 
 
 @dataclass(frozen=True)
 class LaunchBlock:
-    """For a while, these pools neither launch nor keep nodes for one kind of job."""
+    """Temporarily stops these pools from launching or keeping nodes for one kind of job."""
 
     pools: tuple[str, ...]
     reason: Reason
     failures: int
     until: float
     waiting: int
+    """How many jobs of this kind were pending when the block began."""
     running: int
+    """How many jobs their owner was running then."""
     running_there: int
-    """How many jobs of the kind waited then; how many its owner ran, in all and in those pools."""
+    """How many of those running jobs were in the blocked pools."""
     beside: tuple[int, ...] = ()
-    """The nodes that did not start it. The fault may be theirs, so a trial is made elsewhere."""
+    """Idle nodes that did not start the job. They may be faulty, so a trial uses other nodes."""
 
 
 @dataclass(frozen=True)
 class StalledJobs:
-    """About all the waiting jobs of one owner that need the same."""
+    """Tracks the pending jobs of one owner that request the same resources."""
 
     watched: str = ""
-    """The idle node, or failing that the first job, that has seemed able to start since `since`."""
+    """What has been watched since `since`: an idle node that seems to fit, or else the first job.
+    """
     since: float = 0
     passed_over: str | None = None
-    """A first job that did not start in the room that busy hosts seemed to have for it."""
+    """The first job, if it did not start although busy hosts seemed to have capacity for it."""
     gathering: str | None = None
-    """A first job for which idle nodes have been kept since `gathering_since`."""
+    """The first job, if idle nodes have been kept for it since `gathering_since`."""
     gathering_since: float = 0
     block: LaunchBlock | None = None

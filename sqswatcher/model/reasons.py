@@ -1,4 +1,4 @@
-"""Why something is as it is: a code for programs, and a sentence for people."""
+"""The reason for a state or decision: a code for programs and a sentence for people."""
 
 from dataclasses import dataclass
 from enum import StrEnum, auto
@@ -8,10 +8,10 @@ from sqswatcher.model.reason_codes import ReasonCode
 
 class Severity(StrEnum):
     TRANSIENT = "routine"
-    """Shown by `status`, but changes too often to keep."""
+    """Shown by `status`, but changes too often to record in the history."""
     RECORDED = "notable"
     ALERT = auto()
-    """Needs a person."""
+    """Needs an operator's attention."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,6 @@ class Reason:
     severity: Severity = Severity.RECORDED
 
     def __post_init__(self) -> None:
-        # It may quote a scheduler, whose bytes need not be UTF-8 and could then not be stored.
+        # The text may quote scheduler output that is not valid UTF-8, which cannot be stored.
         if not self.text.isascii():
             object.__setattr__(self, "text", self.text.encode(errors="replace").decode())

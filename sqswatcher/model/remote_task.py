@@ -1,4 +1,4 @@
-"""Work that is done for one node outside a pass: an SSH command, or fetching console output."""
+"""Work done for one node outside a pass: an SSH command, or fetching console output."""
 
 from dataclasses import dataclass
 from enum import StrEnum, auto
@@ -9,17 +9,17 @@ class TaskKind(StrEnum):
     JOIN = "join_command"
     BEFORE_TERMINATE = "before_terminate"
     CONSOLE = auto()
-    """To fetch its console output from EC2, which is the one visit made without SSH."""
+    """Fetch the console output from EC2. This is the only kind of task that does not use SSH."""
 
 
 class TaskStatus(StrEnum):
-    """How a visit ended."""
+    """How a remote task ended."""
 
     DONE = auto()
     FAILED = auto()
-    """A machine is there, but the work was not done."""
+    """The task failed, but nothing suggests that the machine is down."""
     LOCAL_ERROR = "unable"
-    """Something on the head is wrong, such as its key."""
+    """A problem on the head, such as an unusable SSH key."""
     NO_RESPONSE = "silent"
 
 
@@ -32,7 +32,7 @@ class RemoteTaskResult:
 
 @dataclass(frozen=True)
 class RemoteTask:
-    """The latest SSH connection to a node for one purpose. It is recorded before it is made."""
+    """A node's latest remote task of one kind. It is recorded before it starts."""
 
     node_id: int
     kind: TaskKind

@@ -1,4 +1,4 @@
-"""Name lookups and port probes: many at once, and none for long."""
+"""Name lookups and port probes, run in parallel with short timeouts."""
 
 import contextlib
 import errno
@@ -15,8 +15,9 @@ from sqswatcher.net.lookups import WORKERS, Lookups, in_parallel
 
 # Round trips within a VPC take milliseconds; this allows for one lost packet.
 PROBE_SECONDS = 1.1
-# Any other failure, such as having no route, is the head's, and says nothing of the host.
-_NOBODY_THERE = (errno.EAGAIN, errno.ETIMEDOUT, errno.EHOSTUNREACH, errno.EHOSTDOWN)
+# Any other error, such as having no route, is a problem on the head and says nothing about the
+# host.
+_NO_RESPONSE_ERRORS = (errno.EAGAIN, errno.ETIMEDOUT, errno.EHOSTUNREACH, errno.EHOSTDOWN)
 
 
 class Network:
@@ -32,14 +33,20 @@ class Network:
         return frozenset({short_name(socket.gethostname()), *addresses})
 
     def head_warning(self) -> str | None:
-        """Debian maps a machine's own name to 127.0.1.1, which misleads both schedulers."""
+        """Warn if the head's name resolves to loopback.
+
+        Debian maps a machine's own name to 127.0.1.1, which misleads both schedulers.
+        """
         address = self.addresses({"head": socket.gethostname()}).get("head", "")
         if address.startswith("127."):
-            return f"the head's name resolves to {address}, where no node can reach it (/etc/hosts)"
+            return (
+                f"the head's name resolves to {address}, which nodes cannot reach;"
+                " map it to the head's private address in /etc/hosts"
+            )
         return None
 
     def addresses(self, hosts: Mapping[str, str]) -> dict[str, str]:
-        """Look up what each host goes by. "" means no such name; a failed lookup is left out."""
+        """Resolve the name given for each host. "" means no such name; failures are left out."""
         found = self._addresses.get(hosts.values())
         return {host: found[name] for host, name in hosts.items() if name in found}
 
@@ -47,31 +54,32 @@ class Network:
         return self._reverse.get(addresses)
 
     def names(self, instances: Mapping[str, Instance]) -> dict[str, str]:
-        """The name under which the scheduler will know each instance, where one resolves.
+        """The name that the scheduler will use for each instance, if one resolves.
 
-        Grid Engine remembers a failed lookup for a minute, so it is asked only after we succeed.
+        Grid Engine caches a failed lookup for a minute, so it is given only names that already
+        resolve.
         """
         found = self._names.get(instances.values())
         return {key: found[each] for key, each in instances.items() if each in found}
 
     def probe(self, hosts: Mapping[str, str | None], port: int) -> dict[str, ProbeResult]:
         """Connect to each host at its last known address, and by its name if that resolves."""
-        found = self._addresses.get(hosts, patient=not all(hosts.values()))
+        found = self._addresses.get(hosts, wait_for_new=not all(hosts.values()))
         targets = {
             name: set(filter(None, [known, found.get(name)]))
             for name, known in hosts.items()
             if known or name in found
         }
         limit = 1 + 2 * PROBE_SECONDS * -(-len(hosts) // WORKERS)
-        answers = in_parallel(lambda name: _probe(targets[name], port), targets, limit)
-        return {name: answers.get(name, ProbeResult.UNKNOWN) for name in hosts}
+        results = in_parallel(lambda name: _probe(targets[name], port), targets, limit)
+        return {name: results.get(name, ProbeResult.UNKNOWN) for name in hosts}
 
 
 def _address(name: str) -> str:
     try:
         return str(socket.getaddrinfo(name, None, socket.AF_INET, socket.SOCK_STREAM)[0][4][0])
     except socket.gaierror as error:
-        # "No such name" is an answer. A name server that is down is not.
+        # "No such name" is a definite answer. Other errors, such as a name server outage, are not.
         if error.errno in (socket.EAI_NONAME, socket.EAI_NODATA):
             return ""
         raise
@@ -101,8 +109,6 @@ def _probe(addresses: Collection[str], port: int) -> ProbeResult:
             return ProbeResult.OPEN
     if errno.ECONNREFUSED in results:
         return ProbeResult.REFUSED
-    return (
-        ProbeResult.NO_RESPONSE
-        if all(each in _NOBODY_THERE for each in results)
-        else ProbeResult.UNKNOWN
-    )
+    if all(each in _NO_RESPONSE_ERRORS for each in results):
+        return ProbeResult.NO_RESPONSE
+    return ProbeResult.UNKNOWN

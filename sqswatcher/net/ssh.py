@@ -1,4 +1,4 @@
-"""SSH connections to nodes. Each ends by its deadline, whatever the other end does."""
+"""SSH connections to nodes. Each ends by its deadline, even if the node hangs."""
 
 import contextlib
 import errno
@@ -20,34 +20,39 @@ from sqswatcher.net.ssh_auth import Login, SetupError, find_login
 CONNECT_SECONDS = 10
 # The end of a command's output is kept, since that is where its error is.
 KEPT_BYTES = 8192
-_ABSENT = (errno.EHOSTUNREACH, errno.EHOSTDOWN, errno.ETIMEDOUT)
-_BROKEN = (paramiko.SSHException, OSError, EOFError)
+_NO_RESPONSE_ERRORS = (errno.EHOSTUNREACH, errno.EHOSTDOWN, errno.ETIMEDOUT)
+_CONNECTION_ERRORS = (paramiko.SSHException, OSError, EOFError)
 
-Trust = Callable[[str], bool]
-"""Whether a host key is the machine's own."""
+HostKeyCheck = Callable[[str], bool]
+"""Returns whether a host key is the one expected for the machine."""
 
 
 class _NoResponseError(NodectlError):
-    """Nothing shows that a working machine is there."""
+    """There is no sign of a working machine at the address."""
 
 
 class Ssh:
     def __init__(self, cluster: ClusterSettings) -> None:
         self._cluster = cluster
-        # It logs a traceback for each failed connection, which we report in a sentence.
+        # paramiko logs a traceback for each failed connection. nodectl reports one line instead.
         logging.getLogger("paramiko").setLevel(logging.CRITICAL)
 
     def run(
-        self, host: str, address: str | None, trusts: Trust, command: str | None, seconds: float
+        self,
+        host: str,
+        address: str | None,
+        trusts_key: HostKeyCheck,
+        command: str | None,
+        seconds: float,
     ) -> RemoteTaskResult:
-        """With no command it only exchanges keys, which needs no rights and is no login."""
+        """With no command, only exchange keys. That needs no credentials and is not a login."""
         deadline = time.monotonic() + seconds
         try:
             login = find_login(self._cluster, host, address)
             with _connected(login, deadline) as transport:
                 key = transport.get_remote_server_key()
-                if not trusts(f"{key.get_name()} {key.get_base64()}"):
-                    raise NodectlError("its host key is not the one that it showed at first")
+                if not trusts_key(f"{key.get_name()} {key.get_base64()}"):
+                    raise NodectlError("the host key has changed since nodectl first connected")
                 if command is None:
                     return RemoteTaskResult(TaskStatus.DONE)
                 login.authenticate(transport)
@@ -58,24 +63,26 @@ class Ssh:
             return RemoteTaskResult(TaskStatus.LOCAL_ERROR, printable(str(error)))
         except NodectlError as error:
             return RemoteTaskResult(TaskStatus.FAILED, printable(str(error)))
-        except _BROKEN as error:
-            late = time.monotonic() >= deadline
-            cause = f"not done in {format_duration(seconds)}" if late else str(error) or "cut off"
+        except _CONNECTION_ERRORS as error:
+            if time.monotonic() >= deadline:
+                cause = f"timed out after {format_duration(seconds)}"
+            else:
+                cause = str(error) or "the connection was closed"
             return RemoteTaskResult(TaskStatus.FAILED, printable(cause))
 
 
 @contextlib.contextmanager
 def _connected(login: Login, deadline: float) -> Iterator[paramiko.Transport]:
     where = f"{login.address} port {login.port}"
-    patience = min(CONNECT_SECONDS, deadline - time.monotonic())
+    timeout = min(CONNECT_SECONDS, deadline - time.monotonic())
     try:
-        connection = socket.create_connection((login.address, login.port), max(0.1, patience))
+        connection = socket.create_connection((login.address, login.port), max(0.1, timeout))
     except OSError as error:
-        if isinstance(error, TimeoutError) or error.errno in _ABSENT:
+        if isinstance(error, TimeoutError) or error.errno in _NO_RESPONSE_ERRORS:
             raise _NoResponseError(f"no answer from {where}") from None
         raise NodectlError(f"cannot connect to {where}: {error.strerror or error}") from None
-    # Several of paramiko's waits have no limit of their own, but all end when the socket does.
-    watchdog = threading.Timer(deadline - time.monotonic(), _hang_up, [connection])
+    # Several of paramiko's waits have no timeout, but all of them end when the socket is shut down.
+    watchdog = threading.Timer(deadline - time.monotonic(), _disconnect, [connection])
     watchdog.daemon = True
     watchdog.start()
     began = time.monotonic()
@@ -84,17 +91,20 @@ def _connected(login: Login, deadline: float) -> Iterator[paramiko.Transport]:
             transport.banner_timeout = transport.handshake_timeout = CONNECT_SECONDS
             try:
                 transport.start_client()
-            except _BROKEN:
-                # A kernel accepts connections long after the rest of its machine has hung.
-                if not transport.remote_version and time.monotonic() - began > 0.8 * patience:
-                    raise _NoResponseError(f"{where} accepts, and then says nothing") from None
+            except _CONNECTION_ERRORS:
+                # The kernel can keep accepting connections long after the rest of the machine
+                # hangs.
+                if not transport.remote_version and time.monotonic() - began > 0.8 * timeout:
+                    raise _NoResponseError(
+                        f"{where} accepted the connection but sent no SSH banner"
+                    ) from None
                 raise
             yield transport
     finally:
         watchdog.cancel()
 
 
-def _hang_up(connection: socket.socket) -> None:
+def _disconnect(connection: socket.socket) -> None:
     with contextlib.suppress(OSError):
         connection.shutdown(socket.SHUT_RDWR)
 
@@ -107,7 +117,8 @@ def _execute(
         channel.set_combine_stderr(True)
         channel.exec_command(command)
         channel.shutdown_write()
-        # Not until the end of the output: a daemon that the command starts may hold that open.
+        # Wait for the exit status, not for the end of the output: a daemon started by the command
+        # may keep the output open.
         while (channel.recv_ready() or not channel.exit_status_ready()) and (
             time.monotonic() < deadline
         ):
@@ -120,10 +131,12 @@ def _execute(
     if status == 0:
         return RemoteTaskResult(TaskStatus.DONE, output=text)
     if status > 0:
-        detail = f"it exited {status}"
+        detail = f"the command exited {status}"
     elif time.monotonic() >= deadline:
-        detail = f"not done in {format_duration(limit)}"
+        detail = f"timed out after {format_duration(limit)}"
     else:
-        detail = "it was killed, or the connection was lost"
-    last = text.rpartition("\n")[2][-200:]
-    return RemoteTaskResult(TaskStatus.FAILED, f"{detail}: {last}" if last else detail, text)
+        detail = "the command was killed, or the connection was lost"
+    last_line = text.rpartition("\n")[2][-200:]
+    return RemoteTaskResult(
+        TaskStatus.FAILED, f"{detail}: {last_line}" if last_line else detail, text
+    )

@@ -1,4 +1,4 @@
-"""Where and as whom to log in by SSH: the settings first, then ssh_config, then the usual."""
+"""Finds the SSH address, user and keys: from the settings, then ssh_config, then SSH's defaults."""
 
 import contextlib
 import getpass
@@ -14,14 +14,14 @@ from paramiko.pkey import UnknownKeyType
 from nodecore.errors import NodectlError
 from nodecore.settings import ClusterSettings
 
-USUAL_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
-NO_KEY = "there is no key; set ssh_key"
+DEFAULT_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
+NO_KEY = "no SSH key was found; set ssh_key"
 
 Options = dict[str, str | list[str]]
 
 
 class SetupError(NodectlError):
-    """Something is wrong on the head, so no node will let us in."""
+    """The head's SSH setup is broken, so a login to any node would fail."""
 
 
 @dataclass(frozen=True)
@@ -44,10 +44,10 @@ class Login:
                     return
         if problems or not tried:
             raise SetupError("; ".join(problems) or NO_KEY)
-        raise NodectlError(f"it accepts none of our keys for the user {self.user}")
+        raise NodectlError(f"the host accepts none of nodectl's SSH keys for the user {self.user}")
 
     def problems(self) -> list[str]:
-        """What would keep us out of any node, found without connecting to one."""
+        """Problems that would prevent a login to any node. Makes no connection."""
         problems: list[str] = []
         with contextlib.closing(paramiko.Agent()) as agent:
             usable = list(self._keys(agent, problems))
@@ -74,8 +74,8 @@ def find_login(cluster: ClusterSettings, host: str, address: str | None) -> Logi
         port = int(str(options.get("port", 22)))
     except (OSError, ValueError, paramiko.SSHException) as error:
         raise SetupError(f"cannot read {path}: {error}") from None
-    usual = [key for key in USUAL_KEYS if Path(key).expanduser().exists()]
-    keys = [str(cluster.ssh_key)] if cluster.ssh_key else options.get("identityfile", usual)
+    default_keys = [key for key in DEFAULT_KEYS if Path(key).expanduser().exists()]
+    keys = [str(cluster.ssh_key)] if cluster.ssh_key else options.get("identityfile", default_keys)
     return Login(
         address=str(options.get("hostname") or address or host),
         port=port,
@@ -86,7 +86,7 @@ def find_login(cluster: ClusterSettings, host: str, address: str | None) -> Logi
 
 
 def _look_up(config: paramiko.SSHConfig, host: str, address: str | None) -> Options:
-    """What the file says of the host's name, else of its address, else of any host."""
+    """The options for the host's name, then those for its address, then those for all hosts."""
     general = config.lookup("any-other-host.invalid")
     options: Options = {key: value for key, value in general.items() if key != "hostname"}
     for name in filter(None, [address, host]):
@@ -98,7 +98,7 @@ def _look_up(config: paramiko.SSHConfig, host: str, address: str | None) -> Opti
 
 @lru_cache(maxsize=16)
 def _load(path: Path, _modified: int, passphrase: bytes) -> paramiko.PKey:
-    """Cached, since unlocking a key is slow by design."""
+    """Cached, because decrypting a key is deliberately slow."""
     try:
         try:
             return paramiko.PKey.from_path(path)
@@ -109,5 +109,5 @@ def _load(path: Path, _modified: int, passphrase: bytes) -> paramiko.PKey:
                 ) from None
         return paramiko.PKey.from_path(path, passphrase)  # type: ignore[arg-type]
     except (ValueError, UnsupportedAlgorithm, paramiko.SSHException, UnknownKeyType):
-        cause = "the passphrase is wrong, or it" if passphrase else "it"
-        raise NodectlError(f"cannot use {path}: {cause} is no private key") from None
+        cause = "the passphrase is wrong, or the file" if passphrase else "the file"
+        raise NodectlError(f"cannot use {path}: {cause} is not a supported private key") from None

@@ -1,4 +1,4 @@
-"""Puts together the adapters that a pass works with."""
+"""Creates the adapters that a pass uses."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class Adapters:
-    """The world outside the ledger. Each part is made when first needed."""
+    """Access to the scheduler, AWS and the network. Each adapter is created on first use."""
 
     settings: Settings
 
@@ -59,7 +59,7 @@ class Adapters:
 
     @cached_property
     def ssh(self) -> "Ssh":
-        # Imported here because paramiko is slow to load, and many sites do without it.
+        # Imported here because paramiko is slow to load, and many sites do not use SSH.
         from sqswatcher.net.ssh import Ssh
 
         return Ssh(self.settings.cluster)

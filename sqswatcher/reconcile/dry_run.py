@@ -13,7 +13,7 @@ from sqswatcher.rules.decision import Decision
 
 
 class DryRun(Rounds):
-    """Probes are its only steps, since they change nothing."""
+    """The only action that a dry run carries out is a probe, because a probe changes nothing."""
 
     def __init__(
         self,
@@ -24,17 +24,17 @@ class DryRun(Rounds):
     ) -> None:
         super().__init__(observed, stored, observer.settings, pass_options)
         self._observer = observer
-        self._present: LedgerState | None = None
+        self._current: LedgerState | None = None
         self._decisions: dict[int, Decision] = {}
 
     def run(self) -> Plan:
         """The nodes as they are now, and each one's next action or its reason to wait."""
         plan = self._run_rounds()
-        present = self._present or plan.stored
-        return replace(plan, stored=present, decisions=tuple(self._decisions.values()))
+        current = self._current or plan.stored
+        return replace(plan, stored=current, decisions=tuple(self._decisions.values()))
 
     def _take_step(self, plan: Plan) -> bool:
-        self._present = self._present or plan.stored
+        self._current = self._current or plan.stored
         self._decisions |= {decision.node.id: decision for decision in plan.decisions}
         if probes := plan.with_action(Action.PROBE):
             self._observed = self._observer.probe(self._observed, probes)

@@ -25,7 +25,8 @@ from sqswatcher.rules.sync import interruptions
 
 log = logging.getLogger(__name__)
 
-# EC2's status checks are read in every pass while some node needs them, else once in this many.
+# EC2's status checks are read on every pass while a node needs them, and otherwise once in this
+# many reconcile intervals.
 PASSES_BETWEEN_STATUS_CHECKS = 6
 
 
@@ -71,24 +72,23 @@ class Observer:
         try:
             snapshot = scheduler.snapshot()
         except SchedulerError as error:
-            clues = filter(None, [str(error), network.head_warning()])
-            raise SchedulerDownError("; ".join(clues)) from error
+            details = filter(None, [str(error), network.head_warning()])
+            raise SchedulerDownError("; ".join(details)) from error
         pending_jobs = self._read_pending_jobs(snapshot) if pass_options.includes_scaling else None
         specs = self._read_instance_specs() if pending_jobs and pending_jobs.requests else {}
-        named = {node.instance_id for node in live if node.host in snapshot.hosts}
+        with_host = {node.instance_id for node in live if node.host in snapshot.hosts}
         joining = {key for key, member in cloud.members.items() if not member.warm}
-        nameless = (joining & cloud.instances.keys()) - named
-        # A dead node's name may have passed to a new instance, and be matched by address only.
-        claims = (
-            live
-            if nameless
-            else [n for n in stored.nodes.values() if n.state not in UNMANAGED_STATES]
-        )
-        unmatched = snapshot.hosts.keys() - {node.host for node in claims}
+        without_host = (joining & cloud.instances.keys()) - with_host
+        # A new instance may have reused a dead node's host name, and match it only by address. So
+        # while any instance has no host, the hosts of dead nodes are looked up too.
+        managed = [node for node in stored.nodes.values() if node.state not in UNMANAGED_STATES]
+        unmatched = snapshot.hosts.keys() - {
+            node.host for node in (live if without_host else managed)
+        }
         found = network.addresses(
             {name: snapshot.hosts[name].address or name for name in unmatched}
         )
-        to_name = () if scheduler.capabilities.registers_itself else nameless
+        to_name = () if scheduler.capabilities.registers_itself else without_host
         names = network.names({key: cloud.instances[key] for key in to_name})
         booting = any(node.state is NodeState.BOOTING for node in live)
         return Observation(
@@ -105,17 +105,17 @@ class Observer:
             instance_statuses=instance_statuses,
             pending_jobs=pending_jobs,
             specs=specs,
-            head_warning=network.head_warning() if nameless or booting else None,
+            head_warning=network.head_warning() if without_host or booting else None,
             removed_groups=removed,
         )
 
     def probe(self, observed: Observation, decisions: Sequence[Decision]) -> Observation:
         targets = {decision.node.label: decision.node.address for decision in decisions}
-        answers = self._adapters.network.probe(targets, observed.capabilities.daemon_port)
-        return replace(observed, probe_results={**observed.probe_results, **answers})
+        results = self._adapters.network.probe(targets, observed.capabilities.daemon_port)
+        return replace(observed, probe_results={**observed.probe_results, **results})
 
     def _read_pending_jobs(self, snapshot: Snapshot) -> PendingJobs | None:
-        """If it cannot be read, nothing is launched; the rest of the pass goes on."""
+        """Returns None on error. The pass then launches nothing, but otherwise continues."""
         try:
             pending_jobs = (
                 self._adapters.scheduler.pending_jobs() if snapshot.pending_count else PendingJobs()
@@ -153,24 +153,22 @@ class Observer:
     def _read_instance_statuses(
         self, live: Sequence[Node], stored: LedgerState, cloud: CloudSnapshot
     ) -> dict[str, InstanceStatus] | None:
-        """A pass does not fail for want of these: it only has one witness fewer."""
+        """Returns None if not due or on error. The pass continues without this second check."""
         now, interval = self._clock(), self.settings.cluster.reconcile_interval
         due = now > self._checked_at + PASSES_BETWEEN_STATUS_CHECKS * interval
         if not due and not any(_needs_status_check(node, stored, cloud) for node in live):
             return None
         self._checked_at = now
         try:
-            instance_statuses = read_instance_statuses(
-                self._adapters.clients, cloud.members, self._clock
-            )
+            statuses = read_instance_statuses(self._adapters.clients, cloud.members, self._clock)
         except AwsError as error:
             self._status_failures.failed(error)
             return None
         self._status_failures.ended()
-        return instance_statuses
+        return statuses
 
     def _check_groups(self, cloud: CloudSnapshot) -> None:
-        """Wrong at the start is a mistake in the settings. Later, the other pools must go on."""
+        """A bad group is a settings error at startup. Later, it must not stop the other pools."""
         if not cloud.group_errors:
             self._groups_verified = True
             self._group_failures.ended()
@@ -182,11 +180,8 @@ class Observer:
 
 def _needs_status_check(node: Node, stored: LedgerState, cloud: CloudSnapshot) -> bool:
     member = cloud.members.get(node.instance_id or "")
-    causes = [
-        each.cause
-        for each in (node.interruption, *interruptions.received_notices(node, stored))
-        if each
-    ]
+    notices = interruptions.received_notices(node, stored)
+    causes = [each.cause for each in (node.interruption, *notices) if each]
     return bool(
         node.unreachable or DrainCause.MAINTENANCE in causes or (member and member.held_by_hook)
     )

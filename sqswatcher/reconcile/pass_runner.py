@@ -59,7 +59,8 @@ class WaitingPassRunner(PassRunner):
         try:
             self.hooks.complete(instances)
         except NodectlError as error:
-            self._on_hook_error(error)  # not fatal: the hook times out by itself
+            # This is not fatal, because the hook times out by itself.
+            self._on_hook_error(error)
 
     def _run_remote_tasks(self, tasks: Sequence[tuple[Node, RemoteTask]]) -> None:
         request_pass = self.reconciler.ledger.locks.request_pass
@@ -68,7 +69,10 @@ class WaitingPassRunner(PassRunner):
 
 
 class BackgroundPassRunner(PassRunner):
-    """`run` only queues the work. Other threads must keep calling the two `next` methods."""
+    """`run` only queues the work.
+
+    Other threads must call `send_next_terminations` and `complete_next_hooks` in a loop.
+    """
 
     def __init__(self, reconciler: Reconciler, request_pass: Callable[[], None]) -> None:
         super().__init__(reconciler)
@@ -83,7 +87,8 @@ class BackgroundPassRunner(PassRunner):
     def complete_next_hooks(self) -> None:
         instances = self._hooks_to_complete.get()
         while not self._hooks_to_complete.empty():
-            instances = self._hooks_to_complete.get()  # only the latest pass's list is still true
+            # Only the latest pass's list is still valid.
+            instances = self._hooks_to_complete.get()
         self.hooks.complete(instances)
 
     def _terminate(self, nodes: Sequence[Node], pass_options: PassOptions) -> None:

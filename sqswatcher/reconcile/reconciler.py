@@ -1,7 +1,7 @@
-"""One pass, under the lock: decide, record the intent, act, read back, and decide again.
+"""Runs one pass under the lock: decide, record the plan, act, read back, and decide again.
 
-Each round takes the most urgent kind of step for all the nodes that need it. So commands are
-batched, and every step is chosen from a read made after the one before.
+Each round takes the most urgent kind of action for all the nodes that need it. Commands are
+therefore batched, and each action is chosen from state that was read after the previous action.
 """
 
 from collections import defaultdict
@@ -31,9 +31,10 @@ from sqswatcher.rules.decision import Decision
 from sqswatcher.rules.scaling import pools
 from sqswatcher.rules.scaling.pools import PoolDecision
 
-# The scheduler is read again after every step, but AWS only once; so a slow pass ends early.
+# The scheduler is re-read after every action, but AWS is read only once. A pass ends early when its
+# AWS data is this old.
 CLOUD_FRESH_SECONDS = 60
-# After a step that took longer than this, the watchers' reports are loaded again.
+# After an action that took longer than this, heartbeats and notices are reloaded from the ledger.
 SLOW_ACTION_SECONDS = 1
 
 Listener = Callable[[Event], None]
@@ -41,7 +42,7 @@ Listener = Callable[[Event], None]
 
 @dataclass
 class DeferredWork:
-    """What a pass has decided and recorded, and leaves to be done outside the lock."""
+    """Work that a pass has decided on and recorded, to be done after the lock is released."""
 
     terminations: list[Node] = field(default_factory=list)
     hooks_to_complete: dict[str, str] = field(default_factory=dict)
@@ -54,7 +55,7 @@ class PassResult:
     stored: LedgerState
     observed: Observation
     plan: Plan
-    """The last round's: why each node stays as it is."""
+    """The last round's plan, which says why each node needs no further action."""
     deferred: DeferredWork
     recheck_seconds: float | None
 
@@ -76,7 +77,7 @@ class Reconciler:
         self.ledger.database.require_same_file()
         with self.ledger.locks.for_pass(), scheduler_errors():
             observed = self.observer.observe(self.ledger.state.load(), pass_options)
-            # Loaded again, for the reports that came in while the world was being read.
+            # Load the ledger again, to include heartbeats that arrived during the observation.
             return _Pass(self, pass_options, observed, self.ledger.state.load()).run()
 
 
@@ -106,7 +107,8 @@ class _Pass(Rounds):
         self._confirm_evictions()
         pending_before = self._observed.scheduler.pending_count
         plan = self._run_rounds()
-        if self._last_action is None:  # otherwise the pass ran out of time, and its plan is stale
+        # If an action is left over, the pass ran out of time and its plan is stale.
+        if self._last_action is None:
             self._change_pools(plan.pools)
             self._retry_jobs(plan)
         self._complete_hooks(sorted(plan.dead_in_hooks))
@@ -123,7 +125,7 @@ class _Pass(Rounds):
         self._tried |= {(decision.node.id, self._last_action) for decision in batch}
         self._record(decision.node for decision in batch)
         self._perform(self._last_action, batch)
-        self._catch_up()
+        self._refresh_after_action()
         return True
 
     def _retry_jobs(self, plan: Plan) -> None:
@@ -131,14 +133,14 @@ class _Pass(Rounds):
         if pending and (jobs := plan.scaling_plan.jobs_to_retry(pending.needing_retry)):
             self._adapters.scheduler.retry_jobs(jobs)
 
-    def _catch_up(self) -> None:
+    def _refresh_after_action(self) -> None:
         now = self._ledger.now()
         if now > self._observed.now + SLOW_ACTION_SECONDS:
             self._stored = self._ledger.state.with_latest_messages(self._stored)
         self._observed = replace(self._observed, now=now)
 
     def _release_jobs(self, review: held_jobs.HeldJobsReview) -> bool:
-        """Once in a pass. Says whether it did anything."""
+        """Release held jobs, at most once per pass. Returns whether anything was done."""
         if self._reviewed_holds or not (review.release or review.forget):
             return False
         self._reviewed_holds, released = True, set(review.release)
@@ -146,20 +148,20 @@ class _Pass(Rounds):
             released -= set(self._adapters.scheduler.release(released))
         done, jobs = released | review.forget, self._stored.held_jobs
         events = [
-            Event(Reason(ReasonCode.JOB_RELEASED, f"job {job} is released: {review.release[job]}"))
+            Event(Reason(ReasonCode.JOB_RELEASED, f"job {job} was released: {review.release[job]}"))
             for job in sorted(released)
         ]
         left = {job: held for job, held in jobs.items() if job not in done}
         self._save(replace(self._stored, held_jobs=left), events)
-        self._catch_up()
+        self._refresh_after_action()
         return True
 
-    def _record_planned(self, departures: Sequence[JobEviction], nodes: Mapping[str, Node]) -> None:
-        self._save(held_jobs.with_new_holds(self._stored, departures, self._ledger.now()))
-        self._ledger.history.record_planned(departures, nodes)
+    def _record_planned(self, evictions: Sequence[JobEviction], nodes: Mapping[str, Node]) -> None:
+        self._save(held_jobs.with_new_holds(self._stored, evictions, self._ledger.now()))
+        self._ledger.history.record_planned(evictions, nodes)
 
     def _change_pools(self, decisions: Sequence[PoolDecision]) -> None:
-        """Under the lock, since a group's desired capacity must have one writer at a time."""
+        """Runs under the lock, so that a group's desired capacity has one writer at a time."""
         scaling = self._adapters.scaling
         self._record_pools({decision.pool: decision.record for decision in decisions})
         for decision in decisions:
@@ -184,9 +186,8 @@ class _Pass(Rounds):
 
     def _most_urgent(self, plan: Plan) -> tuple[Action | None, list[Decision]]:
         for action in Action:
-            if batch := [
-                v for v in plan.with_action(action) if (v.node.id, action) not in self._tried
-            ]:
+            decisions = plan.with_action(action)
+            if batch := [each for each in decisions if (each.node.id, action) not in self._tried]:
                 return action, batch
         return None, []
 
@@ -199,7 +200,7 @@ class _Pass(Rounds):
         elif action is Action.COMPLETE_HOOK:
             self._complete_hooks(node.instance_id or "" for node in nodes)
         elif action is Action.RUN_REMOTE_TASK:
-            self._plan_remote_tasks([(v.node, v.task) for v in batch if v.task])
+            self._plan_remote_tasks([(each.node, each.task) for each in batch if each.task])
         elif action is Action.PROTECT:
             self._record_results(action, nodes, self._protect(nodes))
         else:
@@ -207,7 +208,7 @@ class _Pass(Rounds):
             try:
                 outcome = self._change_scheduler(action, batch)
             except SchedulerError as error:
-                # Back off, or a step that always fails would starve every less urgent one.
+                # Back off, or an action that always fails would block every less urgent action.
                 self._record_results(action, nodes, {node.label: str(error) for node in nodes})
                 raise
             self._observed = replace(
@@ -227,16 +228,20 @@ class _Pass(Rounds):
             case Action.EVICT:
                 return scheduler.evict(
                     [decision.eviction for decision in batch if decision.eviction],
-                    lambda departures: self._record_planned(departures, nodes),
+                    lambda evictions: self._record_planned(evictions, nodes),
                     requeue=self._pass_options.requeue,
                 )
             case Action.ADD:
                 return scheduler.add([decision.addition for decision in batch if decision.addition])
             case Action.DETACH:
-                # A placement on record is from before an interrupted detach, so it is the truer.
-                if unplaced := [name for name, node in nodes.items() if node.detach_undo is None]:
-                    found = scheduler.read_detach_undo(unplaced)
-                    self._record(replace(nodes[name], detach_undo=found[name]) for name in unplaced)
+                # Keep any undo record that exists. It was read before an interrupted detach, so it
+                # is more accurate than a new read.
+                without_undo = [name for name, node in nodes.items() if node.detach_undo is None]
+                if without_undo:
+                    found = scheduler.read_detach_undo(without_undo)
+                    self._record(
+                        replace(nodes[name], detach_undo=found[name]) for name in without_undo
+                    )
                 return scheduler.detach(nodes.keys())
             case Action.RESTORE:
                 return scheduler.restore({name: n.detach_undo or {} for name, n in nodes.items()})
@@ -256,9 +261,9 @@ class _Pass(Rounds):
             group = self._settings.pools[node.pool or ""].group
             labels[group][node.instance_id or ""] = node.label
         return {
-            of_group[instance_id]: cause
-            for group, of_group in labels.items()
-            for instance_id, cause in self._adapters.scaling.protect(group, of_group).items()
+            group_labels[instance_id]: cause
+            for group, group_labels in labels.items()
+            for instance_id, cause in self._adapters.scaling.protect(group, group_labels).items()
         }
 
     def _record_results(
@@ -276,11 +281,9 @@ class _Pass(Rounds):
         history = self._ledger.history
         pending = history.unconfirmed()
         if pending and self._may_act:
-            announced = [job.job_eviction for job in pending]
-            settled = self._adapters.scheduler.confirm_evictions(
-                announced, self._observed.scheduler
-            )
-            for event in history.confirm(pending, settled):
+            planned = [job.job_eviction for job in pending]
+            actual = self._adapters.scheduler.confirm_evictions(planned, self._observed.scheduler)
+            for event in history.confirm(pending, actual):
                 self._listener(event)
             pending = history.unconfirmed()
         self._stored = replace(
@@ -290,8 +293,8 @@ class _Pass(Rounds):
     def _record(self, nodes: Iterable[Node]) -> None:
         self._save(self._stored.with_nodes(nodes))
 
-    def _save(self, stored: LedgerState, also: Sequence[Event] = ()) -> None:
-        events = self._ledger.state.save(self._stored, stored, also)
+    def _save(self, stored: LedgerState, extra_events: Sequence[Event] = ()) -> None:
+        events = self._ledger.state.save(self._stored, stored, extra_events)
         self._stored = stored
         for event in events:
             self._listener(event)
@@ -299,10 +302,10 @@ class _Pass(Rounds):
 
 def _recheck_seconds(plan: Plan, *, requeued: bool) -> float | None:
     """How soon another pass would find something to do."""
-    asked = [each.recheck_seconds for each in plan.decisions]
-    asked += [each.recheck_seconds for each in plan.pools]
-    waits = [seconds for seconds in asked if seconds and seconds > 0]
-    unhurried = (None, Action.PROTECT, Action.COMPLETE_HOOK)
-    if requeued or any(each.action not in unhurried for each in plan.decisions):
+    requested = [each.recheck_seconds for each in plan.decisions]
+    requested += [each.recheck_seconds for each in plan.pools]
+    waits = [seconds for seconds in requested if seconds and seconds > 0]
+    not_urgent = (None, Action.PROTECT, Action.COMPLETE_HOOK)
+    if requeued or any(each.action not in not_urgent for each in plan.decisions):
         waits.append(1)
     return min(waits, default=None)

@@ -1,6 +1,6 @@
-"""Makes the visits that a pass recorded, each in a thread of its own.
+"""Runs the remote tasks that a pass recorded, each in its own thread.
 
-The rules bound how many there are at once, and the adapter how long each takes.
+The rules limit how many run at once, and the adapters limit how long each one takes.
 """
 
 import logging
@@ -24,16 +24,17 @@ log = logging.getLogger(__name__)
 
 
 def start_remote_tasks(
-    reconciler: Reconciler, planned: Sequence[tuple[Node, RemoteTask]], ended: Callable[[], None]
+    reconciler: Reconciler, planned: Sequence[tuple[Node, RemoteTask]], on_done: Callable[[], None]
 ) -> list[threading.Thread]:
-    def make(node: Node, task: RemoteTask) -> None:
+    def run_task(node: Node, task: RemoteTask) -> None:
         try:
             _run(reconciler, node, task)
         except LedgerError as error:
-            log.error("%s", error)  # the rules give up on the visit, and begin it again
-        ended()
+            # The rules will time the task out and start it again.
+            log.error("%s", error)
+        on_done()
 
-    threads = [threading.Thread(target=make, args=each, daemon=True) for each in planned]
+    threads = [threading.Thread(target=run_task, args=each, daemon=True) for each in planned]
     for thread in threads:
         thread.start()
     return threads
@@ -43,15 +44,14 @@ def _run(reconciler: Reconciler, node: Node, task: RemoteTask) -> None:
     adapters, ledger, instance_id = reconciler.adapters, reconciler.ledger, node.instance_id or ""
     if task.kind is TaskKind.CONSOLE:
         try:
-            result = RemoteTaskResult(
-                TaskStatus.DONE, output=read_console(adapters.clients, instance_id)
-            )
+            output = read_console(adapters.clients, instance_id)
+            result = RemoteTaskResult(TaskStatus.DONE, output=output)
         except AwsError as error:
             result = RemoteTaskResult(TaskStatus.FAILED, printable(str(error)))
     else:
-        trusts = partial(ledger.remote_tasks.pin, instance_id)
+        trusts_key = partial(ledger.remote_tasks.pin, instance_id)
         result = adapters.ssh.run(
-            node.label, node.address, trusts, task.command, task.limit_seconds
+            node.label, node.address, trusts_key, task.command, task.limit_seconds
         )
     events = []
     if task.kind is TaskKind.BEFORE_TERMINATE:

@@ -1,4 +1,4 @@
-"""The loop that a pass and a dry run share: decide, record, take one step, and decide again."""
+"""The loop shared by a pass and a dry run: decide, record, take one action, and decide again."""
 
 from abc import ABC, abstractmethod
 
@@ -8,7 +8,7 @@ from sqswatcher.model.observation import Observation
 from sqswatcher.rules.context import PassOptions
 from sqswatcher.rules.decide import Plan, decide
 
-# More than any node needs to take every step. It only guards against a fault in the rules.
+# No node needs this many rounds. The limit only guards against a bug in the rules.
 MAX_ROUNDS = 40
 
 

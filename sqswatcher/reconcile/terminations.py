@@ -1,4 +1,4 @@
-"""Sends the terminate calls that a pass recorded. It holds no lock while it waits on AWS."""
+"""Sends the terminate calls that a pass recorded. No lock is held while waiting for AWS."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,7 +14,10 @@ from sqswatcher.rules.scaling.scale_in import SEND_SECONDS
 
 
 def send_terminations(reconciler: Reconciler, nodes: Sequence[Node], *, interactive: bool) -> None:
-    """One by one, as Auto Scaling throttles them anyway. A late one is left for a later pass."""
+    """Send the calls one at a time, because Auto Scaling throttles them anyway.
+
+    A call that cannot be sent within SEND_SECONDS of being recorded is left for a later pass.
+    """
     ledger = reconciler.ledger
     replies: list[tuple[Node, CallResult | None]] = []
     for sent in nodes:
@@ -28,17 +31,18 @@ def send_terminations(reconciler: Reconciler, nodes: Sequence[Node], *, interact
     if not replies:
         return
     with ledger.locks.for_pass():
-        stored, now, settled = ledger.state.load(), ledger.now(), []
+        stored, now, updated = ledger.state.load(), ledger.now(), []
         for sent, reply in replies:
             node = stored.nodes.get(sent.id)
-            # A pass may have seen the instance go, and moved on, while we waited.
+            # While the call was in progress, a pass may have seen the instance end and updated the
+            # node.
             if (
                 node
                 and node.state is NodeState.TERMINATING
                 and node.terminate_call == sent.terminate_call
             ):
-                settled.append(_apply_result(node, reply, now))
-        for event in ledger.state.save(stored, stored.with_nodes(settled)):
+                updated.append(_apply_result(node, reply, now))
+        for event in ledger.state.save(stored, stored.with_nodes(updated)):
             reconciler.listener(event)
 
 
@@ -46,7 +50,7 @@ def _apply_result(node: Node, reply: CallResult | None, now: float) -> Node:
     if reply is None:
         return replace(node, terminate_call=None)
     detail = printable(reply.detail)
-    match reply.result:
+    match reply.status:
         case CallStatus.ACCEPTED:
             return action_results.succeeded(node, Action.TERMINATE, now)
         case CallStatus.DEFERRED:
@@ -54,5 +58,8 @@ def _apply_result(node: Node, reply: CallResult | None, now: float) -> Node:
         case CallStatus.REFUSED:
             return action_results.refused(node, detail, now)
         case CallStatus.UNKNOWN:
-            text = f"no clear reply to the terminate call ({detail}); reading before any repeat"
+            text = (
+                f"the terminate call got no clear reply ({detail});"
+                " nodectl will check the instance's state before trying again"
+            )
             return replace(node, reason=Reason(ReasonCode.TERMINATE_UNKNOWN, text))

@@ -1,4 +1,4 @@
-"""The changes that we ask of Auto Scaling."""
+"""The Auto Scaling calls that change something."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ from nodecore.aws import AwsError, aws_errors
 from sqswatcher.aws.clients import AwsClients, chunks
 
 PROTECT_BATCH = 50
-_TEMPORARY = (
+_TEMPORARY_ERRORS = (
     "Throttl",
     "RequestLimit",
     "ScalingActivityInProgress",
@@ -23,15 +23,15 @@ _TEMPORARY = (
 class CallStatus(Enum):
     ACCEPTED = auto()
     DEFERRED = auto()
-    """Not done, for a reason that will pass."""
+    """The call was rejected for a temporary reason."""
     REFUSED = auto()
     UNKNOWN = auto()
-    """It may or may not have been done."""
+    """The call may or may not have taken effect."""
 
 
 @dataclass(frozen=True)
 class CallResult:
-    result: CallStatus
+    status: CallStatus
     detail: str = ""
 
 
@@ -47,15 +47,13 @@ class AutoScalingActions:
                 )
         except AwsError as error:
             cause = error.__cause__
-            return (
-                _classify(cause)
-                if isinstance(cause, ClientError)
-                else CallResult(CallStatus.UNKNOWN, str(cause))
-            )
+            if isinstance(cause, ClientError):
+                return _classify(cause)
+            return CallResult(CallStatus.UNKNOWN, str(cause))
         return CallResult(CallStatus.ACCEPTED)
 
     def protect(self, group: str, instance_ids: Collection[str]) -> dict[str, str]:
-        """Protect instances from scale-in. Returns the cause for each that failed."""
+        """Protect instances from scale-in. Returns the error for each instance that failed."""
         failures: dict[str, str] = {}
         for batch in chunks(instance_ids, PROTECT_BATCH):
             try:
@@ -80,13 +78,13 @@ class AutoScalingActions:
             call(AutoScalingGroupName=group, ScalingProcesses=["Launch"])
 
     def keep_hook_alive(self, group: str, hook: str, instance_id: str) -> None:
-        with _while_active(f"keep the lifecycle hook {hook} of {instance_id} alive"):
+        with _ignoring_ended_hook(f"keep the lifecycle hook {hook} of {instance_id} alive"):
             self._clients.autoscaling.record_lifecycle_action_heartbeat(
                 AutoScalingGroupName=group, LifecycleHookName=hook, InstanceId=instance_id
             )
 
     def complete_hook(self, group: str, hook: str, instance_id: str) -> None:
-        with _while_active(f"complete the lifecycle hook {hook} of {instance_id}"):
+        with _ignoring_ended_hook(f"complete the lifecycle hook {hook} of {instance_id}"):
             self._clients.autoscaling.complete_lifecycle_action(
                 AutoScalingGroupName=group,
                 LifecycleHookName=hook,
@@ -96,8 +94,8 @@ class AutoScalingActions:
 
 
 @contextmanager
-def _while_active(attempt: str) -> Iterator[None]:
-    """A hook that is already over is no failure, which makes its calls safe to repeat."""
+def _ignoring_ended_hook(attempt: str) -> Iterator[None]:
+    """Ignore the error for a hook that has already ended, so that calls are safe to repeat."""
     try:
         with aws_errors(attempt):
             yield
@@ -110,8 +108,8 @@ def _classify(error: ClientError) -> CallResult:
     body = error.response.get("Error", {})
     code, message = body.get("Code", ""), body.get("Message", "")
     status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
-    # An instance that has left the group is dealt with by the next read.
-    if any(word in code for word in _TEMPORARY) or "No managed instance" in message:
+    # If the instance has already left the group, the next pass sees that and handles it.
+    if any(fragment in code for fragment in _TEMPORARY_ERRORS) or "No managed instance" in message:
         return CallResult(CallStatus.DEFERRED, f"{code}: {message}")
     return CallResult(
         CallStatus.REFUSED if 400 <= status < 500 else CallStatus.UNKNOWN, f"{code}: {message}"

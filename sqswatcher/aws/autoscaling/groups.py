@@ -1,4 +1,4 @@
-"""Reads the Auto Scaling groups: whose they are, their members, and their lifecycle hooks."""
+"""Reads the Auto Scaling groups: their cluster tag, their members and their lifecycle hooks."""
 
 import contextlib
 import time
@@ -25,7 +25,7 @@ HOOKS_FRESH_SECONDS = 60
 @dataclass(frozen=True)
 class GroupListing:
     ours: Mapping[str, "AutoScalingGroupTypeDef"]
-    """By pool."""
+    """The groups that have this cluster's tag, by pool."""
     members: Mapping[str, PoolMember]
     group_errors: tuple[str, ...]
     clock_lag: float
@@ -35,7 +35,7 @@ class GroupListing:
 class Hooks:
     ours: tuple[LifecycleHook, ...]
     undecided: tuple[str, ...] = ()
-    """The names of several, any of which might be ours."""
+    """The candidate hooks' names, if there are several and nodectl cannot tell which is its own."""
 
 
 class GroupReader:
@@ -44,33 +44,47 @@ class GroupReader:
         self._clients = clients
         self._pools = {pool.group: name for name, pool in settings.pools.items()}
         self.latest = GroupListing({}, {}, (), 0)
-        self._asked_at = time.monotonic()
+        self._read_at = time.monotonic()
         self._hooks: dict[str, tuple[float, Hooks]] = {}
 
     def read(self) -> GroupListing:
-        self._asked_at = time.monotonic()
+        self._read_at = time.monotonic()
         with aws_errors("read the Auto Scaling groups"):
             described, clock_lag = self._describe(self._pools)
-            disowned = {name: why for name in self._pools if (why := self._disown(name, described))}
-            ours = {self._pools[n]: group for n, group in described.items() if n not in disowned}
-            members = {k: m for pool, group in ours.items() for k, m in self._list(pool, group)}
-        self.latest = listing = GroupListing(ours, members, tuple(disowned.values()), clock_lag)
+            errors = {
+                name: error
+                for name in self._pools
+                if (error := self._ownership_error(name, described))
+            }
+            own_groups = {
+                self._pools[name]: group for name, group in described.items() if name not in errors
+            }
+            members = {
+                instance_id: member
+                for pool, group in own_groups.items()
+                for instance_id, member in self._members(pool, group)
+            }
+        self.latest = listing = GroupListing(own_groups, members, tuple(errors.values()), clock_lag)
         return listing
 
     def recent_members(self, seconds: float) -> Mapping[str, PoolMember]:
-        """Read again if the last listing is older than this; failing that, as last listed."""
-        if time.monotonic() > self._asked_at + seconds:
-            with contextlib.suppress(AwsError):  # the pass reports it
+        """The members, re-read if older than `seconds`. On error, returns the last listing."""
+        if time.monotonic() > self._read_at + seconds:
+            # The next pass reports this error.
+            with contextlib.suppress(AwsError):
                 self.read()
         return self.latest.members
 
     def removed(self, names: Collection[str]) -> dict[str, RemovedGroup | None]:
-        """Groups that the settings no longer name. None is one that is gone, or no longer ours."""
+        """Read groups that are no longer in the settings.
+
+        A group maps to None if it was deleted or no longer has this cluster's tag.
+        """
         with aws_errors("read the Auto Scaling groups that were removed from the settings"):
             described, _ = self._describe(names)
         found: dict[str, RemovedGroup | None] = dict.fromkeys(names)
         for name, group in described.items():
-            if not self._disown(name, described):
+            if not self._ownership_error(name, described):
                 instances = group.get("Instances", [])
                 protected = [i["InstanceId"] for i in instances if i.get("ProtectedFromScaleIn")]
                 found[name] = RemovedGroup(tuple(sorted(protected)), launch_suspended(group))
@@ -92,7 +106,7 @@ class GroupReader:
         return FailedLaunch(cause, max(0, aws_now(reply) - latest["StartTime"].timestamp()))
 
     def hooks(self, pool: str) -> Hooks:
-        """The group's terminating hooks. Should they become unreadable, the last reading stands."""
+        """The group's terminating hooks. If they cannot be read, the last result is reused."""
         read_at, hooks = self._hooks.get(pool, (0, None))
         if hooks and time.monotonic() < read_at + HOOKS_FRESH_SECONDS:
             return hooks
@@ -103,23 +117,23 @@ class GroupReader:
                     AutoScalingGroupName=group
                 )
             listed = [h for h in reply["LifecycleHooks"] if h["LifecycleTransition"] == TERMINATING]
-            hooks = self._choose(pool, listed)
+            hooks = self._choose_own_hooks(pool, listed)
         except AwsError:
             if hooks is None:
                 raise
         self._hooks[pool] = time.monotonic(), hooks
         return hooks
 
-    def _choose(self, pool: str, hooks: list["LifecycleHookTypeDef"]) -> Hooks:
-        """Completing another program's hook would cut its work short."""
+    def _choose_own_hooks(self, pool: str, hooks: list["LifecycleHookTypeDef"]) -> Hooks:
+        """Pick nodectl's own hooks. Completing another program's hook would cut its work short."""
         queue = self._settings.cluster.queue.rpartition("/")[2]
         if name := self._settings.pools[pool].lifecycle_hook:
-            ours = [hook for hook in hooks if hook["LifecycleHookName"] == name]
-        elif not (ours := [hook for hook in hooks if _queue_of(hook) == queue]):
-            ours = [hook for hook in hooks if _queue_of(hook) is None]
-            if len(ours) > 1:
-                return Hooks((), tuple(hook["LifecycleHookName"] for hook in ours))
-        return Hooks(tuple(map(_hook, ours)))
+            own = [hook for hook in hooks if hook["LifecycleHookName"] == name]
+        elif not (own := [hook for hook in hooks if _queue_of(hook) == queue]):
+            own = [hook for hook in hooks if _queue_of(hook) is None]
+            if len(own) > 1:
+                return Hooks((), tuple(hook["LifecycleHookName"] for hook in own))
+        return Hooks(tuple(map(_hook, own)))
 
     def _describe(
         self, names: Collection[str]
@@ -130,10 +144,10 @@ class GroupReader:
         for page in paginator.paginate(AutoScalingGroupNames=list(names)):
             groups |= {group["AutoScalingGroupName"]: group for group in page["AutoScalingGroups"]}
             lag = aws_now(page) - time.time()
-        # AWS's time comes rounded down to the second.
+        # AWS's time is rounded down to the second, so the true lag may be up to a second more.
         return groups, lag + 1 if lag > 0 else 0
 
-    def _list(self, pool: str, group: "AutoScalingGroupTypeDef") -> list[tuple[str, PoolMember]]:
+    def _members(self, pool: str, group: "AutoScalingGroupTypeDef") -> list[tuple[str, PoolMember]]:
         entries = list(group.get("Instances", []))
         if group.get("WarmPoolConfiguration"):
             paginator = self._clients.autoscaling.get_paginator("describe_warm_pool")
@@ -152,16 +166,21 @@ class GroupReader:
             for entry in entries
         ]
 
-    def _disown(self, name: str, described: Mapping[str, "AutoScalingGroupTypeDef"]) -> str | None:
+    def _ownership_error(
+        self, name: str, described: Mapping[str, "AutoScalingGroupTypeDef"]
+    ) -> str | None:
         cluster = self._settings.cluster.name
         if name not in described:
             return f"the Auto Scaling group {name} of [pool:{self._pools[name]}] does not exist"
         tags = {tag["Key"]: tag.get("Value") for tag in described[name].get("Tags", [])}
         if CLUSTER_TAG not in tags:
-            return f"the group {name} is not marked as ours; tag it {CLUSTER_TAG}={cluster}"
+            return (
+                f"the Auto Scaling group {name} is not tagged as part of this cluster;"
+                f" tag it {CLUSTER_TAG}={cluster}"
+            )
         if tags[CLUSTER_TAG] != cluster:
             return (
-                f"the group {name} belongs to cluster {tags[CLUSTER_TAG]},"
+                f"the Auto Scaling group {name} belongs to cluster {tags[CLUSTER_TAG]},"
                 f" but the settings are for cluster {cluster}"
             )
         return None
@@ -172,7 +191,7 @@ def launch_suspended(group: "AutoScalingGroupTypeDef") -> bool:
 
 
 def _queue_of(hook: "LifecycleHookTypeDef") -> str | None:
-    """The SQS queue that it notifies directly, if any."""
+    """The SQS queue that the hook notifies directly, if any."""
     target = hook.get("NotificationTargetARN", "")
     return target.rpartition(":")[2] if ":sqs:" in target else None
 
