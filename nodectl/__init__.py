@@ -1,1 +1,1 @@
-"""The operator's commands."""
+"""The `nodectl` command-line program."""

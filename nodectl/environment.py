@@ -1,4 +1,4 @@
-"""Gives `nodectl` the variables that systemd gives the daemon, such as a proxy."""
+"""Gives `nodectl` the environment variables that systemd gives the daemons, such as a proxy."""
 
 import contextlib
 import os
@@ -7,9 +7,9 @@ from pathlib import Path
 
 
 def adopt_environment(config: Path) -> None:
-    """From the file `environment` beside the settings. A variable that is set already stays."""
+    """Load the file `environment` beside the settings file. Variables already set are kept."""
     with contextlib.suppress(OSError, ValueError):
-        for word in shlex.split(config.with_name("environment").read_text(), comments=True):
-            name, assigned, value = word.partition("=")
-            if assigned:
+        for assignment in shlex.split(config.with_name("environment").read_text(), comments=True):
+            name, equals, value = assignment.partition("=")
+            if equals:
                 os.environ.setdefault(name, value)

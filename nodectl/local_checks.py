@@ -1,4 +1,7 @@
-"""The checks of this machine's own processes. They never contact the scheduler's master."""
+"""The `doctor` checks for a compute node, and the cron check for the head.
+
+None of them contacts the scheduler's master.
+"""
 
 import os
 import socket
@@ -24,9 +27,8 @@ WATCHER_UNIT = "/etc/systemd/system/nodewatcher.service"
 
 def looks_like_a_node(settings: Settings) -> bool:
     names, running = BACKENDS[settings.cluster.scheduler].processes, processes_by_name().keys()
-    head = running & {names.master, "sqswatcher"} or os.access(
-        settings.cluster.ledger.parent, os.F_OK
-    )
+    ledger_folder = settings.cluster.ledger.parent
+    head = running & {names.master, "sqswatcher"} or os.access(ledger_folder, os.F_OK)
     node = running & {names.daemon, "nodewatcher"} or os.access(WATCHER_UNIT, os.F_OK)
     return bool(node and not head)
 
@@ -37,12 +39,13 @@ def node_checks(settings: Settings) -> list[SetupCheck]:
         SetupCheck(
             "metadata",
             _metadata,
-            "enable the instance's metadata service; a container needs a hop limit of 2",
+            "enable the instance metadata service (IMDS); in a container, set its hop limit to 2",
         ),
         SetupCheck(
             "queue",
             partial(_queue, settings),
-            "check the SQS queue's name, and the nodes' IAM policy from `nodectl init`",
+            "check queue in [cluster], and that the node's IAM role has the policy"
+            " from `nodectl init`",
         ),
         SetupCheck(
             "names",
@@ -59,8 +62,8 @@ def cron_checks() -> list[SetupCheck]:
 
 def _cron() -> Iterator[Finding]:
     if not processes_by_name().keys() & {"cron", "crond"}:
-        text = f"no cron daemon is running, so {CRON_ENTRY} does nothing"
-        yield Finding("no_cron", text, "install and enable cron, or cronie", fatal=False)
+        text = f"no cron daemon is running, so {CRON_ENTRY} never runs"
+        yield Finding("no_cron", text, "install and enable cron or cronie", fatal=False)
 
 
 def _metadata() -> Iterator[Finding]:
@@ -87,12 +90,11 @@ def _names(settings: Settings) -> Iterator[Finding]:
 def _daemons(settings: Settings) -> Iterator[Finding]:
     daemon, running = BACKENDS[settings.cluster.scheduler].processes.daemon, processes_by_name()
     if "nodewatcher" not in running:
-        text = "nodewatcher is not running, so logins and AWS's notices here go unseen"
+        text = "nodewatcher is not running, so this node reports no logins or interruption notices"
         yield Finding("no_watcher", text, "run: systemctl start nodewatcher", fatal=False)
     if daemon not in running:
-        fix = (
-            "see nodewatcher's log"
-            if settings.node.start_command
-            else "set start_command in [node]"
-        )
+        if settings.node.start_command:
+            fix = "see why start_command has not started it: journalctl -u nodewatcher"
+        else:
+            fix = "set start_command in [node], so that nodewatcher starts it"
         yield Finding("no_daemon", f"{daemon} is not running", fix)

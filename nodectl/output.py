@@ -1,4 +1,4 @@
-"""Prints either JSON or text, never a mixture. Outside text is never taken for markup."""
+"""Prints either JSON or text, never both. Untrusted text is never interpreted as markup."""
 
 import json
 import os
@@ -52,12 +52,12 @@ class Output:
         self._as_json = as_json
 
     def data(self, document: Mapping[str, object]) -> None:
-        """A dataclass in it becomes an object with a key for each field."""
+        """Print the --json document. Each dataclass in it becomes an object, one key per field."""
         if self._as_json:
             click.echo(json.dumps({"cluster": self.cluster, **document}, indent=2, default=vars))
 
     def line(self, text: str, indent: int = 0) -> None:
-        """On a terminal it wraps between words."""
+        """Print a line of text. On a terminal, wrap it between words."""
         lines, margin = [printable(text)], " " * indent
         if sys.stdout.isatty():
             width = max(20, shutil.get_terminal_size().columns - indent - 2)
@@ -66,7 +66,7 @@ class Output:
             click.echo(margin + f"\n  {margin}".join(lines))
 
     def verbatim(self, text: str, indent: int) -> None:
-        """For a command that is to be copied."""
+        """Print a line without wrapping it, so that a command in it can be copied."""
         if not self._as_json:
             click.echo(" " * indent + printable(text))
 

@@ -1,4 +1,4 @@
-"""How a `--wait` is going, on stderr: a bar on a terminal, and elsewhere a line for each step."""
+"""Shows the progress of `--wait` on stderr: a bar on a terminal, otherwise one line per step."""
 
 import os
 import sys
@@ -9,21 +9,21 @@ import click
 
 from nodecore.text import printable
 
-Tell = Callable[[int, str], None]
-"""Takes how many are done, and what one of the others waits for."""
+Update = Callable[[int, str], None]
+"""Takes the number of hosts that are done, and what one of the remaining hosts is waiting for."""
 
 
 @contextmanager
-def waiting(total: int) -> Iterator[Tell]:
+def waiting(total: int) -> Iterator[Update]:
     if not sys.stderr.isatty():
-        said: set[int] = set()
+        printed: set[int] = set()
 
-        def tell(done: int, text: str) -> None:
-            if done not in said:
-                said.add(done)
+        def update(done: int, text: str) -> None:
+            if done not in printed:
+                printed.add(done)
                 click.echo(f"{done} of {total} done; {printable(text)}", err=True)
 
-        yield tell
+        yield update
         return
     from rich import progress
     from rich.console import Console
@@ -33,7 +33,7 @@ def waiting(total: int) -> Iterator[Tell]:
     columns.append(progress.TextColumn("{task.description}", markup=False))
     with progress.Progress(*columns, console=console, transient=True) as bar:
         task = bar.add_task("", total=total)
-        room = max(20, console.width - 30)
+        width = max(20, console.width - 30)
         yield lambda done, text: bar.update(
-            task, completed=done, description=printable(text)[:room]
+            task, completed=done, description=printable(text)[:width]
         )

@@ -1,4 +1,4 @@
-"""What one run of `nodectl` works with."""
+"""The cluster and the output that one run of `nodectl` uses."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Fills in the files under templates/."""
+"""Renders the Jinja templates in templates/."""
 
 import json
 import shlex

@@ -1,7 +1,7 @@
-"""The `nodectl` program's arguments.
+"""Defines the commands, options and help texts of `nodectl`.
 
-Each command imports its own module, since loading SQLAlchemy and boto3 takes longer than most
-commands' work, and --help needs neither.
+Each command imports its implementation only when it runs. Loading SQLAlchemy and boto3 takes longer
+than most commands do, and --help needs neither.
 """
 
 from pathlib import Path
@@ -20,7 +20,8 @@ class _Commands(click.Group):
             try:
                 return super().invoke(ctx)
             except (TypeError, ValueError, AttributeError):
-                # A damaged row can hold a value of the wrong type, which fails only when used.
+                # A damaged ledger row can hold a value of the wrong type, which fails only when it
+                # is used. If that is the cause, report the damage instead of a traceback.
                 if session := ctx.meta.get("session"):
                     session.cluster.check_ledger()
                 raise
@@ -35,10 +36,13 @@ class _Commands(click.Group):
 @version_option
 @click.pass_context
 def main(context: click.Context, config: Path) -> None:
-    """Inspect and steer the nodes of a cluster on AWS.
+    """Inspect and manage the compute nodes of a Grid Engine or Slurm cluster on AWS.
+
+    Start with `nodectl status`. Use `nodectl why` to explain one host or job, and `nodectl doctor`
+    to check the setup.
 
     A HOST is a short name, a full name, an instance id, a range such as 'ip-10-0-1-[10-20]' or a
-    pattern such as 'ip-10-0-*'.
+    pattern such as 'ip-10-0-*'. A duration D needs a unit, as in 90s, 10m or 2h.
     """
     collect_garbage_less_often()
     adopt_environment(config)

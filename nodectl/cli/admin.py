@@ -1,11 +1,11 @@
-"""The commands that set nodectl up, and look after it."""
+"""The commands that set up and maintain nodectl."""
 
 from pathlib import Path
 
 import click
 from click.shell_completion import get_completion_class
 
-from nodectl.cli.options import Words, dry_run_option, json_option, session
+from nodectl.cli.options import Strings, dry_run_option, json_option, session
 
 commands = click.Group()
 
@@ -14,21 +14,22 @@ _PATH = click.Path(path_type=Path, readable=False)
 
 @commands.command()
 @click.option("--name", help="The cluster's name.")
-@click.option("--region", help="Default: $AWS_REGION.")
+@click.option("--region", help="The AWS region. Default: $AWS_REGION.")
 @click.option(
     "--group",
     "groups",
     multiple=True,
     metavar="[POOL=]GROUP",
-    help="Once for each Auto Scaling group.",
+    help="An Auto Scaling group of compute nodes. Repeat for each group.",
 )
 @click.option(
-    "--source", help="What the machines install: a wheel, a folder of wheels or a git+ URL."
+    "--source",
+    help="Where machines install nodectl from: a wheel, a folder of wheels or a git+ URL.",
 )
 @click.option(
     "--scheduler",
     metavar="NAME",
-    help="As in the settings, such as slurm. Default: the one installed here.",
+    help="The scheduler, such as sge or slurm. Default: the one installed on this machine.",
 )
 @click.option("--queue", help="The SQS queue to create. Default: NAME-nodectl.")
 @click.option(
@@ -37,17 +38,17 @@ _PATH = click.Path(path_type=Path, readable=False)
     type=_PATH,
     multiple=True,
     metavar="FILE...",
-    help="ParallelCluster 2's sqswatcher.cfg, nodewatcher.cfg or jobwatcher.cfg.",
+    help="Convert ParallelCluster 2's sqswatcher.cfg, nodewatcher.cfg or jobwatcher.cfg.",
 )
 @click.argument("more", nargs=-1, type=_PATH, metavar="")
 @click.option(
     "--out", type=_PATH, default="nodectl-setup", show_default=True, help="The folder to write to."
 )
-@click.option("--force", is_flag=True, help="Replace files that differ.")
+@click.option("--force", is_flag=True, help="Overwrite existing files that differ.")
 @dry_run_option
 @json_option
 def init(
-    groups: Words,
+    groups: Strings,
     first: tuple[Path, ...],
     more: tuple[Path, ...],
     out: Path,
@@ -56,7 +57,11 @@ def init(
     as_json: bool,
     **given: str | None,
 ) -> None:
-    """Write the settings, user data, units and CloudFormation template for a cluster."""
+    """Generate the files that set up a cluster.
+
+    Writes the settings file, EC2 user data, systemd units and a CloudFormation template to a
+    folder, then prints the steps to install them. Changes nothing in AWS or the scheduler.
+    """
     if more and not first:
         raise click.UsageError(f"unexpected argument {more[0]}; did you mean --from?")
     from nodectl.commands import init
@@ -66,13 +71,16 @@ def init(
 
 @commands.command()
 @click.option(
-    "--head", is_flag=True, help="Check this machine as the head, whatever it looks like."
+    "--head", is_flag=True, help="Check this machine as the head. Default: detect its role."
 )
-@click.option("--node", is_flag=True, help="Check it as a compute node.")
+@click.option("--node", is_flag=True, help="Check this machine as a compute node.")
 @json_option
 @click.pass_obj
 def doctor(config: Path, head: bool, node: bool, as_json: bool) -> None:
-    """Check the set-up, and say how to fix what is amiss."""
+    """Check the setup, and say how to fix each problem.
+
+    Changes nothing. Exits 1 if it finds an error, and 0 if it finds only warnings.
+    """
     if head and node:
         raise click.UsageError("give --head or --node, not both")
     from nodectl.commands import doctor
@@ -82,7 +90,7 @@ def doctor(config: Path, head: bool, node: bool, as_json: bool) -> None:
 
 @commands.group()
 def ledger() -> None:
-    """Look after the ledger."""
+    """Back up the ledger, nodectl's database."""
 
 
 @ledger.command()
@@ -91,7 +99,7 @@ def ledger() -> None:
 @dry_run_option
 @json_option
 def backup(file: Path, force: bool, dry_run: bool, as_json: bool) -> None:
-    """Make a checked copy of the ledger. The daemon may go on running."""
+    """Copy the ledger to FILE, and verify the copy. sqswatcher can keep running."""
     from nodectl.commands.ledger import backup
 
     backup(session(as_json=as_json), file, force=force, dry_run=dry_run)
@@ -101,7 +109,10 @@ def backup(file: Path, force: bool, dry_run: bool, as_json: bool) -> None:
 @click.argument("shell", type=click.Choice(["bash", "fish", "zsh"]))
 @click.pass_context
 def completion(context: click.Context, shell: str) -> None:
-    """Print a script that makes a shell complete commands, options and hosts."""
+    """Print a shell's tab completion script.
+
+    It completes commands, options and host names. For bash: eval "$(nodectl completion bash)"
+    """
     if completer := get_completion_class(shell):
         click.echo(
             completer(context.find_root().command, {}, "nodectl", "_NODECTL_COMPLETE").source()

@@ -3,7 +3,7 @@
 import click
 
 from nodectl.cli.options import (
-    Words,
+    Strings,
     complete_host,
     dry_run_option,
     duration,
@@ -17,15 +17,18 @@ commands = click.Group()
 
 @commands.command("reap-dead")
 @click.argument("hosts", nargs=-1, metavar="[HOST]...", shell_complete=complete_host)
-@click.option("--no-requeue", is_flag=True, help="Delete the jobs, even rerunnable ones.")
+@click.option("--no-requeue", is_flag=True, help="Delete all their jobs, even rerunnable ones.")
 @click.option("--quiet", is_flag=True, help="For cron: print only changes, and obey `pause`.")
 @dry_run_option
 @json_option
-def reap_dead(hosts: Words, no_requeue: bool, quiet: bool, dry_run: bool, as_json: bool) -> None:
-    """Clear dead hosts and their jobs from the scheduler, now.
+def reap_dead(hosts: Strings, no_requeue: bool, quiet: bool, dry_run: bool, as_json: bool) -> None:
+    """Clear dead hosts and their jobs from the scheduler now.
 
-    Naming hosts limits it to them, and permits reaping those that nodectl never knew. It never
-    makes a reachable host dead.
+    Rerunnable jobs are requeued, and the others are deleted.
+
+    If you name hosts, only those are reaped. Naming a suspect (an unreachable host that nodectl
+    has no instance on record for) also gives permission to reap it. Naming a reachable host never
+    makes it count as dead.
     """
     from nodectl.commands.reap_dead import reap_dead
 
@@ -35,14 +38,16 @@ def reap_dead(hosts: Words, no_requeue: bool, quiet: bool, dry_run: bool, as_jso
 
 @commands.command()
 @hosts_argument
-@click.option("--terminate", is_flag=True, help="Terminate each instance once it is empty.")
-@click.option("--force", is_flag=True, help="Requeue or delete the jobs at once.")
-@click.option("--deadline", callback=duration, metavar="D", help="Force it after D, such as 2h.")
-@click.option("--wait", is_flag=True, help="Return only when it is done.")
+@click.option("--terminate", is_flag=True, help="Terminate each instance once it has no jobs.")
+@click.option("--force", is_flag=True, help="Do not let jobs finish: requeue or delete them now.")
+@click.option(
+    "--deadline", callback=duration, metavar="D", help="Act as --force after D, such as 2h."
+)
+@click.option("--wait", is_flag=True, help="Wait until the drain has finished.")
 @dry_run_option
 @json_option
 def drain(
-    hosts: Words,
+    hosts: Strings,
     terminate: bool,
     force: bool,
     deadline: float | None,
@@ -50,7 +55,11 @@ def drain(
     dry_run: bool,
     as_json: bool,
 ) -> None:
-    """Take nodes out of service, and let their jobs finish."""
+    """Close nodes to new jobs, and let running jobs finish.
+
+    An empty node stays out of service until `nodectl undrain`, or is terminated if you give
+    --terminate. Without --wait, sqswatcher finishes the drain in the background.
+    """
     if force and deadline is not None:
         raise click.UsageError("give --force or --deadline, not both")
     from nodectl.commands.drain import drain
@@ -63,8 +72,8 @@ def drain(
 @hosts_argument
 @dry_run_option
 @json_option
-def undrain(hosts: Words, dry_run: bool, as_json: bool) -> None:
-    """Return drained nodes to service."""
+def undrain(hosts: Strings, dry_run: bool, as_json: bool) -> None:
+    """Return draining or drained nodes to service."""
     from nodectl.commands.drain import undrain
 
     undrain(session(as_json=as_json, dry_run=dry_run), hosts)
@@ -72,14 +81,20 @@ def undrain(hosts: Words, dry_run: bool, as_json: bool) -> None:
 
 @commands.command()
 @hosts_argument
-@click.option("--for", "seconds", callback=duration, metavar="D", help="Release them after D.")
-@click.option("--reason", metavar="TEXT", help="Shown by `status` and `why`.")
+@click.option(
+    "--for", "seconds", callback=duration, metavar="D", help="End the hold after D, such as 2h."
+)
+@click.option("--reason", metavar="TEXT", help="A note that `status` and `why` will show.")
 @dry_run_option
 @json_option
 def hold(
-    hosts: Words, seconds: float | None, reason: str | None, dry_run: bool, as_json: bool
+    hosts: Strings, seconds: float | None, reason: str | None, dry_run: bool, as_json: bool
 ) -> None:
-    """Keep nodes from being retired."""
+    """Keep nodes from being terminated when idle.
+
+    The hold lasts until `nodectl release`, unless you give --for. It does not stop AWS from
+    terminating an instance.
+    """
     from nodectl.commands.hold import hold
 
     hold(session(as_json=as_json, dry_run=dry_run), hosts, seconds=seconds, why=reason)
@@ -89,8 +104,8 @@ def hold(
 @hosts_argument
 @dry_run_option
 @json_option
-def release(hosts: Words, dry_run: bool, as_json: bool) -> None:
-    """End a hold."""
+def release(hosts: Strings, dry_run: bool, as_json: bool) -> None:
+    """End the hold on nodes."""
     from nodectl.commands.hold import release
 
     release(session(as_json=as_json, dry_run=dry_run), hosts)
@@ -99,13 +114,22 @@ def release(hosts: Words, dry_run: bool, as_json: bool) -> None:
 @commands.command()
 @hosts_argument
 @click.option(
-    "--pool", metavar="NAME", help="Join with this pool's settings, if there are several."
+    "--pool", metavar="NAME", help="Use this pool's settings. Required if there are several pools."
 )
-@click.option("--slots", type=click.IntRange(1, 10**6), metavar="N", help="Instead of asking each.")
+@click.option(
+    "--slots",
+    type=click.IntRange(1, 10**6),
+    metavar="N",
+    help="Slots per host. Default: the pool's slots setting.",
+)
 @dry_run_option
 @json_option
-def add(hosts: Words, pool: str | None, slots: int | None, dry_run: bool, as_json: bool) -> None:
-    """Add static hosts to the scheduler. They are never reaped or terminated."""
+def add(hosts: Strings, pool: str | None, slots: int | None, dry_run: bool, as_json: bool) -> None:
+    """Add static hosts to the scheduler.
+
+    A static host is a machine outside the cluster's Auto Scaling groups. nodectl never reaps or
+    terminates it. Unless the slots are given as a number, its CPUs are counted over SSH.
+    """
     from nodectl.commands import static_hosts
 
     static_hosts.add(session(as_json=as_json, dry_run=dry_run), hosts, pool, slots)
@@ -113,22 +137,30 @@ def add(hosts: Words, pool: str | None, slots: int | None, dry_run: bool, as_jso
 
 @commands.command()
 @hosts_argument
-@click.option("--wait", is_flag=True, help="Wait for their jobs to end.")
+@click.option("--wait", is_flag=True, help="Wait for running jobs to end, then remove the hosts.")
 @dry_run_option
 @json_option
-def remove(hosts: Words, wait: bool, dry_run: bool, as_json: bool) -> None:
-    """Fence static hosts, and take those that are empty out of the scheduler."""
+def remove(hosts: Strings, wait: bool, dry_run: bool, as_json: bool) -> None:
+    """Remove static hosts from the scheduler.
+
+    Each host is fenced (closed to new jobs), and removed if it is empty. A host that still has jobs
+    stays fenced. The machines keep running.
+    """
     from nodectl.commands import static_hosts
 
     static_hosts.remove(session(as_json=as_json, dry_run=dry_run), hosts, wait=wait)
 
 
 @commands.command()
-@click.option("--reason", metavar="TEXT", help="Shown by `status`.")
+@click.option("--reason", metavar="TEXT", help="A note that `status` will show.")
 @dry_run_option
 @json_option
 def pause(reason: str | None, dry_run: bool, as_json: bool) -> None:
-    """Stop all unattended action, until `resume`."""
+    """Stop all automatic actions until `resume`.
+
+    The pause survives restarts, and applies even to Spot interruption warnings. Commands that you
+    run yourself still work.
+    """
     from nodectl.commands.pause import pause
 
     pause(session(as_json=as_json, dry_run=dry_run), reason)
@@ -138,7 +170,11 @@ def pause(reason: str | None, dry_run: bool, as_json: bool) -> None:
 @dry_run_option
 @json_option
 def resume(dry_run: bool, as_json: bool) -> None:
-    """Let unattended action go on: end a pause, close breakers, and retry launches now."""
+    """End a pause, and retry blocked launches now.
+
+    Launches are retried by resetting each pool's back-off and its breaker, which stops launches
+    after repeated boot failures.
+    """
     from nodectl.commands.pause import resume
 
     resume(session(as_json=as_json, dry_run=dry_run))
@@ -147,15 +183,19 @@ def resume(dry_run: bool, as_json: bool) -> None:
 @commands.command()
 @click.argument("action", type=click.Choice(["list", "retry", "drop"]), default="list")
 @click.argument("ids", nargs=-1, type=int, metavar="[ID]...")
-@click.option("--all", "everything", is_flag=True, help="Retry or drop every one.")
+@click.option("--all", "everything", is_flag=True, help="Retry or drop all rejected messages.")
 @dry_run_option
 @json_option
 def messages(
     action: str, ids: tuple[int, ...], everything: bool, dry_run: bool, as_json: bool
 ) -> None:
-    """List, retry or drop the messages that were set aside."""
+    """List, retry or drop rejected SQS messages.
+
+    sqswatcher sets aside each message that it cannot accept, and keeps it in the ledger. Give IDs
+    to `list` to see those messages in full.
+    """
     if action != "list" and bool(ids) == everything:
-        raise click.UsageError(f"give the ids to {action}, or --all")
+        raise click.UsageError(f"give either the ids of the messages to {action}, or --all")
     from nodectl.commands import messages
 
     if action == "list":

@@ -1,4 +1,4 @@
-"""What the commands' arguments have in common."""
+"""Options, arguments and callbacks that several commands share."""
 
 import os
 from pathlib import Path
@@ -13,7 +13,7 @@ from nodecore.errors import NodectlError
 if TYPE_CHECKING:
     from nodectl.session import Session
 
-Words = tuple[str, ...]
+Strings = tuple[str, ...]
 
 
 def duration(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
@@ -32,7 +32,7 @@ def session(*, as_json: bool, dry_run: bool = True) -> "Session":
 
 
 def complete_host(context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
-    """From the ledger alone, since a key press cannot wait for AWS."""
+    """Complete a host name from the ledger alone, because AWS is too slow for tab completion."""
     from nodectl.session import Session
 
     config = Path(
@@ -46,7 +46,9 @@ def complete_host(context: click.Context, _parameter: click.Parameter, start: st
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-dry_run_option = click.option("--dry-run", is_flag=True, help="Only say what would be done.")
+dry_run_option = click.option(
+    "--dry-run", is_flag=True, help="Show what would be done, and change nothing."
+)
 hosts_argument = click.argument(
     "hosts", nargs=-1, required=True, metavar="HOST...", shell_complete=complete_host
 )

@@ -1,4 +1,4 @@
-"""The commands that only look."""
+"""The read-only commands."""
 
 import click
 
@@ -9,11 +9,17 @@ commands = click.Group()
 
 @commands.command()
 @click.option("--all", "with_gone", is_flag=True, help="Include nodes that are gone.")
-@click.option("--watch", is_flag=True, help="Show it again and again, until Ctrl-C.")
-@click.option("--every", callback=duration, default="5s", metavar="D", help="How often to watch.")
+@click.option("--watch", is_flag=True, help="Keep refreshing until Ctrl-C.")
+@click.option(
+    "--every",
+    callback=duration,
+    default="5s",
+    metavar="D",
+    help="The refresh interval of --watch. Default: 5s.",
+)
 @json_option
 def status(with_gone: bool, watch: bool, every: float, as_json: bool) -> None:
-    """Show every host, as the scheduler, EC2 and the ledger see it."""
+    """Show the state of every host, and any alerts."""
     from nodectl.commands import status
 
     if watch:
@@ -25,7 +31,11 @@ def status(with_gone: bool, watch: bool, every: float, as_json: bool) -> None:
 @commands.command()
 @json_option
 def jobs(as_json: bool) -> None:
-    """List the jobs: those that run, those that only seem to, and why the others wait."""
+    """List running and waiting jobs, and why each one waits.
+
+    A job is shown as `phantom` if the scheduler lists it as running but its instance has ended or
+    been replaced.
+    """
     from nodectl.commands import jobs
 
     jobs.show(session(as_json=as_json))
@@ -35,7 +45,7 @@ def jobs(as_json: bool) -> None:
 @click.argument("subject", metavar="HOST_OR_JOB", shell_complete=complete_host)
 @json_option
 def why(subject: str, as_json: bool) -> None:
-    """Explain a host's or a job's state, and what happens next."""
+    """Explain a host's or job's state, and what happens next."""
     from nodectl.commands import jobs
     from nodectl.commands.why import why
 
@@ -46,33 +56,46 @@ def why(subject: str, as_json: bool) -> None:
 @commands.command()
 @click.argument("host", required=False, shell_complete=complete_host)
 @click.option(
-    "--limit", type=click.IntRange(1, 10**9), metavar="N", help="Only the latest N events."
+    "--limit", type=click.IntRange(1, 10**9), metavar="N", help="Show only the latest N entries."
 )
-@click.option("--jobs", is_flag=True, help="List the jobs that were requeued or deleted instead.")
+@click.option("--jobs", is_flag=True, help="List requeued and deleted jobs instead of events.")
 @json_option
 def history(host: str | None, limit: int | None, jobs: bool, as_json: bool) -> None:
-    """List what happened and why, also to nodes that are gone."""
+    """List what happened to nodes and jobs, and why.
+
+    Includes nodes that are gone. Give HOST to see only its history.
+    """
     from nodectl.commands import history
 
     (history.jobs if jobs else history.events)(session(as_json=as_json), host, limit)
 
 
 @commands.command()
-@click.option("--strict", is_flag=True, help="Also exit 1 while any alert stands.")
+@click.option("--strict", is_flag=True, help="Also exit 1 if any alert is active.")
 @json_option
 def health(strict: bool, as_json: bool) -> None:
-    """Exit 0 only if sqswatcher is running, and its passes succeed."""
+    """Check that sqswatcher is working, for monitoring.
+
+    Exits 0 if sqswatcher is running, is not paused, keeps up with its SQS queue and completes its
+    passes without an outage. Otherwise exits 1 and says why.
+    """
     from nodectl.commands import health
 
     health.show(session(as_json=as_json), strict=strict)
 
 
 @commands.command()
-@click.option("--since", metavar="WHEN", help="A date, a time or an age. Default: 30d.")
-@click.option("--until", metavar="WHEN", help="The same; a date includes its day. Default: now.")
-@click.option("--month", metavar="YYYY-MM", help="A calendar month, in local time.")
+@click.option("--since", metavar="WHEN", help="Start: a date, a time or an age. Default: 30d.")
+@click.option(
+    "--until",
+    metavar="WHEN",
+    help="End, in the same forms. A date includes that day. Default: now.",
+)
+@click.option("--month", metavar="YYYY-MM", help="Report on one calendar month, in local time.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
-@click.option("--html", "as_html", is_flag=True, help="Print a page with a timeline of every node.")
+@click.option(
+    "--html", "as_html", is_flag=True, help="Print an HTML page with a timeline of every node."
+)
 @json_option
 def report(
     since: str | None,
@@ -82,7 +105,7 @@ def report(
     as_html: bool,
     as_json: bool,
 ) -> None:
-    """Add up node-hours, estimated cost, and jobs requeued and lost."""
+    """Report node-hours, cost, and requeued and lost jobs."""
     if as_csv + as_html + as_json > 1:
         raise click.UsageError("give only one of --json, --csv and --html")
     from nodectl.commands import report

@@ -1,1 +1,1 @@
-"""One module for each family of commands. `cli` loads only the one that is asked for."""
+"""Prints what sqswatcher.api returns. `cli` imports only the module of the command being run."""

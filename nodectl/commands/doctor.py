@@ -31,7 +31,7 @@ def doctor(config: Path, role: str | None, *, as_json: bool) -> None:
     ]
     out.data({"role": role, "topics": [check.topic for check in checks], "findings": rows})
     if failed := dict.fromkeys(topic for topic, finding in findings if finding.fatal):
-        raise NodectlError(f"something must be fixed in: {', '.join(failed)}")
+        raise NodectlError(f"these checks found errors: {', '.join(failed)}")
 
 
 def _level(finding: Finding) -> str:

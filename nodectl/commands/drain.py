@@ -20,21 +20,21 @@ def drain(
     if session.dry_run:
         if within is not None:
             when = f"still running in {format_duration(within)} " if within else ""
-            out.line(f"Jobs {when}would be requeued if rerunnable, else deleted.")
+            out.line(f"Jobs {when}would be requeued if rerunnable, and otherwise deleted.")
         return
     result = api.advance_drain(cluster, requested.nodes, terminate=terminate)
     if wait:
-        with progress.waiting(len(result.nodes)) as tell:
+        with progress.waiting(len(result.nodes)) as update:
             while result.unfinished:
                 first, done = result.unfinished[0], len(result.nodes) - len(result.unfinished)
-                tell(done, f"{host_label(first.label)}: {first.reason.text}")
+                update(done, f"{host_label(first.label)}: {first.reason.text}")
                 time.sleep(result.retry_seconds)
                 result = api.advance_drain(cluster, result.nodes, terminate=terminate)
     for event in api.evictions_since(cluster, result.nodes, began):
         out.line(f"{event.host}: {event.reason.text}")
     print_result(out, result.nodes, result.failures)
     if result.unfinished and (cause := api.why_drain_waits(cluster)):
-        out.warn(f"{cause}, so only a repeat with --wait will finish this")
+        out.warn(f"{cause}, so the drain will not finish by itself; run this again with --wait")
 
 
 def undrain(session: Session, hosts: Sequence[str]) -> None:

@@ -1,7 +1,7 @@
 """`nodectl health`."""
 
 from nodecore.errors import NodectlError
-from nodecore.text import first_few
+from nodecore.text import first_few, plural
 from nodectl.session import Session
 from sqswatcher.api.health import check_health
 
@@ -19,7 +19,8 @@ def show(session: Session, *, strict: bool) -> None:
             "alerts": [alert.data for alert in health.alerts],
         }
     )
-    standing = f"; alerts: {len(health.alerts)}, see `nodectl status`" if health.alerts else ""
-    out.headline(f"{'unhealthy' if health.problems else 'healthy'}{standing}")
+    count = plural(len(health.alerts), "active alert")
+    alerts = f"; {count}, see `nodectl status`" if health.alerts else ""
+    out.headline(f"{'unhealthy' if health.problems else 'healthy'}{alerts}")
     if health.problems:
         raise NodectlError(first_few([each.text for each in health.problems], MOST_PROBLEMS))

@@ -15,7 +15,7 @@ def events(session: Session, host: str | None, limit: int | None) -> None:
     if found:
         print_events(session.out, found)
     else:
-        session.out.headline("nothing is on record")
+        session.out.headline("no events have been recorded")
 
 
 def jobs(session: Session, host: str | None, limit: int | None) -> None:
@@ -26,7 +26,9 @@ def jobs(session: Session, host: str | None, limit: int | None) -> None:
         for j in found
     ]
     if rows:
-        session.out.table(["TIME", "JOB", "OWNER", "HOST", "FATE", "CAUSE"], rows, optional="HOST")
+        session.out.table(
+            ["TIME", "JOB", "OWNER", "HOST", "OUTCOME", "CAUSE"], rows, optional="HOST"
+        )
     else:
         session.out.headline("no job has been requeued or deleted")
 
@@ -49,16 +51,10 @@ def event_data(event: Event) -> dict[str, Any]:
 
 def print_events(out: Output, events: Sequence[Event]) -> None:
     rows = [
-        [
-            brief_time(e.at),
-            host_label(e.host),
-            e.instance_id,
-            e.state,
-            e.reason.text,
-        ]
+        [brief_time(e.at), host_label(e.host), e.instance_id, e.state, e.reason.text]
         for e in events
     ]
-    out.table(["TIME", "HOST", "INSTANCE", "STATE", "WHAT"], rows, optional="INSTANCE")
+    out.table(["TIME", "HOST", "INSTANCE", "STATE", "EVENT"], rows, optional="INSTANCE")
 
 
 def _cause_and_note(job: EvictedJob) -> str:

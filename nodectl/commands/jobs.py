@@ -33,7 +33,7 @@ def why(session: Session, job_id: str) -> None:
         where = f" on {_hosts(job)}" if job.hosts else ""
         out.line(f"Job {_name(job)} of {job.owner} is {job.state}{where}: {job.reason}")
     if explanation.why_inactive:
-        out.line(f"Nothing happens unattended: {explanation.why_inactive}", indent=2)
+        out.line(f"Automatic actions are stopped: {explanation.why_inactive}", indent=2)
     for each in explanation.evicted:
         out.line(f"Earlier, on {host_label(each.host)}: {each.event.reason.text}")
 

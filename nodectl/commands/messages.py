@@ -1,4 +1,4 @@
-"""`nodectl messages`: those that intake set aside. No ids means all of them."""
+"""`nodectl messages`, for the SQS messages that intake rejected. Empty `ids` selects them all."""
 
 from collections.abc import Sequence
 
@@ -26,7 +26,7 @@ def show(session: Session, ids: Sequence[int]) -> None:
     ]
     session.out.data({"counts": counts, "messages": rows})
     totals = ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in counts.items())
-    session.out.headline(f"messages so far: {totals}")
+    session.out.headline(f"SQS messages so far: {totals}")
     if messages:
         limit = None if ids else PREVIEW_CHARACTERS
         table = [[str(m.id), timestamp(m.at), f"{m.cause}: {m.body[:limit]}"] for m in messages]
@@ -36,8 +36,9 @@ def show(session: Session, ids: Sequence[int]) -> None:
 def retry(session: Session, ids: Sequence[int]) -> None:
     retried = retry_messages(session.cluster, ids)
     _report(session, "retried", retried.accepted)
-    if left := [f"{key} ({cause})" for key, cause in retried.failures.items()]:
-        raise NodectlError(f"{len(left)} still cannot be read: {', '.join(left[:3])}")
+    if failed := [f"{key} ({cause})" for key, cause in retried.failures.items()]:
+        count = plural(len(failed), "message")
+        raise NodectlError(f"{count} still cannot be read: {', '.join(failed[:3])}")
 
 
 def drop(session: Session, ids: Sequence[int]) -> None:

@@ -16,10 +16,11 @@ def resume(session: Session) -> None:
     if resumed is None:
         out.headline("not paused")
         return
-    launches = f"; launches may go on in {', '.join(resumed.pools)}" if resumed.pools else ""
+    launches = f"; launches can start again in {', '.join(resumed.pools)}" if resumed.pools else ""
     out.headline(f"{'would resume' if session.dry_run else 'resumed'}{launches}")
     for node in resumed.only_drained:
         out.line(
-            f"{node.label} stays drained, without the backup's deadline or --terminate;"
-            " drain it again if that is still wanted, or undrain it"
+            f"{node.label} stays drained, but its deadline or --terminate was dropped because it"
+            " came from a restored backup. If you still want that, run `nodectl drain` again."
+            " To return the node to service, run `nodectl undrain`"
         )

@@ -29,16 +29,23 @@ def report(
     if month and (since or until):
         raise SettingsError("give --month, or --since and --until, not both")
     began, ended = (
-        _month(month) if month else (_when(since or DEFAULT_SINCE, now), _when(until, now))
+        _parse_month(month)
+        if month
+        else (_parse_time(since or DEFAULT_SINCE, now), _parse_time(until, now))
     )
     if until and re.fullmatch(r"\d{4}-\d\d-\d\d", until):
-        ended += 86400  # the whole of that day
+        ended += 86400  # A date includes the whole of that day.
     began, ended = (min(max(at, 0), now) for at in (began, ended))
     if began >= ended:
-        raise SettingsError(f"there is no time between {timestamp(began)} and {timestamp(ended)}")
+        raise SettingsError(
+            f"the period from {timestamp(began)} to {timestamp(ended)} is empty;"
+            " it must start in the past, and before it ends"
+        )
     usage = build_usage_report(session.cluster, (began, ended))
     if began < now - settings.cluster.keep_history:
-        session.out.warn("The period begins before keep_history, so its start may be missing")
+        session.out.warn(
+            "The period goes back further than keep_history, so its oldest data may be missing"
+        )
     if form == "csv":
         click.echo(_as_csv(usage), nl=False)
     elif form == "html":
@@ -47,7 +54,7 @@ def report(
         _print(session.out, usage)
 
 
-def _when(text: str | None, now: float) -> float:
+def _parse_time(text: str | None, now: float) -> float:
     try:
         return now if text is None else now - parse_duration(text)
     except ValueError:
@@ -59,7 +66,7 @@ def _when(text: str | None, now: float) -> float:
             ) from None
 
 
-def _month(text: str) -> tuple[float, float]:
+def _parse_month(text: str) -> tuple[float, float]:
     try:
         first = datetime.fromisoformat(f"{text}-01")
         return first.timestamp(), (first + timedelta(days=31)).replace(day=1).timestamp()
@@ -88,16 +95,15 @@ def _print(out: Output, usage: UsageReport) -> None:
         for pool in usage.pools
     ]
     if rows:
-        out.table(
-            ["POOL", *(activity.upper() for activity in UsageCategory), "TOTAL", "COST"], rows
-        )
-        out.line("Cost is an estimate: total hours at each pool's `price`")
+        categories = [category.upper() for category in UsageCategory]
+        out.table(["POOL", *categories, "TOTAL", "COST"], rows)
+        out.line("Cost is an estimate: total hours multiplied by each pool's `price` setting")
     else:
-        out.line("No instance is on record")
+        out.line("No instances were recorded in this period")
     if usage.causes:
         out.line("")
         jobs = [[str(each.requeued), str(each.lost), each.cause] for each in usage.causes]
-        out.table(["REQUEUED", "LOST", "JOBS, BECAUSE"], jobs)
+        out.table(["REQUEUED", "LOST", "CAUSE OF JOB EVICTION"], jobs)
 
 
 def _as_csv(usage: UsageReport) -> str:
@@ -110,15 +116,15 @@ def _as_csv(usage: UsageReport) -> str:
         spent = dict(zip(hours, (*pool.hours.values(), pool.total_hours), strict=True))
         row = {"instances": pool.instances, "estimated_cost": pool.estimated_cost}
         figures = {column: f"{value:.6f}" for column, value in spent.items()}
-        writer.writerow({"kind": "pool", "name": _inert(pool.pool), **row, **figures})
+        writer.writerow({"kind": "pool", "name": _csv_safe(pool.pool), **row, **figures})
     for each in usage.causes:
         counts = {"requeued": each.requeued, "lost": each.lost}
-        writer.writerow({"kind": "jobs", "name": _inert(each.cause), **counts})
+        writer.writerow({"kind": "jobs", "name": _csv_safe(each.cause), **counts})
     return text.getvalue()
 
 
-def _inert(text: str) -> str:
-    """A spreadsheet would run a cell that begins like a formula."""
+def _csv_safe(text: str) -> str:
+    """Escape text that starts like a formula, which a spreadsheet would otherwise run."""
     text = printable(text)
     return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
 

@@ -24,9 +24,10 @@ def remove(session: Session, hosts: Sequence[str], *, wait: bool) -> None:
         return
     removal = remove_hosts(session.cluster, names)
     if wait:
-        with progress.waiting(len(names)) as tell:
+        with progress.waiting(len(names)) as update:
             while removal.busy:
-                tell(len(names) - len(removal.busy), f"waiting for the jobs on {min(removal.busy)}")
+                done = len(names) - len(removal.busy)
+                update(done, f"waiting for the jobs on {min(removal.busy)}")
                 time.sleep(WAIT_POLL_SECONDS)
                 removal = remove_hosts(session.cluster, names)
     errors = {**removal.busy, **removal.failures}

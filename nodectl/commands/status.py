@@ -24,7 +24,7 @@ def show(session: Session, *, with_gone: bool) -> None:
 
 
 def watch(session: Session, *, with_gone: bool, seconds: float) -> None:
-    """Until interrupted. An outage is shown, and does not end it."""
+    """Refresh until interrupted. During an outage, show the error and keep going."""
     with contextlib.suppress(KeyboardInterrupt):
         while True:
             session.cluster.reopen_ledger()
@@ -71,22 +71,22 @@ def _print(out: Output, status: Status) -> None:
         rows = [_cells(node, full_name=names[host_label(node.host)] > 1) for node in status.nodes]
         out.table(["HOST", "INSTANCE", "STATE", "JOBS", "REASON"], rows, optional="INSTANCE")
     if status.failure:
-        out.line("! This is only what the ledger last knew")
+        out.line("! Live data is unavailable; this is the last state recorded in the ledger")
 
 
 def _warnings(status: Status) -> Iterator[str]:
     if status.paused:
-        yield f"Paused {status.paused}; `nodectl resume` ends it"
+        yield f"Paused {status.paused}; run `nodectl resume` to end the pause"
     if not status.daemon_running:
         yield "sqswatcher is not running"
     elif not status.intake_current:
-        yield "sqswatcher has not caught up with its queue, so no idle node is retired"
+        yield "sqswatcher has not caught up with its SQS queue, so no idle node is retired for now"
     if status.messages_set_aside:
-        yield f"Messages set aside: {status.messages_set_aside}; see `nodectl messages`"
+        yield f"SQS messages set aside: {status.messages_set_aside}; see `nodectl messages`"
     yield from status.unreadable
     for pool in status.pools:
         if pool.halted and pool.reason_code is not ReasonCode.SCALE_UP_OFF:
-            yield f"Pool {pool.name} launches nothing: {pool.halted}"
+            yield f"Pool {pool.name} is not launching nodes: {pool.halted}"
     for alert in status.alerts[:MOST_ALERTS]:
         yield f"Alert, {format_duration(time.time() - alert.raised_at)} old: {alert.sentence}"
     if len(status.alerts) > MOST_ALERTS:

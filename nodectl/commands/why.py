@@ -18,7 +18,7 @@ def why(session: Session, host: str) -> None:
     for details in explanation.nodes:
         _print(out, details)
     if explanation.failure:
-        out.line("! This is only what the ledger last knew")
+        out.line("! Live data is unavailable; this is the last state recorded in the ledger")
         raise explanation.failure
 
 
@@ -38,14 +38,14 @@ def _print(out: Output, details: NodeDetails) -> None:
     if node.next:
         out.line(f"Next: {node.next}", indent=2)
     if details.why_inactive:
-        out.line(f"Nothing happens unattended: {details.why_inactive}", indent=2)
+        out.line(f"Automatic actions are stopped: {details.why_inactive}", indent=2)
     if node.jobs:
         out.line(f"Jobs: {', '.join(node.jobs)}", indent=2)
     if node.state in LIVE_STATES:
         out.line(_describe_watcher(details.watcher), indent=2)
     for task in details.remote_tasks:
         what = "Console output" if task.purpose is TaskKind.CONSOLE else f"SSH for {task.purpose}"
-        result = task.detail or task.result or "under way"
+        result = task.detail or task.result or "in progress"
         out.line(f"{what}, {format_duration(task.seconds_ago)} ago: {result}", indent=2)
         for line in task.output.splitlines()[-OUTPUT_LINES:]:
             out.line(f"| {line}", indent=4)
@@ -55,7 +55,7 @@ def _print(out: Output, details: NodeDetails) -> None:
 
 def _describe_watcher(watcher: WatcherStatus | None) -> str:
     if watcher is None:
-        return "Watcher: never heard from"
+        return "Watcher: no heartbeat received"
     hold = "yes" if watcher.hold else "no"
-    saw = f"jobs {watcher.jobs}, logins {watcher.logins}, hold file {hold}"
-    return f"Watcher, {format_duration(watcher.seconds_ago)} ago: {saw}"
+    reported = f"jobs {watcher.jobs}, logins {watcher.logins}, hold file {hold}"
+    return f"Watcher, {format_duration(watcher.seconds_ago)} ago: {reported}"

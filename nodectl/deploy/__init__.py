@@ -1,1 +1,1 @@
-"""What `nodectl init` finds out, and the files that it makes of that."""
+"""Gathers what `nodectl init` needs to know about a cluster, and generates its files."""

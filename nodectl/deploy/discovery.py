@@ -1,4 +1,4 @@
-"""Fills in what the scheduler on this machine can tell."""
+"""Reads paths, start commands and hosts from the scheduler that is installed on this machine."""
 
 import re
 import socket
@@ -14,7 +14,8 @@ from schedulers.registry import BACKENDS, connect
 from sqswatcher.model.hostnames import short_name
 
 TIMEOUT_SECONDS = 15
-# EC2's two ways of naming an instance. Any other name may be somebody's own machine.
+# EC2's two host name formats. A host with any other name may be a static machine, so no
+# managed_hosts pattern is proposed for it.
 _EC2_NAMES = {"ip-*": r"ip(-\d{1,3}){4}", "i-0*": r"i-0[0-9a-f]{16}"}
 
 
@@ -29,25 +30,25 @@ def installed_scheduler() -> str:
 
 
 def discover(site: Site) -> tuple[Site, str | None]:
-    """Also says what could not be found out."""
+    """Return the completed site, and a warning if something could not be discovered."""
     scheduler = _find(site.scheduler)
     if scheduler is None:
-        return (
-            site,
-            "the scheduler is not on this machine, so its paths and start_command are unset",
+        return site, (
+            "the scheduler is not installed on this machine, so its paths and start_command"
+            " are not set in nodectl.cfg"
         )
-    setup = scheduler.discovered_config()
+    discovered = scheduler.discovered_config()
     site = replace(
         site,
-        paths=setup.settings,
-        variables=setup.variables,
-        start_command=setup.start_command,
-        foreground_command=setup.foreground_command,
+        paths=discovered.settings,
+        variables=discovered.variables,
+        start_command=discovered.start_command,
+        foreground_command=discovered.foreground_command,
     )
     try:
         listed = scheduler.snapshot().hosts.values()
     except SchedulerError as error:
-        return site, f"the scheduler's hosts are unknown: {error}"
+        return site, f"cannot list the scheduler's hosts, so managed_hosts is not set: {error}"
     head = short_name(socket.gethostname())
     hosts = [host.name for host in listed if not host.placeholder and short_name(host.name) != head]
     return replace(site, hosts=hosts, managed_hosts=_patterns(hosts)), None
@@ -65,6 +66,6 @@ def _patterns(hosts: Collection[str]) -> list[str]:
     names = [short_name(host) for host in hosts]
     return [
         glob
-        for glob, form in _EC2_NAMES.items()
-        if any(re.fullmatch(form, name) for name in names) or (glob == "ip-*" and not names)
+        for glob, regex in _EC2_NAMES.items()
+        if any(re.fullmatch(regex, name) for name in names) or (glob == "ip-*" and not names)
     ]

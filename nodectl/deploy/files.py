@@ -1,4 +1,4 @@
-"""The files that set a site up."""
+"""Generates the files that `nodectl init` writes."""
 
 from dataclasses import dataclass
 
@@ -19,20 +19,20 @@ class InstalledFile:
     mode: str = "0644"
 
 
-def placements(site: Site, role: str) -> list[InstalledFile]:
-    placed = [
+def installed_files(site: Site, role: str) -> list[InstalledFile]:
+    installed = [
         InstalledFile("nodectl.cfg", "/etc/nodectl/nodectl.cfg"),
         InstalledFile("install.sh", "/etc/nodectl/install.sh", "0700"),
-        # It may hold a proxy's password.
+        # Only root may read this file, because it may contain a proxy password.
         InstalledFile(f"{role}.env", "/etc/nodectl/environment", "0600"),
     ]
     if role == "compute":
         units = ["nodewatcher.service", *(["nodectl-scheduler.service"] * bool(site.start_command))]
-        return placed + [InstalledFile(name, f"{UNITS}/{name}") for name in units]
-    # While the daemon only observes, cron must not act either.
+        return installed + [InstalledFile(name, f"{UNITS}/{name}") for name in units]
+    # While sqswatcher runs with --observe, cron must not act either, so the entry goes elsewhere.
     cron = "/etc/nodectl/nodectl.cron" if site.observe_first else "/etc/cron.d/nodectl"
     return [
-        *placed,
+        *installed,
         InstalledFile("sqswatcher.service", f"{UNITS}/sqswatcher.service"),
         InstalledFile("nodectl.cron", cron),
     ]
@@ -41,14 +41,16 @@ def placements(site: Site, role: str) -> list[InstalledFile]:
 def generate(site: Site) -> dict[str, str]:
     files = {"cloudformation.yaml": render("cloudformation.yaml", site=site)}
     for role, unit in (("head", "sqswatcher"), ("compute", "nodewatcher")):
-        placed = placements(site, role)
-        for name in (each.name for each in placed):
+        installed = installed_files(site, role)
+        for name in (each.name for each in installed):
             template = "environment" if name.endswith(".env") else name
             files[name] = render(template, site=site, role=role)
         user_data = render(
-            "user-data.yaml", site=site, role=role, unit=unit, placed=placed, files=files
+            "user-data.yaml", site=site, role=role, unit=unit, installed=installed, files=files
         )
         if len(user_data.encode()) > MAX_USER_DATA_BYTES:
-            raise SettingsError("with so many groups, the user data would be over EC2's 16 KiB")
+            raise SettingsError(
+                "the user data would exceed EC2's limit of 16 KiB; give fewer groups"
+            )
         files[f"{role}-user-data.yaml"] = user_data
     return files

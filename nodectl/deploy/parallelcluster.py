@@ -19,19 +19,24 @@ _NAMES = {
 
 
 def convert(paths: Sequence[Path]) -> dict[str, str]:
-    """Their values, under the names of a Site's fields.
+    """Return the files' settings, keyed by the names of the fields of Site.
 
-    The queue is not among them: it belongs to their stack, and is deleted with it.
+    The SQS queue is left out: it belongs to the ParallelCluster stack, and is deleted with it.
     """
     values: dict[str, str] = {}
     for path in paths:
         sections = read_ini(path, shell_keys=())
         if not sections.keys() & SECTIONS:
-            raise SettingsError(f"{path} has neither [sqswatcher], [nodewatcher] nor [jobwatcher]")
+            raise SettingsError(
+                f"{path} has no [sqswatcher], [nodewatcher] or [jobwatcher] section"
+            )
         pairs = [pair for name in SECTIONS for pair in sections.get(name, {}).items()]
         for key, value in ((key, value) for key, value in pairs if key in _NAMES and value):
             if values.setdefault(_NAMES[key], value) != value:
-                raise SettingsError(f"{path}: {key} is {value}, but {values[_NAMES[key]]} earlier")
+                raise SettingsError(
+                    f"{path}: {key} is {value}, but {values[_NAMES[key]]} in an earlier file or"
+                    " section; the values must agree"
+                )
     if values.get("scheduler", "").lower() == "torque":
         raise SettingsError("that cluster runs Torque; nodectl manages only Grid Engine and Slurm")
     if values.get("proxy", "").upper() == "NONE":

@@ -1,4 +1,4 @@
-"""A cluster as `nodectl init` knows it."""
+"""What `nodectl init` knows about a cluster."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,21 +14,21 @@ class Site:
     scheduler: str
     queue: str
     groups: Mapping[str, str]
-    """By pool."""
+    """The Auto Scaling group of each pool."""
     source: str
-    """A wheel, a folder of wheels or a git URL, as the machines will see it."""
+    """Where the machines install nodectl from: a wheel, a folder of wheels or a git URL."""
     paths: Mapping[str, str] = field(default_factory=dict)
     variables: Mapping[str, str] = field(default_factory=dict)
     start_command: str = ""
     foreground_command: str = ""
     hosts: Sequence[str] | None = None
-    """Those that the scheduler has; None if it could not be asked."""
+    """The hosts already in the scheduler, or None if they could not be listed."""
     managed_hosts: Sequence[str] = ()
     idle_time: str = "10m"
     ssh_user: str | None = None
     proxy: str | None = None
     converted: bool = False
-    """It comes from ParallelCluster 2, whose daemons and queue are already there."""
+    """Whether this is a ParallelCluster 2 cluster, with its own daemons and SQS queue."""
 
     @property
     def backend(self) -> BackendInfo:
@@ -36,4 +36,5 @@ class Site:
 
     @property
     def observe_first(self) -> bool:
+        """Whether the cluster may have hosts already, so sqswatcher starts with --observe."""
         return self.hosts is None or bool(self.hosts)

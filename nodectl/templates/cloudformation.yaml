@@ -1,5 +1,5 @@
 AWSTemplateFormatVersion: "2010-09-09"
-Description: The queue, events, hooks and rights of nodectl for cluster {{ site.name }}
+Description: nodectl's SQS queue, EventBridge rules, lifecycle hooks and IAM policies for cluster {{ site.name }}
 
 Parameters:
   HeadRole:
@@ -16,7 +16,7 @@ Resources:
     UpdateReplacePolicy: Delete
     Properties:
       QueueName: {{ (site.queue ~ "-dead") | json }}
-      # A message keeps its age when it is moved here.
+      # Longer than the main queue's, because a message keeps its age when it is moved here.
       MessageRetentionPeriod: 1209600
       SqsManagedSseEnabled: true
 
@@ -30,7 +30,8 @@ Resources:
       SqsManagedSseEnabled: true
       RedrivePolicy:
         deadLetterTargetArn: {"Fn::GetAtt": [DeadLetterQueue, Arn]}
-        # Junk is set aside at once. Tries are used up only while the head cannot write its ledger.
+        # sqswatcher sets a bad message aside the first time it receives it. A message is received
+        # repeatedly only while the head cannot write to its ledger.
         maxReceiveCount: 100
       Tags:
         - {Key: "nodectl:cluster", Value: {{ site.name | json }}}
@@ -68,7 +69,7 @@ Resources:
           AutoScalingGroupName: {{ site.groups.values() | list | json }}
       Targets: [{Id: queue, Arn: {"Fn::GetAtt": [Queue, Arn]}}]
 
-  # These name no group, so they come for every instance in the region.
+  # These events do not name an Auto Scaling group, so they arrive for every instance in the region.
   InstanceRule:
     Type: AWS::Events::Rule
     Properties:
@@ -130,7 +131,7 @@ Resources:
       PolicyDocument:
         Version: "2012-10-17"
         Statement:
-          # AWS cannot limit these to a resource.
+          # IAM cannot restrict these actions to specific resources.
           - Effect: Allow
             Action:
               - autoscaling:DescribeAutoScalingGroups

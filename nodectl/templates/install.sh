@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs nodectl into an environment of its own, unless it is there already.
+# Installs nodectl into its own Python virtual environment, unless it is already installed.
 set -eu
 source={{ site.source | shell }}
 home=/opt/nodectl
@@ -13,7 +13,7 @@ find_python() {
   return 1
 }
 
-add_packages() {  # their names on Debian and Ubuntu, and on Amazon Linux and RHEL
+add_packages() {  # $1 is the name on Debian and Ubuntu; $2 on Amazon Linux and RHEL.
   if command -v apt-get >/dev/null; then
     apt-get update -q && DEBIAN_FRONTEND=noninteractive apt-get install -qy "$1"
   else
@@ -27,12 +27,12 @@ if ! "$home/bin/nodectl" --version >/dev/null 2>&1; then
   "$python" -m venv --clear "$home"
   pip="$home/bin/pip install --quiet --disable-pip-version-check"
   if [ -d "$source" ]; then
-    # With no index: the project is not on PyPI, and a private subnet reaches none.
+    # Use no package index: nodectl is not on PyPI, and a private subnet cannot reach one.
     $pip --no-index --find-links "$source" nodectl
   else
     case $source in git+*) command -v git >/dev/null || add_packages git git ;; esac
     $pip "$source"
   fi
 fi
-# Not /usr/local/bin, which sudo does not search on RHEL.
+# Link into /usr/bin, because sudo on RHEL does not search /usr/local/bin.
 ln -sf "$home/bin/nodectl" /usr/bin/nodectl

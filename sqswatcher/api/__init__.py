@@ -1,1 +1,1 @@
-"""All that `nodectl` uses of sqswatcher. It returns data, and never prints."""
+"""The interface through which `nodectl` uses sqswatcher. It returns data, and never prints."""

@@ -1,4 +1,4 @@
-"""Brings static hosts into the scheduler. They are never reaped or terminated."""
+"""Adds static hosts to the scheduler. nodectl never reaps or terminates them."""
 
 import re
 import time
@@ -24,21 +24,23 @@ from sqswatcher.rules.lifecycle.booting import join_command
 from sqswatcher.rules.lifecycle.remote_tasks import MOST_AT_ONCE
 
 JOIN_TIMEOUT_SECONDS = 45
-MEASURE_SECONDS = 20
-# One line for each thread, naming its core; and then the memory, in KiB.
-MEASURE = "lscpu -p=CORE,SOCKET; grep MemTotal /proc/meminfo"
+HARDWARE_TIMEOUT_SECONDS = 20
+# Prints one line per CPU thread, naming its core and socket, and then the memory in KiB.
+HARDWARE_COMMAND = "lscpu -p=CORE,SOCKET; grep MemTotal /proc/meminfo"
 
 
 def add_hosts(
     cluster: Cluster, hosts: Sequence[str], pool_name: str | None, slots: int | None
 ) -> dict[str, str | None]:
-    """Returns each host, with its error if it failed."""
+    """Return each host's error, or None for a host that was added."""
     pool_name = _choose_pool(cluster, pool_name)
     pool = cluster.settings.pools[pool_name]
     if slots:
         pool = pool.model_copy(update={"slots": slots})
     if not isinstance(pool.slots, int) and not cluster.settings.uses_ssh:
-        raise SettingsError("without SSH, a host cannot be asked for its CPUs; give --slots")
+        raise SettingsError(
+            "SSH is not configured, so nodectl cannot count a host's CPUs; give --slots"
+        )
     addresses = _resolve(cluster, selection.expand(hosts))
     if cluster.dry_run:
         return dict.fromkeys(addresses)
@@ -54,35 +56,46 @@ def add_hosts(
 def _choose_pool(cluster: Cluster, name: str | None) -> str:
     pools = cluster.settings.pools
     if name is None and len(pools) > 1:
-        raise SettingsError(f"give --pool, whose settings the hosts join with: {', '.join(pools)}")
+        raise SettingsError(
+            f"give --pool to choose which pool's settings the hosts get: {', '.join(pools)}"
+        )
     if name is not None and name not in pools:
         raise SettingsError(f"there is no pool {name}; {nearest(name, pools)}")
     return name or next(iter(pools))
 
 
 def _resolve(cluster: Cluster, names: Sequence[str]) -> dict[str, str]:
-    """Each host's address, by the name that the scheduler will know. All of them, or an error."""
+    """Map the name that the scheduler will use for each host to the host's address.
+
+    Raises if any one host cannot be added, so that nothing is changed.
+    """
     network = cluster.adapters.network
     observed, _ = cluster.preview(NO_NODES)
     members = InstanceIndex(
         i for key, i in observed.cloud.instances.items() if key in observed.cloud.members
     )
     addresses = network.addresses({name: name for name in names})
-    full = network.names(
+    full_names = network.names(
         {n: Instance(n, InstanceState.UNKNOWN, 0, n, addresses.get(n)) for n in names}
     )
     for name in names:
-        if not addresses.get(name) or name not in full:
-            raise NodectlError(f"{name} does not resolve on the head")
+        if not addresses.get(name) or name not in full_names:
+            raise NodectlError(f"{name} does not resolve on the head; add it to DNS or /etc/hosts")
         if addresses[name].startswith("127."):
-            raise NodectlError(f"{name} resolves to {addresses[name]}, which is no other machine")
-        if ours := members.possible_matches(full[name], addresses[name]):
-            raise NodectlError(f"{name} is {ours[0].id}, in one of our groups; it joins by itself")
-    return {full[name]: addresses[name] for name in names}
+            raise NodectlError(
+                f"{name} resolves to the loopback address {addresses[name]};"
+                " correct it in DNS or /etc/hosts"
+            )
+        if matches := members.possible_matches(full_names[name], addresses[name]):
+            raise NodectlError(
+                f"{name} is {matches[0].id}, in one of this cluster's Auto Scaling groups,"
+                " so it joins by itself and cannot be added as a static host"
+            )
+    return {full_names[name]: addresses[name] for name in names}
 
 
 class _Adder:
-    """A host that fails a step is left out of the later ones, and holds up no other."""
+    """Adds hosts in steps. A host that fails a step skips the later steps; the others continue."""
 
     def __init__(self, cluster: Cluster, pool_name: str, pool: PoolSettings) -> None:
         self._pool_name = pool_name
@@ -97,29 +110,27 @@ class _Adder:
             NewHost(name, self._pool_name, address=address) for name, address in addresses.items()
         ]
         with ThreadPoolExecutor(MOST_AT_ONCE) as workers:
-            hosts = self._good(list(workers.map(self._measure, hosts)))
-            answers = self._adapters.network.probe(
-                dict(addresses), scheduler.capabilities.daemon_port
-            )
-            running = {name for name, answer in answers.items() if answer is ProbeResult.OPEN}
+            hosts = self._not_failed(list(workers.map(self._read_hardware, hosts)))
+            port = scheduler.capabilities.daemon_port
+            probes = self._adapters.network.probe(dict(addresses), port)
+            running = {name for name, result in probes.items() if result is ProbeResult.OPEN}
             self._register(hosts, running)
             if pool.join_command:
-                list(
-                    workers.map(self._join, [h for h in self._good(hosts) if h.name not in running])
-                )
-        self._await(self._good(hosts))
+                stopped = [host for host in self._not_failed(hosts) if host.name not in running]
+                list(workers.map(self._join, stopped))
+        self._wait_until_joined(self._not_failed(hosts))
 
-    def _good(self, hosts: list[NewHost]) -> list[NewHost]:
+    def _not_failed(self, hosts: list[NewHost]) -> list[NewHost]:
         return [host for host in hosts if host.name not in self.failures]
 
-    def _measure(self, host: NewHost) -> NewHost:
+    def _read_hardware(self, host: NewHost) -> NewHost:
         if isinstance(self._pool.slots, int):
             return replace(host, slots=self._pool.slots)
-        lines = self._run(host, MEASURE, MEASURE_SECONDS).splitlines()
+        lines = self._run(host, HARDWARE_COMMAND, HARDWARE_TIMEOUT_SECONDS).splitlines()
         threads = [line for line in lines if re.fullmatch(r"\d+,\d*", line)]
         memory = re.search(r"MemTotal: (\d{1,15})", "".join(lines))
         if not threads or not memory:
-            self.failures.setdefault(host.name, "lscpu does not show its CPUs; give --slots")
+            self.failures.setdefault(host.name, "cannot read its CPUs and memory; give --slots")
             return host
         slots = slot_count(self._pool.slots, vcpus=len(threads), cores=len(set(threads)))
         return replace(host, slots=slots, memory=int(memory[1]) // 1024)
@@ -134,7 +145,8 @@ class _Adder:
             )
             additions = {host.name: host for host in hosts}
             if scheduler.capabilities.registers_itself:
-                # Only a daemon that already runs needs asking, and only a listed host resuming.
+                # A daemon registers when it starts. That leaves two cases: a running daemon must be
+                # asked to register again, and a host that the scheduler lists must be resumed.
                 additions = {
                     h.name: replace(h, name=known.get(short_name(h.name), h.name))
                     for h in hosts
@@ -146,24 +158,26 @@ class _Adder:
             self.failures |= {
                 n: failures[h.name] for n, h in additions.items() if h.name in failures
             }
-            ledger.static_hosts.keep({host.name: () for host in self._good(hosts)})
+            ledger.static_hosts.keep({host.name: () for host in self._not_failed(hosts)})
 
     def _join(self, host: NewHost) -> None:
         self._run(host, join_command(self._pool, host), self._pool.join_timeout)
 
     def _run(self, host: NewHost, command: str, seconds: float) -> str:
-        trusts = partial(self._cluster.ledger.remote_tasks.pin, short_name(host.name))
-        result = self._adapters.ssh.run(host.name, host.address, trusts, command, seconds)
+        check_host_key = partial(self._cluster.ledger.remote_tasks.pin, short_name(host.name))
+        result = self._adapters.ssh.run(host.name, host.address, check_host_key, command, seconds)
         if result.status is not TaskStatus.DONE:
             self.failures[host.name] = f"SSH: {result.detail}"
         return result.output
 
-    def _await(self, hosts: list[NewHost]) -> None:
+    def _wait_until_joined(self, hosts: list[NewHost]) -> None:
         deadline = time.monotonic() + JOIN_TIMEOUT_SECONDS
         while hosts and time.monotonic() < deadline:
             listed = self._adapters.scheduler.snapshot().hosts.values()
-            heard = {short_name(host.name) for host in listed if host.reachable and host.attached}
-            if hosts := [host for host in hosts if short_name(host.name) not in heard]:
+            joined = {short_name(host.name) for host in listed if host.reachable and host.attached}
+            if hosts := [host for host in hosts if short_name(host.name) not in joined]:
                 time.sleep(0.5)
         for host in hosts:
-            self.failures[host.name] = "the scheduler does not hear from it; start its daemon there"
+            self.failures[host.name] = (
+                f"has not joined after {JOIN_TIMEOUT_SECONDS}s; start the scheduler's daemon on it"
+            )

@@ -1,4 +1,4 @@
-"""Copies the ledger, even while the daemon runs."""
+"""Backs up the ledger. This is safe while sqswatcher is running."""
 
 import os
 from pathlib import Path
@@ -12,9 +12,9 @@ def back_up_ledger(cluster: Cluster, target: Path, *, force: bool, dry_run: bool
     ledger = cluster.settings.cluster.ledger
     if not ledger.exists():
         raise NodectlError(f"there is no ledger at {ledger}")
-    own = {Path(f"{ledger.resolve()}{suffix}") for suffix in ("", "-wal", "-shm")}
-    if Path(os.path.realpath(target)) in own:
-        raise NodectlError(f"{target} is the ledger itself")
+    ledger_files = {Path(f"{ledger.resolve()}{suffix}") for suffix in ("", "-wal", "-shm")}
+    if Path(os.path.realpath(target)) in ledger_files:
+        raise NodectlError(f"{target} is the ledger itself; choose another file for the backup")
     if os.path.lexists(target) and not force:
         raise NodectlError(f"{target} exists; give --force to replace it")
     if not dry_run:

@@ -1,4 +1,4 @@
-"""One cluster, opened for the other modules of this package."""
+"""The handle on a cluster's settings, ledger and adapters that the other api modules take."""
 
 import getpass
 import os
@@ -19,15 +19,15 @@ if TYPE_CHECKING:
     from sqswatcher.reconcile.pass_runner import PassRunner
     from sqswatcher.reconcile.reconciler import PassResult
 
-# Brings the ledger up to date with the scheduler and AWS, and acts on no node.
+# A pass with these options updates the ledger from the scheduler and AWS, but acts on no node.
 NO_NODES = PassOptions(only=lambda _: False)
 
 
 class Cluster:
     def __init__(self, settings: Settings, *, dry_run: bool, warn: Callable[[str], None]) -> None:
-        """A `dry_run` changes nothing, and so does not create the ledger either.
+        """With `dry_run`, nothing is changed, and a missing ledger is not created.
 
-        `warn` is told of each problem that does not stop the work.
+        `warn` is called with each problem that does not stop the work.
         """
         self.settings = settings
         self.dry_run = dry_run
@@ -40,7 +40,7 @@ class Cluster:
 
     @property
     def operator(self) -> str:
-        """The person to name in the history."""
+        """The user whom the history names as having run the command."""
         try:
             return printable(os.environ.get("SUDO_USER") or getpass.getuser())
         except (KeyError, OSError):
@@ -50,7 +50,7 @@ class Cluster:
         return self._runner.run(pass_options)
 
     def preview(self, pass_options: PassOptions) -> tuple[Observation, Plan]:
-        """What a pass would do now, were it not paused."""
+        """Return what a pass would do now, ignoring any pause. Nothing is changed."""
         from sqswatcher.reconcile.dry_run import DryRun
 
         observer = self._runner.reconciler.observer
@@ -60,15 +60,15 @@ class Cluster:
         return observed, replace(plan, stored=replace(plan.stored, paused=stored.paused))
 
     def host_names(self) -> set[str]:
-        """From the ledger alone, so it is quick."""
+        """Return the short host names. This reads only the ledger, so it is fast."""
         return {without_domain(node.label) for node in self.ledger.state.load().nodes.values()}
 
     def check_ledger(self) -> None:
-        """Raises an error that says what to do, if the ledger is damaged."""
+        """If the ledger is damaged, raise an error that says what to do."""
         self.ledger.database.check()
 
     def reopen_ledger(self) -> None:
-        """The daemon may have created the ledger since it was opened, or someone replaced it."""
+        """Open the ledger again, in case it has been created or replaced since it was opened."""
         self.ledger.database.close()
         self.ledger = Ledger(self.settings.cluster, create=not self.dry_run)
         self._runner.reconciler.ledger = self.ledger

@@ -1,4 +1,4 @@
-"""Finds what `nodectl init` needs to know from AWS."""
+"""Looks up in AWS what `nodectl init` needs to know."""
 
 from nodecore.aws import AwsError, aws_errors
 from nodecore.errors import SettingsError
@@ -6,7 +6,7 @@ from sqswatcher.aws.clients import AwsClients
 
 
 def find_group(stack: str, region: str) -> str:
-    """ParallelCluster 2's files do not name the group, but it is tagged with the stack's name."""
+    """Find a ParallelCluster 2 stack's Auto Scaling group by its tag; the files do not name it."""
     try:
         with aws_errors("list the Auto Scaling groups"):
             pages = AwsClients(region).autoscaling.get_paginator("describe_auto_scaling_groups")
@@ -17,7 +17,10 @@ def find_group(stack: str, region: str) -> str:
                 if any(tag.get("Value") == stack for tag in group.get("Tags", []))
             ]
     except AwsError as error:
-        raise SettingsError(f"give --group: {error}") from None
+        raise SettingsError(f"{error}; give --group to name the cluster's group") from None
     if len(names) != 1:
-        raise SettingsError(f"give --group: {len(names)} groups have a tag whose value is {stack}")
+        raise SettingsError(
+            f"expected one Auto Scaling group with a tag whose value is {stack}, but found"
+            f" {len(names)}; give --group to name the cluster's group"
+        )
     return names[0]

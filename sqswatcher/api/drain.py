@@ -20,24 +20,24 @@ WAIT_POLL_SECONDS = (0.5, 10)
 class DrainProgress:
     nodes: Sequence[Node]
     failures: Sequence[str]
-    """A sentence for each node that cannot get there."""
+    """One message for each node that cannot reach the requested state."""
     unfinished: Sequence[Node] = ()
-    """Those that are on their way."""
+    """The nodes that are still draining or terminating."""
     retry_seconds: float = 0
-    """When it is worth trying again."""
+    """How long to wait before calling `advance_drain` again."""
 
 
 def request_drain(
     cluster: Cluster, hosts: Sequence[str], *, terminate: bool, within: float | None
 ) -> ChangedNodes:
-    """`within` is how long the jobs may run on. None is as long as they need."""
+    """`within` is how many seconds the jobs may keep running, or None for no limit."""
     return change_nodes(cluster, hosts, partial(operator.drain, terminate=terminate, within=within))
 
 
 def advance_drain(cluster: Cluster, nodes: Sequence[Node], *, terminate: bool) -> DrainProgress:
-    nodes, retry_seconds = _carry_out(cluster, nodes)
+    nodes, retry_seconds = _run_passes(cluster, nodes)
     goal = {NodeState.GONE} if terminate else {NodeState.GONE, NodeState.DRAINED}
-    failures = [f"{node.label}: {_cause(node)}" for node in nodes if _cannot_drain(node)]
+    failures = [f"{node.label}: {_failure_cause(node)}" for node in nodes if _cannot_drain(node)]
     unfinished = [node for node in nodes if node.state not in goal and not _cannot_drain(node)]
     return DrainProgress(nodes, failures, unfinished, retry_seconds)
 
@@ -48,7 +48,7 @@ def evictions_since(cluster: Cluster, nodes: Sequence[Node], began: float) -> li
 
 
 def why_drain_waits(cluster: Cluster) -> str | None:
-    """Why the daemon will not finish a drain."""
+    """Return why sqswatcher will not finish a drain, or None if it will."""
     if cluster.ledger.state.paused():
         return "sqswatcher is paused"
     return None if cluster.ledger.locks.daemon_running() else "sqswatcher is not running"
@@ -59,19 +59,23 @@ def request_undrain(cluster: Cluster, hosts: Sequence[str]) -> ChangedNodes:
 
 
 def advance_undrain(cluster: Cluster, nodes: Sequence[Node]) -> DrainProgress:
-    nodes, _ = _carry_out(cluster, nodes)
+    nodes, _ = _run_passes(cluster, nodes)
     closed = [node for node in nodes if node.fence or node.detach_undo]
-    return DrainProgress(nodes, [f"{node.label}: {_cause(node)}" for node in closed])
+    return DrainProgress(nodes, [f"{node.label}: {_failure_cause(node)}" for node in closed])
 
 
-def _carry_out(cluster: Cluster, nodes: Sequence[Node]) -> tuple[list[Node], float]:
-    """Take these nodes as far as they can go now. Also says when another pass is worth it."""
+def _run_passes(cluster: Cluster, nodes: Sequence[Node]) -> tuple[list[Node], float]:
+    """Run passes until these nodes make no more progress.
+
+    Returns the updated nodes, and the seconds to wait before trying again.
+    """
     ids = {node.id for node in nodes}
     pass_options = PassOptions(only=lambda node: node.id in ids, interactive=True)
     done: set[tuple[int, str]] = set()
     while True:
         result = cluster.run_pass(pass_options)
-        # A pass defers only so much work, and each piece may lead to more. Go on until none is new.
+        # A pass defers a limited amount of work, and that work can lead to more. Repeat until a
+        # pass defers nothing new.
         deferred = {(node.id, "terminate") for node in result.deferred.terminations}
         deferred |= {(node.id, task.kind) for node, task in result.deferred.remote_tasks}
         if done >= deferred:
@@ -80,27 +84,27 @@ def _carry_out(cluster: Cluster, nodes: Sequence[Node]) -> tuple[list[Node], flo
     current = cluster.ledger.state.load().nodes
     gone = {n.id: n for n in cluster.ledger.state.gone()} if ids - current.keys() else {}
     shortest, longest = WAIT_POLL_SECONDS
-    pause = max(shortest, min(longest, result.recheck_seconds or longest))
-    return [current.get(node.id) or gone[node.id] for node in nodes], pause
+    retry_seconds = max(shortest, min(longest, result.recheck_seconds or longest))
+    return [current.get(node.id) or gone[node.id] for node in nodes], retry_seconds
 
 
-def _in_trouble(node: Node) -> bool:
+def _is_blocked(node: Node) -> bool:
     throttled = node.action_failure is not None and node.action_failure.action is Action.TERMINATE
-    untouchable = node.reason.code in (
+    protected = node.reason.code in (
         ReasonCode.STATIC,
         ReasonCode.UNLISTED,
         ReasonCode.NOT_MEMBER,
     )
-    return untouchable or (node.reason.severity is Severity.ALERT and not throttled)
+    return protected or (node.reason.severity is Severity.ALERT and not throttled)
 
 
 def _cannot_drain(node: Node) -> bool:
     cancelled = node.drain_request is None and node.state is not NodeState.GONE
-    return cancelled or _in_trouble(node)
+    return cancelled or _is_blocked(node)
 
 
-def _cause(node: Node) -> str:
-    # By now a refused node is back in service, with an everyday reason.
+def _failure_cause(node: Node) -> str:
+    # If AWS refused to terminate the node, it is back in service and its reason no longer says so.
     if node.drain_request is None and node.terminate_refusal and not node.action_failure:
         return f"AWS refused to terminate it: {node.terminate_refusal.cause}"
     return node.reason.text

@@ -1,4 +1,4 @@
-"""Whether the daemon is doing its work, which is more than whether it is running."""
+"""Checks that sqswatcher is doing its work, and not only that its process is running."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ class Health:
 
 
 def check_health(cluster: Cluster, *, strict: bool) -> Health:
-    """It reads only the ledger, so it works in any outage. If `strict`, each alert is a problem."""
+    """Reads only the ledger, so it works during an outage. With `strict`, alerts are problems."""
     ledger = cluster.ledger
     stored, alerts, now = ledger.state.load(), ledger.alerts.standing(), ledger.now()
     running = ledger.locks.daemon_running()
@@ -46,24 +46,18 @@ def problems(
     *,
     running: bool,
 ) -> Iterator[Reason]:
-    """Trouble with a node or a pool is not among them: the daemon is at work on that."""
+    """Yield sqswatcher's own problems. Those of a node or pool do not count: it handles them."""
     if not running:
         yield Reason(ReasonCode.NOT_RUNNING, "sqswatcher is not running")
         return
     if stored.paused:
         yield Reason(ReasonCode.PAUSED, f"paused {stored.paused}")
+    missed_seconds = MISSED_PASSES * cluster.reconcile_interval
     if stored.last_pass_at is None:
         yield Reason(ReasonCode.NO_PASS, "sqswatcher has not finished a pass yet")
-    elif (
-        now
-        > stored.last_pass_at
-        + MISSED_PASSES * cluster.reconcile_interval
-        + cluster.scheduler_timeout
-    ):
-        yield Reason(
-            ReasonCode.NO_PASS,
-            f"no pass has succeeded for {format_duration(now - stored.last_pass_at)}",
-        )
+    elif now > stored.last_pass_at + missed_seconds + cluster.scheduler_timeout:
+        age = format_duration(now - stored.last_pass_at)
+        yield Reason(ReasonCode.NO_PASS, f"no pass has succeeded for {age}; see sqswatcher's log")
     if (stored.intake_until or 0) < now:
-        yield Reason(ReasonCode.INTAKE_BEHIND, "sqswatcher has not caught up with its queue")
+        yield Reason(ReasonCode.INTAKE_BEHIND, "sqswatcher has not caught up with its SQS queue")
     yield from (Reason(alert.code, alert.text) for alert in alerts if alert.code in _OUTAGES)

@@ -1,4 +1,4 @@
-"""What has happened to nodes and jobs. It reads only the ledger."""
+"""Lists what has happened to nodes and jobs, from the ledger alone."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Keeps nodes from being retired."""
+"""Sets and releases holds, which keep nodes from being retired."""
 
 from collections.abc import Sequence
 from functools import partial

@@ -1,4 +1,4 @@
-"""The jobs: which really run, and why the others wait."""
+"""Lists jobs: whether each started job is really running, and why each pending job is waiting."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -30,9 +30,9 @@ _WORST_FIRST = (
 @dataclass(frozen=True)
 class JobList:
     jobs: Sequence[JobStatus]
-    """Those in trouble first."""
+    """Phantom and unconfirmed jobs come first."""
     failure: NodectlError | None
-    """Why the waiting jobs are missing."""
+    """Set if the waiting jobs could not be read, and so are missing from `jobs`."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class JobExplanation:
     jobs: Sequence[JobStatus]
     evicted: Sequence[EvictedJob]
     why_inactive: str | None
-    """Why nodectl will not help these jobs by itself."""
+    """Why nodectl will take no automatic action for these jobs, if that is the case."""
 
 
 def list_jobs(cluster: Cluster) -> JobList:
@@ -53,13 +53,13 @@ def explain_job(cluster: Cluster, job_id: str) -> JobExplanation:
     snapshot = ClusterSnapshot.take(cluster)
     jobs, array = list(_jobs(snapshot)), job_number(job_id)
     chosen = [job for job in jobs if job_id in (job.id, job_number(job.id))]
-    # A task that has yet to start is listed only as part of its array.
+    # A task that has not started is listed only as part of its array job.
     chosen = chosen or [job for job in jobs if job.id == array and job.state == WAITING]
     earlier = cluster.ledger.history.evicted_jobs(None)
     evicted = [each for each in earlier if job_id in (each.job, job_number(each.job))]
     if not chosen and not evicted:
         raise _pending_failure(snapshot) or NodectlError(
-            f"no job {job_id} is waiting or running, and nodectl has not evicted it"
+            f"no job {job_id} is waiting or running, and nodectl has not requeued or deleted it"
         )
     needs_action = any(job.state in (WAITING, ReasonCode.PHANTOM) for job in chosen)
     return JobExplanation(chosen, evicted, snapshot.why_inactive if needs_action else None)
@@ -69,28 +69,27 @@ def _jobs(snapshot: ClusterSnapshot) -> Iterator[JobStatus]:
     if snapshot.observed is None:
         raise snapshot.failure or NodectlError("the scheduler cannot be read")
     yield from _started(snapshot, snapshot.observed)
-    ours = {job_number(job): (job, why) for job, why in snapshot.held_jobs.items()}
-    for request, explained in snapshot.scaling_plan.explain():
-        reason = explained
-        if reason.code == HELD.code and request.id in ours:
-            job, why = ours[request.id]
+    held_by_nodectl = {job_number(job): (job, why) for job, why in snapshot.held_jobs.items()}
+    for pending, reason in snapshot.scaling_plan.explain():
+        if reason.code == HELD.code and pending.id in held_by_nodectl:
+            job, why = held_by_nodectl[pending.id]
             command = f"{snapshot.observed.capabilities.release_command} {job}"
-            reason = Reason(
-                ReasonCode.REQUEUE_HELD, f"nodectl holds it: {why}. To overrule: {command}"
-            )
+            text = f"held by nodectl: {why}. To release it anyway, run: {command}"
+            reason = Reason(ReasonCode.REQUEUE_HELD, text)
         yield JobStatus(
-            request.id, request.owner, WAITING, request.tasks, [], reason.text, reason.code
+            pending.id, pending.owner, WAITING, pending.tasks, [], reason.text, reason.code
         )
 
 
 def _started(snapshot: ClusterSnapshot, observed: Observation) -> Iterator[JobStatus]:
-    named, places = defaultdict(list), defaultdict(list)
+    nodes_by_host, job_hosts = defaultdict(list), defaultdict(list)
     for node in snapshot.stored.nodes.values():
-        named[node.host].append(node)
+        nodes_by_host[node.host].append(node)
     for name, host in sorted(observed.scheduler.hosts.items()):
         for job in host.jobs:
-            places[job.id, job.owner].append((name, classify_job(job, host, named[name], observed)))
-    for (job_id, owner), found in places.items():
+            reason = classify_job(job, host, nodes_by_host[name], observed)
+            job_hosts[job.id, job.owner].append((name, reason))
+    for (job_id, owner), found in job_hosts.items():
         name, worst = min(found, key=lambda each: _WORST_FIRST.index(each[1].code))
         text = (
             f"{without_domain(name)}: {worst.text}"
@@ -102,5 +101,5 @@ def _started(snapshot: ClusterSnapshot, observed: Observation) -> Iterator[JobSt
 
 def _pending_failure(snapshot: ClusterSnapshot) -> NodectlError | None:
     if snapshot.observed and snapshot.observed.pending_jobs is None:
-        return NodectlError("the waiting jobs cannot be read")
+        return NodectlError("the waiting jobs cannot be read from the scheduler")
     return None

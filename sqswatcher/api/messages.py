@@ -1,4 +1,4 @@
-"""The SQS messages that could not be read, and were set aside. No ids means all of them."""
+"""Lists, retries and drops the SQS messages that were set aside. Empty `ids` selects them all."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,7 @@ from sqswatcher.model.events import RejectedMessage
 class MessageList:
     messages: Sequence[RejectedMessage]
     counts: Mapping[str, int]
-    """Of all messages so far, by what became of them."""
+    """The number of messages received so far, by outcome."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,6 @@ def drop_messages(cluster: Cluster, ids: Sequence[int]) -> list[int]:
 
 def _chosen(inbox: Inbox, ids: Sequence[int]) -> list[RejectedMessage]:
     messages = {message.id: message for message in inbox.rejected()}
-    if unknown := [one for one in ids if one not in messages]:
-        raise NodectlError(f"no message {unknown[0]} is set aside")
+    if unknown := [key for key in ids if key not in messages]:
+        raise NodectlError(f"no set-aside message has id {unknown[0]}; see `nodectl messages`")
     return [message for message in messages.values() if not ids or message.id in ids]

@@ -1,4 +1,4 @@
-"""Records an operator's change to some nodes: to all that were named, or to none."""
+"""Records an operator's change to nodes. Either every named node is changed, or none is."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,15 +10,15 @@ from sqswatcher.api.selection import HostSelector
 from sqswatcher.model.node import Node
 
 Change = Callable[[Node, float, str], Node]
-"""Takes a node, the time and the operator's name."""
+"""Takes a node, the time and the operator's name, and returns the changed node."""
 
 
 @dataclass(frozen=True)
 class ChangedNodes:
     nodes: Sequence[Node]
-    """In a dry run they are as they were."""
+    """In a dry run, these are the unchanged nodes."""
     work: Mapping[int, Sequence[str]] = field(default_factory=dict)
-    """In a dry run, the jobs and reservations on each node, by its id."""
+    """In a dry run, the jobs and reservations on each node, by node id."""
 
 
 def change_nodes(cluster: Cluster, hosts: Sequence[str], change: Change) -> ChangedNodes:
@@ -30,8 +30,8 @@ def change_nodes(cluster: Cluster, hosts: Sequence[str], change: Change) -> Chan
     except SettingsError:
         raise
     except NodectlError as error:
-        # A change is still worth recording during an outage, above all a hold.
-        cluster.warn(f"Going by the ledger alone: {error}")
+        # A change, especially a hold, is still worth recording during an outage.
+        cluster.warn(f"Continuing with the last state recorded in the ledger: {error}")
     ledger = cluster.ledger
     with ledger.locks.for_pass():
         stored = ledger.state.load()
@@ -47,7 +47,7 @@ def _preview(cluster: Cluster, selectors: Sequence[HostSelector], change: Change
     chosen = selection.choose(selectors, plan.stored.nodes.values())
     work: dict[int, list[str]] = {node.id: [] for node in chosen}
     for node in chosen:
-        change(node, observed.now, cluster.operator)  # raises if it would be refused
+        change(node, observed.now, cluster.operator)  # Raises if the change would be refused.
         if host := observed.scheduler.hosts.get(node.host or ""):
             work[node.id] += [f"job {job.id}" for job in host.jobs]
             work[node.id] += [f"reservation {name}" for name in host.reservations]

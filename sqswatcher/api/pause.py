@@ -1,4 +1,4 @@
-"""Pauses and resumes the daemon. Only the ledger is needed, so both work in any outage."""
+"""Pauses and resumes automatic actions. This needs only the ledger, so it works in an outage."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,24 +15,24 @@ from sqswatcher.rules.scaling.pools import reset_backoffs
 @dataclass(frozen=True)
 class Resumed:
     pools: Sequence[str]
-    """Those whose back-off or breaker was reset."""
+    """The pools whose back-off or breaker was reset."""
     only_drained: Sequence[Node]
-    """Those that lost a deadline or --terminate, since it came from a restored backup."""
+    """The nodes whose deadline or --terminate came from a restored backup, and was dropped."""
 
 
 def pause(cluster: Cluster, why: str | None) -> str:
-    """Returns who paused it, and why."""
+    """Return the recorded text, which says who paused the cluster and why."""
     paused = f"by {cluster.operator}: {printable(why)}" if why else f"by {cluster.operator}"
     if not cluster.dry_run:
         cluster.ledger.state.set_paused(paused, Reason(ReasonCode.PAUSED, f"paused {paused}"))
         with cluster.ledger.locks.for_pass():
-            pass  # a pass that began before the pause has now ended
+            pass  # Taking the lock waits for any pass that began before the pause.
         cluster.ledger.locks.request_pass()
     return paused
 
 
 def resume(cluster: Cluster) -> Resumed | None:
-    """None if there was nothing to resume."""
+    """Return None if there was nothing to resume."""
     if cluster.dry_run:
         return _resume(cluster)
     with cluster.ledger.locks.for_pass():

@@ -1,4 +1,4 @@
-"""Takes static hosts out of the scheduler. Their machines are not touched."""
+"""Removes static hosts from the scheduler. The machines themselves are not touched."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,11 +16,11 @@ from sqswatcher.rules.decision import describe_work
 
 @dataclass(frozen=True)
 class Removal:
-    """The hosts that are not removed, each with the reason."""
+    """The hosts that were not removed, each with the reason."""
 
     failures: Mapping[str, str]
     busy: Mapping[str, str]
-    """Fenced, but with jobs or reservations. Repeat the removal later."""
+    """Hosts that are fenced but still have jobs or reservations. Repeat the removal later."""
 
 
 def choose_static_hosts(cluster: Cluster, hosts: Sequence[str]) -> list[str]:
@@ -28,18 +28,19 @@ def choose_static_hosts(cluster: Cluster, hosts: Sequence[str]) -> list[str]:
     nodes, names = list(plan.stored.nodes.values()), []
     for selector in map(selection.parse, hosts):
         found = selector.among(nodes)
-        # One that was added, and never came up, may be on record though not in the scheduler.
+        # A host that was added but never came up may be in the ledger and not in the scheduler.
         absent = [name for name in plan.stored.static_hosts if selector.covers(name, None)]
         if not found and not absent:
             raise selector.unknown(nodes)
         for node in found:
             if node.state not in UNMANAGED_STATES:
-                raise NodectlError(f"{node.label} is a node of ours; use `nodectl drain`")
-            if not selector.exact and not observed.head.isdisjoint(
-                {short_name(node.label), node.address}
-            ):
                 raise NodectlError(
-                    f"{selector.text} takes in the head; name it outright to remove it"
+                    f"{node.label} is a managed node, not a static host; use `nodectl drain`"
+                )
+            is_head = not observed.head.isdisjoint({short_name(node.label), node.address})
+            if is_head and not selector.exact:
+                raise NodectlError(
+                    f"{selector.text} matches the head; to remove the head, give its exact name"
                 )
         listed = {short_name(node.label) for node in found}
         names += [node.label for node in found] + sorted(set(absent) - listed)
@@ -47,7 +48,7 @@ def choose_static_hosts(cluster: Cluster, hosts: Sequence[str]) -> list[str]:
 
 
 def remove_hosts(cluster: Cluster, names: Sequence[str]) -> Removal:
-    """Fences the hosts, and purges those that are empty."""
+    """Fence the hosts, and purge those that are empty."""
     with cluster.ledger.locks.for_pass(), scheduler_errors():
         scheduler, static_hosts = cluster.adapters.scheduler, cluster.ledger.static_hosts
         hosts = scheduler.snapshot().hosts
@@ -60,7 +61,8 @@ def remove_hosts(cluster: Cluster, names: Sequence[str]) -> Removal:
         listed = [hosts[name] for name in names if name in hosts and name not in failures]
         failures |= {host.name: host.read_error for host in listed if host.read_error}
         busy = {
-            host.name: f"it is fenced, and has {describe_work(host)}; repeat this, or give --wait"
+            host.name: f"closed to new jobs, but still has {describe_work(host)};"
+            " run this again later, or give --wait"
             for host in listed
             if not host.empty and not host.read_error
         }

@@ -1,4 +1,4 @@
-"""The hosts that an operator names: by name, instance id, range or pattern."""
+"""Parses and matches HOST arguments: a name, an instance id, a range or a pattern."""
 
 import difflib
 import re
@@ -18,7 +18,7 @@ _RANGE = re.compile(r"\[[\d,/-]+\]")
 class HostSelector:
     text: str
     names: frozenset[str] | None
-    """In lower case. None for a pattern."""
+    """The names that the text expands to, in lower case. None for a pattern."""
 
     @property
     def exact(self) -> bool:
@@ -62,27 +62,27 @@ def parse(text: str) -> HostSelector:
 
 
 def expand(texts: Sequence[str]) -> list[str]:
-    """Every name meant, for hosts that are not yet there for a pattern to match."""
+    """Expand names and ranges. Patterns are refused, as there are no hosts yet to match."""
     names: list[str] = []
     for selector in map(parse, texts):
         if selector.names is None or not all(map(is_host_name, selector.names)):
-            raise SettingsError(f"{selector.text} is not a host name or a range of them")
+            raise SettingsError(f"{selector.text} is not a host name or a range of host names")
         names += sorted(selector.names)
     return list(dict.fromkeys(names))
 
 
 def choose(selectors: Sequence[HostSelector], nodes: Iterable[Node]) -> list[Node]:
-    """The nodes to act on. One word that means nothing, or two things, stops the command."""
+    """Return the nodes to act on. Raise if any selector matches nothing or is ambiguous."""
     nodes = list(nodes)
     chosen: dict[int, Node] = {}
     for selector in selectors:
         found = selector.among(nodes)
         if not found:
             raise selector.unknown(nodes)
-        # A name may be shared with a dead predecessor, and a pattern may take in the head.
+        # Prefer live nodes: a dead node may have the same name, and a pattern may match the head.
         found = [node for node in found if node.state in LIVE_STATES] or found
         if selector.exact and len(found) > 1:
             options = " or ".join(node.instance_id or node.label for node in found)
-            raise SettingsError(f"{selector.text} could be {options}; name one of those")
+            raise SettingsError(f"{selector.text} could be {options}; give one of those instead")
         chosen |= {node.id: node for node in found}
     return list(chosen.values())

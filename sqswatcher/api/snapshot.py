@@ -1,4 +1,4 @@
-"""Joins the scheduler, EC2 and the ledger into one description of each node."""
+"""Combines the scheduler, EC2 and the ledger into one description of each node."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -22,12 +22,12 @@ class ClusterSnapshot:
     observed: Observation | None
     decisions: dict[int, Decision]
     failure: NodectlError | None
-    """Why only the ledger's last knowledge can be shown."""
+    """The error that prevented a live read. If set, the snapshot holds only the ledger's state."""
     daemon_running: bool
     last_pass_seconds: float | None
     scaling_plan: ScalingPlan
     held_jobs: Mapping[str, str]
-    """Those that we hold, each with what it waits for."""
+    """The jobs that nodectl holds, each with the reason."""
 
     @staticmethod
     def take(cluster: Cluster) -> "ClusterSnapshot":
@@ -37,10 +37,8 @@ class ClusterSnapshot:
         scaling_plan, held = ScalingPlan(), {}
         try:
             observed, plan = cluster.preview(PassOptions())
-            stored, decisions = (
-                plan.stored,
-                {decision.node.id: decision for decision in plan.decisions},
-            )
+            stored = plan.stored
+            decisions = {decision.node.id: decision for decision in plan.decisions}
             scaling_plan, held = plan.scaling_plan, plan.held.waiting
         except SettingsError:
             raise
@@ -53,7 +51,7 @@ class ClusterSnapshot:
 
     @property
     def why_inactive(self) -> str | None:
-        """Why nothing will happen unless an operator makes it."""
+        """Why nodectl is taking no automatic actions, or None if it is taking them."""
         if self.stored.paused:
             return f"paused {self.stored.paused}"
         return None if self.daemon_running else "sqswatcher is not running"

@@ -1,4 +1,4 @@
-"""The state of the whole cluster, and of single nodes in detail."""
+"""The data behind `nodectl status` and `nodectl why HOST`."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -29,14 +29,14 @@ class Status:
     messages_set_aside: int
     unreadable: Sequence[str]
     failure: NodectlError | None
-    """Why this is only what the ledger last knew."""
+    """The error that prevented a live read. If set, the data comes from the ledger alone."""
 
 
 @dataclass(frozen=True)
 class NodeDetails:
     status: NodeStatus
     why_inactive: str | None
-    """Why its next action will not happen by itself."""
+    """Why the node's next action will not happen automatically, if that is the case."""
     watcher: WatcherStatus | None
     remote_tasks: Sequence[RemoteTaskStatus]
     evicted: Sequence[EvictedJob]
@@ -47,7 +47,7 @@ class NodeDetails:
 class NodeExplanation:
     nodes: Sequence[NodeDetails]
     failure: NodectlError | None
-    """Why this is only what the ledger last knew."""
+    """The error that prevented a live read. If set, the data comes from the ledger alone."""
 
 
 def read_status(cluster: Cluster, snapshot: ClusterSnapshot, *, with_gone: bool) -> Status:
@@ -55,14 +55,14 @@ def read_status(cluster: Cluster, snapshot: ClusterSnapshot, *, with_gone: bool)
     nodes = [*snapshot.stored.nodes.values(), *(ledger.state.gone() if with_gone else [])]
     with ledger.inbox() as inbox:
         set_aside = inbox.rejected_count()
+    intake_current = (snapshot.stored.intake_until or 0) >= snapshot.now
     return Status(
         nodes=[snapshot.describe(node) for node in sorted(nodes, key=_natural_order)],
         pools=list(_pools(cluster, snapshot)),
         alerts=ledger.alerts.standing(),
         daemon_running=snapshot.daemon_running,
         last_pass_seconds=snapshot.last_pass_seconds,
-        intake_current=snapshot.daemon_running
-        and (snapshot.stored.intake_until or 0) >= snapshot.now,
+        intake_current=snapshot.daemon_running and intake_current,
         paused=snapshot.stored.paused,
         messages_set_aside=set_aside,
         unreadable=snapshot.observed.unreadable if snapshot.observed else (),
@@ -71,7 +71,7 @@ def read_status(cluster: Cluster, snapshot: ClusterSnapshot, *, with_gone: bool)
 
 
 def explain_nodes(cluster: Cluster, host: str) -> NodeExplanation:
-    """The nodes that `host` names or, if there is none, the last one that had the name."""
+    """Explain the nodes that match `host` or, if none does, the last gone node that matched."""
     selector = selection.parse(host)
     snapshot = ClusterSnapshot.take(cluster)
     present = snapshot.stored.nodes.values()

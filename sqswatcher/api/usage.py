@@ -1,4 +1,4 @@
-"""Adds up what a period's instances did and cost, and what became of evicted jobs."""
+"""Adds up the node-hours, cost and evicted jobs of a period, for `nodectl report`."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ class PoolUsage:
     pool: str
     instances: int
     hours: Mapping[str, float]
-    """By activity."""
+    """The hours in each usage category."""
     total_hours: float
     estimated_cost: float | None
 
@@ -40,7 +40,7 @@ class UsageReport:
 
     @property
     def estimated_cost(self) -> float | None:
-        """Unknown if any pool's is."""
+        """The total cost, or None if any pool's cost is unknown."""
         costs = [pool.estimated_cost for pool in self.pools]
         return None if None in costs or not costs else round(sum(filter(None, costs)), 2)
 
@@ -53,16 +53,18 @@ def build_usage_report(cluster: Cluster, period: tuple[float, float]) -> UsageRe
     by_pool = defaultdict(list)
     for instance in instances:
         by_pool[instance.pool].append(instance)
-    # A parallel job is on record once for each dead host that it had.
+    # A parallel job is recorded once for each of its dead hosts, but must be counted only once.
     runs = {
         (job.job, job.started_at): job
         for job in evicted
         if period[0] <= job.at < period[1] and job.fate != JobOutcome.CONTINUED
     }
-    fates = Counter((job.cause, job.fate) for job in runs.values())
+    outcomes = Counter((job.cause, job.fate) for job in runs.values())
     causes = [
-        EvictionCounts(cause, fates[cause, JobOutcome.REQUEUED], fates[cause, JobOutcome.DELETED])
-        for cause in sorted({cause for cause, _ in fates})
+        EvictionCounts(
+            cause, outcomes[cause, JobOutcome.REQUEUED], outcomes[cause, JobOutcome.DELETED]
+        )
+        for cause in sorted({cause for cause, _ in outcomes})
     ]
     pools = [_pool(name, by_pool[name], settings) for name in sorted(by_pool)]
     return UsageReport(period, pools, causes, instances, list(runs.values()))

@@ -30,7 +30,7 @@ class NodeStatus:
     instance_id: str | None
     state: NodeState
     jobs: Sequence[str] | None
-    """None if they are unknown."""
+    """None if the node's jobs are unknown."""
     reason: str
     reason_code: ReasonCode
     alert: bool
@@ -51,7 +51,7 @@ class PoolStatus:
     minimum: int
     maximum: int
     halted: str | None
-    """Why it launches nothing."""
+    """Why the pool is not launching nodes, if that is the case."""
     reason_code: ReasonCode | None
 
 

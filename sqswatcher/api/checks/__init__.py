@@ -1,4 +1,4 @@
-"""The checks of `nodectl doctor`. None changes anything."""
+"""The checks that `nodectl doctor` runs. They are all read-only."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ class SetupCheck:
     fix_if_it_fails: str = ""
 
     def run(self) -> Iterator[Finding]:
-        """A check that cannot be made is itself a finding, so the others still run."""
+        """Report an error in the check as a finding, so that the other checks still run."""
         try:
             yield from self.find()
         except (NodectlError, SchedulerError, OSError) as error:

@@ -1,4 +1,4 @@
-"""What is checked on the head."""
+"""The `doctor` checks for the head."""
 
 import socket
 import stat
@@ -25,28 +25,33 @@ NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "ceph", "gpfs", "beegfs"
 def head_checks(settings: Settings, local_checks: Sequence[SetupCheck] = ()) -> list[SetupCheck]:
     """`local_checks` are the caller's own checks of this machine. They run before the SSH check."""
     adapters = Adapters(settings)
-    aws = "check the region, the credentials, and the head's IAM policy from `nodectl init`"
+    aws_fix = (
+        "check region in [cluster], the AWS credentials, and that the head's IAM role has the"
+        " policy from `nodectl init`"
+    )
     checks = [
         SetupCheck("timers", partial(check_timers, settings)),
         SetupCheck(
             "scheduler",
             partial(_scheduler, adapters),
-            "start its master, or correct its paths in [cluster]",
+            "start the scheduler's master, or correct the scheduler's paths in [cluster]",
         ),
-        SetupCheck("names", partial(_names, adapters), aws),
+        SetupCheck("names", partial(_names, adapters), aws_fix),
         SetupCheck(
-            "queue", partial(_queue, adapters), f"create the SQS queue or correct its name; {aws}"
+            "queue",
+            partial(_queue, adapters),
+            f"create the SQS queue or correct queue in [cluster]; also {aws_fix}",
         ),
-        SetupCheck("groups", partial(check_groups, adapters), aws),
+        SetupCheck("groups", partial(check_groups, adapters), aws_fix),
         SetupCheck(
             "ledger",
             partial(_ledger, adapters),
-            "follow the advice in that message, as the user who runs sqswatcher",
+            "follow the advice in the error, as the user who runs sqswatcher",
         ),
         *local_checks,
     ]
     if settings.uses_ssh:
-        fix = "correct that file, or ssh_config in [cluster]"
+        fix = "correct the file named in the error, or ssh_config in [cluster]"
         checks.append(SetupCheck("ssh", partial(_ssh, adapters), fix))
     return checks
 
@@ -60,7 +65,7 @@ def _scheduler(adapters: Adapters) -> Iterator[Finding]:
 
 def _names(adapters: Adapters) -> Iterator[Finding]:
     yield from check_names({socket.gethostname(): None})
-    # Nodes that register themselves are called at their addresses.
+    # If nodes register themselves, the scheduler reaches them by address, not by name.
     if not adapters.scheduler.capabilities.registers_itself:
         cloud = adapters.cloud.read(())
         members = [cloud.instances[key] for key in cloud.members if key in cloud.instances]
@@ -79,10 +84,10 @@ def _ledger(adapters: Adapters) -> Iterator[Finding]:
     mounts = [m for m in psutil.disk_partitions(all=True) if path.is_relative_to(m.mountpoint)]
     mount = max(reversed(mounts), key=lambda each: len(Path(each.mountpoint).parts), default=None)
     if mount and mount.fstype.startswith(NETWORK_FILE_SYSTEMS):
-        text = f"the ledger is on {mount.fstype}, where SQLite can corrupt it"
-        yield Finding("ledger_on_nfs", text, "set ledger to a path on a local disk")
+        text = f"the ledger is on a network file system ({mount.fstype}), where it can be corrupted"
+        yield Finding("ledger_on_nfs", text, "set ledger in [cluster] to a path on a local disk")
     Database(adapters.settings.cluster, create=False).check()
-    yield from _private(path, "ledger_readable")
+    yield from _check_private(path, "ledger_readable")
 
 
 def _ssh(adapters: Adapters) -> Iterator[Finding]:
@@ -98,13 +103,15 @@ def _ssh(adapters: Adapters) -> Iterator[Finding]:
     for problem in login.problems():
         yield Finding("ssh_key", problem, "correct ssh_key or ssh_passphrase_file in [cluster]")
     if not login.key_files and not login.problems():
-        text = "the only keys are this shell's agent's, which the daemon will not have"
-        fix = "set ssh_key, or SSH_AUTH_SOCK in the daemon's environment"
+        text = "the only SSH keys are in this shell's ssh-agent, which sqswatcher will not have"
+        fix = "set ssh_key in [cluster], or set SSH_AUTH_SOCK in sqswatcher's environment"
         yield Finding("ssh_agent_only", text, fix, fatal=False)
     for path in filter(None, [*login.key_files, login.passphrase_file]):
-        yield from _private(path, "secret_readable")
+        yield from _check_private(path, "secret_readable")
 
 
-def _private(path: Path, code: str) -> Iterator[Finding]:
+def _check_private(path: Path, code: str) -> Iterator[Finding]:
     if path.exists() and path.stat().st_mode & stat.S_IRWXO:
-        yield Finding(code, f"anyone may open {path}", f"run: chmod o= {path}", fatal=False)
+        yield Finding(
+            code, f"every user has access to {path}", f"run: chmod o= {path}", fatal=False
+        )

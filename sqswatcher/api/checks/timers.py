@@ -1,4 +1,4 @@
-"""Settings whose times contradict each other."""
+"""Checks for timeouts and intervals that contradict each other."""
 
 from collections.abc import Iterator
 
@@ -6,8 +6,8 @@ from nodecore.settings import Settings
 from schedulers.checks import Finding
 from sqswatcher.intake.aws_events import SPOT_WARNING_SECONDS
 
-# A probe, a requeue and the old processes' end must fit in it.
-LEAST_SPOT_MARGIN = 10
+# The margin must leave time to probe the node, requeue its jobs and let their processes exit.
+MIN_SPOT_MARGIN_SECONDS = 10
 
 
 def check_timers(settings: Settings) -> Iterator[Finding]:
@@ -23,10 +23,11 @@ def check_timers(settings: Settings) -> Iterator[Finding]:
             pairs.append(("join_timeout", pool.join_timeout, *boot_timeout))
         if pool.scale_up:
             pairs.append((*boot_timeout, "gather_limit", pool.gather_limit))
-        if not LEAST_SPOT_MARGIN <= pool.spot_margin <= SPOT_WARNING_SECONDS:
-            text = f"spot_margin in [pool:{name}] does not suit a warning of two minutes"
-            yield Finding("timers", text, f"make it from {LEAST_SPOT_MARGIN}s to 2m", fatal=False)
+        if not MIN_SPOT_MARGIN_SECONDS <= pool.spot_margin <= SPOT_WARNING_SECONDS:
+            text = f"spot_margin in [pool:{name}] does not fit Spot's two-minute warning"
+            fix = f"set spot_margin to between {MIN_SPOT_MARGIN_SECONDS}s and 2m"
+            yield Finding("timers", text, fix, fatal=False)
     for shorter, seconds, longer, limit in pairs:
         if seconds > limit:
-            text = f"{shorter} is longer than {longer}, so that can run out first"
-            yield Finding("timers", text, "shorten the one, or lengthen the other", fatal=False)
+            text = f"{shorter} is longer than {longer}, which can therefore expire too early"
+            yield Finding("timers", text, f"reduce {shorter}, or increase {longer}", fatal=False)
