@@ -1,4 +1,4 @@
-"""What the result of a step means for a node's record."""
+"""Updates a node's record after an action has succeeded or failed."""
 
 import math
 import random
@@ -10,7 +10,8 @@ from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason, Severity
 
 RETRY_SECONDS = (2, 120)
-# A refusal is a missing right or a protection, which only a person will change.
+# AWS refuses because of a missing permission or a protection setting. Only a person can fix
+# either, so retries are slow.
 REFUSAL_RETRY_SECONDS = (600, 6 * 3600)
 
 
@@ -19,7 +20,7 @@ def succeeded(node: Node, action: Action, now: float) -> Node:
         node = replace(
             node,
             action_failure=None,
-            reason=Reason(ReasonCode.RECOVERED, f"the {action} has now worked"),
+            reason=Reason(ReasonCode.RECOVERED, f"the {action} action succeeded on retry"),
         )
     match action:
         case Action.FENCE:
@@ -30,21 +31,21 @@ def succeeded(node: Node, action: Action, now: float) -> Node:
             )
         case Action.UNFENCE:
             return replace(
-                node, fence=(), reason=Reason(ReasonCode.UNFENCED, "our fence is lifted")
+                node, fence=(), reason=Reason(ReasonCode.UNFENCED, "nodectl lifted its fence")
             )
         case Action.EVICT if (
             node.drain_request and (node.drain_request.evict_at or math.inf) <= now
         ):
             return node if node.reboot else node.without_deadline()
         case Action.ADD:
-            # The boot deadline starts afresh: until now, the node could not have come up.
+            # Restart the boot timeout, because the node could not join before it was added.
             return node if node.joined else replace(node, joined=True, since=now)
         case Action.DETACH:
             return replace(
-                node, detached=True, reason=Reason(ReasonCode.DETACHED, "out of every queue")
+                node, detached=True, reason=Reason(ReasonCode.DETACHED, "detached from all queues")
             )
         case Action.RESTORE:
-            reason = Reason(ReasonCode.RESTORED, "back in its former queues")
+            reason = Reason(ReasonCode.RESTORED, "restored to its former queues")
             return replace(node, detach_undo=None, detached=False, reason=reason)
         case Action.PURGE:
             return node.transition(
@@ -56,31 +57,33 @@ def succeeded(node: Node, action: Action, now: float) -> Node:
 
 
 def failed(node: Node, action: Action, cause: str, now: float) -> Node:
-    """The step is known not to have worked. It is tried again for ever, less and less often."""
+    """Record a definite failure. The action is retried indefinitely, with a growing back-off."""
     earlier = (
         node.action_failure
         if node.action_failure and node.action_failure.action is action
         else None
     )
-    failure = _again(earlier, action, cause, now, RETRY_SECONDS)
+    failure = _next_failure(earlier, action, cause, now, RETRY_SECONDS)
     if action is Action.TERMINATE:
-        # These calls are made one by one, so those throttled together must not return together.
+        # Terminate calls are sent singly. Jitter stops throttled calls from all retrying at once.
         jitter = random.Random(f"{node.id} {failure.failures}").uniform(0.5, 1)
         failure = replace(failure, retry_at=now + (failure.retry_at - now) * jitter)
-    termination = None if action is Action.TERMINATE else node.terminate_call
-    return replace(node, action_failure=failure, reason=failure.reason, terminate_call=termination)
+    call = None if action is Action.TERMINATE else node.terminate_call
+    return replace(node, action_failure=failure, reason=failure.reason, terminate_call=call)
 
 
 def refused(node: Node, cause: str, now: float) -> Node:
-    """AWS will not terminate it, so it may as well work."""
-    refusal = _again(node.terminate_refusal, Action.TERMINATE, cause, now, REFUSAL_RETRY_SECONDS)
+    """Record that AWS refused to terminate the node, and return the node to service."""
+    refusal = _next_failure(
+        node.terminate_refusal, Action.TERMINATE, cause, now, REFUSAL_RETRY_SECONDS
+    )
     reason = Reason(
         ReasonCode.TERMINATE_REFUSED, f"AWS refused to terminate it: {cause}", Severity.ALERT
     )
     return replace(node.back_in_service(reason, now), terminate_refusal=refusal)
 
 
-def _again(
+def _next_failure(
     earlier: ActionFailure | None, action: Action, cause: str, now: float, limits: tuple[int, int]
 ) -> ActionFailure:
     failures = earlier.failures + 1 if earlier else 1

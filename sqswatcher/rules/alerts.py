@@ -1,4 +1,4 @@
-"""What needs a person, given a pass's verdicts."""
+"""Derives alert conditions from the decisions of a pass."""
 
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,11 +24,11 @@ def node_alerts(decisions: Sequence[Decision], context: Context) -> Iterator[Ale
     cluster = context.settings.cluster
     nodes = [decision.node for decision in decisions]
     if any(node.reason.code is ReasonCode.MASS_FAILURE for node in nodes):
-        silent = sum(bool(node.unreachable and not node.terminate_call) for node in nodes)
+        count = sum(bool(node.unreachable and not node.terminate_call) for node in nodes)
         text = (
-            f"the scheduler cannot reach {silent} running nodes. Too many fell silent together for"
-            " it to be their own fault, so none is terminated. Check the network and the master;"
-            " for one that is really lost, run: nodectl drain --terminate --force HOST"
+            f"the scheduler cannot reach {count} running nodes. So many at once suggests a shared"
+            " fault, so none is terminated. Check the network and the scheduler's master. For a"
+            " node that is really dead, run: nodectl drain --terminate --force HOST"
         )
         yield AlertCondition(ReasonCode.MASS_FAILURE, text)
     yield from _down_but_running(nodes, context)
@@ -46,7 +46,7 @@ def node_alerts(decisions: Sequence[Decision], context: Context) -> Iterator[Ale
 
 
 def _down_but_running(nodes: Sequence[Node], context: Context) -> Iterator[AlertCondition]:
-    """After SlurmdTimeout, a node may stay down when the network is back, and run its old jobs."""
+    """After SlurmdTimeout, a node may stay down and run its old jobs when the network recovers."""
     command = context.observed.capabilities.resume_command
     names = [
         host.name
@@ -57,22 +57,25 @@ def _down_but_running(nodes: Sequence[Node], context: Context) -> Iterator[Alert
     ]
     if names:
         text = (
-            f"the scheduler has set {plural(len(names), 'node')} down for not responding, though"
-            " their watchers report. Jobs that it has requeued may still run there. Once the"
-            f" network is mended, run: {command.format(host=','.join(names))}"
+            f"the scheduler has set {plural(len(names), 'node')} down for not responding, but"
+            " their watchers still report. Requeued jobs may still be running there. Once the"
+            f" network is fixed, run: {command.format(host=','.join(names))}"
         )
         yield AlertCondition(ReasonCode.DOWN_BUT_RUNNING, text)
 
 
 def pool_alerts(pools: Iterable[PoolView], scaling_plan: ScalingPlan) -> Iterator[AlertCondition]:
-    """Each stands through the retries, so that it is raised only once."""
+    """Each condition stays set while nodectl retries, so that its alert is raised only once."""
     if scaling_plan.bug:
-        text = f"nothing is launched, because of {describe_bug(scaling_plan.bug)}"
+        text = f"no nodes are being launched because of {describe_bug(scaling_plan.bug)}"
         yield AlertCondition(ReasonCode.SCALING_FAILED, text)
     for pool in pools:
         record, subject = pool.record, f"pool {pool.name}"
         if record.breaker:
-            text = f"{breaker_text(record)}; see `nodectl why {record.last_failure}`, then `resume`"
+            text = (
+                f"{breaker_text(record)}. See `nodectl why {record.last_failure}`, fix the cause,"
+                " then run `nodectl resume`"
+            )
             yield AlertCondition(ReasonCode.BREAKER_OPEN, text, subject)
         if record.api_backoff:
             yield AlertCondition(ReasonCode.SCALING_FAILED, record.api_backoff.cause, subject)
@@ -85,7 +88,7 @@ def pool_alerts(pools: Iterable[PoolView], scaling_plan: ScalingPlan) -> Iterato
             yield AlertCondition(ReasonCode.LAUNCH_FAILED, record.launch_backoff.cause, subject)
         if wanted and pool.group.launch_suspended and not record.suspended:
             text = (
-                "nodes are wanted, but someone has suspended its group's Launch process. Run: aws"
+                "nodes are needed, but someone has suspended the group's Launch process. Run: aws"
                 f" autoscaling resume-processes --auto-scaling-group-name {pool.settings.group}"
                 " --scaling-processes Launch"
             )

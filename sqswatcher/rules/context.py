@@ -1,4 +1,4 @@
-"""What the rules are given."""
+"""The inputs that every rule receives."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ from sqswatcher.rules.sync.state import SyncState
 
 @dataclass(frozen=True)
 class PassOptions:
-    """What a pass may act on. The default is the daemon's: everything, unattended."""
+    """What a pass may act on. The defaults are the daemon's: all nodes and pools, unattended."""
 
     only: Callable[[Node], bool] | None = None
     """The nodes that an operator named. Naming a suspect is permission to reap it."""
@@ -27,7 +27,7 @@ class PassOptions:
 
     @property
     def includes_scaling(self) -> bool:
-        """Whether it covers the pools too, and not only some nodes."""
+        """Whether the pass also scales the pools, rather than only acting on some nodes."""
         return self.only is None and not self.reap_only
 
 
@@ -41,9 +41,9 @@ class Context:
     pass_options: PassOptions
     sync: SyncState
     open_tasks: dict[TaskKind, int] = field(default_factory=dict)
-    """A tally of the SSH connections that are open, or that earlier verdicts will open."""
+    """Counts the remote tasks that are running, or that earlier decisions will start."""
     kept: Mapping[int, str] = field(default_factory=dict)
-    """The idle nodes that waiting jobs need, each with such a job."""
+    """The idle nodes that waiting jobs need: node id to the id of one such job."""
 
     @property
     def now(self) -> float:
@@ -68,8 +68,8 @@ class Context:
         return {node.instance_id: host for host, node in self.live_hosts.items()}
 
     def unidentified_host(self, node: Node) -> str | None:
-        """A working host whose lookup failed, and that could be this node."""
-        launched_at = (node.launched_at or 0) + 1  # AWS rounds it down
+        """Return a working host whose name lookup failed, and that could be this node."""
+        launched_at = (node.launched_at or 0) + 1  # AWS rounds launch times down.
         older = {
             n.host for n in self._unresolved_unmanaged if n.id < node.id and n.since < launched_at
         }

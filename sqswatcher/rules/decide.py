@@ -1,4 +1,4 @@
-"""The one deciding function, shared by the daemon, `--dry-run`, `status` and `why`."""
+"""Decides what a pass should do. The daemon, `--dry-run`, `status` and `why` all use it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -51,31 +51,32 @@ _DEAD_OR_SUSPECT: dict[NodeState, Rule] = {
 @dataclass(frozen=True)
 class Plan:
     stored: LedgerState
-    """Up to date with the world, before any verdict."""
+    """The ledger state after the sync, before any decision is applied."""
     decisions: tuple[Decision, ...]
-    """The next move of each node that the mandate covers."""
+    """One decision for each node that the pass options cover."""
     dead_in_hooks: frozenset[str] = frozenset()
-    """Instances that a lifecycle hook holds though nothing runs there."""
+    """Instances that a lifecycle hook still holds, although nothing runs on them."""
     alerts: tuple[AlertCondition, ...] = ()
     pools: tuple[PoolDecision, ...] = ()
     scaling_plan: ScalingPlan = field(default_factory=ScalingPlan)
     held: held_jobs.HeldJobsReview = field(default_factory=held_jobs.HeldJobsReview)
     overdue: tuple[AlertCondition, ...] = ()
-    """Unlike `concerns`, these are worked out even while paused."""
+    """Unlike `alerts`, these are computed even while nodectl is paused."""
     overdue_jobs: tuple[AlertCondition, ...] | None = None
-    """The same; None if the waiting jobs were not read."""
+    """Like `overdue`, for waiting jobs. None if the waiting jobs were not read."""
     bugs: tuple[Exception, ...] = ()
-    """What the rules raised. Each has cost only its own node, or only this pass's launches."""
+    """Exceptions raised by rules. Each affects only one node, or only this pass's launches."""
 
     def with_action(self, action: Action | None) -> list[Decision]:
         return [decision for decision in self.decisions if decision.action is action]
 
     @property
     def needs_another_round(self) -> bool:
-        """Whether some node changes course with no effect, and so is due another verdict."""
-        course = attrgetter("state", "drain_request", "reboot")
+        """Whether a decision changed a node without an action, so the rules must run again."""
+        progress = attrgetter("state", "drain_request", "reboot")
         return any(
-            course(v.node) != course(self.stored.nodes[v.node.id]) for v in self.with_action(None)
+            progress(decision.node) != progress(self.stored.nodes[decision.node.id])
+            for decision in self.with_action(None)
         )
 
 
@@ -125,14 +126,14 @@ def _plan_actions(
         if scaling_plan.stalls is None
         else replace(context.stored, stalls=scaling_plan.stalls)
     )
-    context, only = (
-        replace(context, stored=stored, kept=scaling_plan.kept),
-        context.pass_options.only,
-    )
-    # Longest idle first, so that those are the ones to go when not all may.
+    context = replace(context, stored=stored, kept=scaling_plan.kept)
+    only = context.pass_options.only
+    # Longest idle first, so that those nodes are retired first when MinSize limits scale-in.
     nodes = sorted(stored.nodes.values(), key=lambda node: (node.idle_since or 0, node.id))
     decisions = [
-        v for node in nodes if (only is None or only(node)) and (v := _decide_node(node, context))
+        decision
+        for node in nodes
+        if (only is None or only(node)) and (decision := _decide_node(node, context))
     ]
     held = held_jobs.review(context)
     conditions = (
@@ -160,7 +161,8 @@ def _decide_pools(
     scaling_plan: ScalingPlan,
     decisions: Sequence[Decision],
 ) -> tuple[PoolDecision, ...]:
-    # No capacity is asked for in the round in which a terminate call is decided, nor until it ends.
+    # A terminate call can change the desired capacity, so do not set the capacity in the round
+    # that decides on a call, or until the call has finished.
     leaving = {decision.node.pool for decision in decisions if decision.action is Action.TERMINATE}
     return tuple(
         pools.decide_capacity(
@@ -175,44 +177,37 @@ def _decide_pools(
 def _with_overdue(plan: Plan, context: Context) -> Plan:
     timers, bugs = Timers(context.stored.timers, context.now), list(plan.bugs)
 
-    def checked(subject: str, found: Iterator[AlertCondition]) -> tuple[AlertCondition, ...]:
+    def collect(subject: str, found: Iterator[AlertCondition]) -> tuple[AlertCondition, ...]:
         try:
             return tuple(found)
         except Exception as error:
             bugs.append(error)
-            return (
-                AlertCondition(
-                    ReasonCode.RULE_FAILED,
-                    f"not checked, because of {describe_bug(error)}",
-                    subject,
-                ),
-            )
+            text = f"not checked, because of {describe_bug(error)}"
+            return (AlertCondition(ReasonCode.RULE_FAILED, text, subject),)
 
     nodes = plan.stored.with_nodes(decision.node for decision in plan.decisions).nodes.values()
-    overdue = list(checked("unused nodes", unused_nodes.alerts(context, nodes, timers)))
+    overdue = list(collect("unused nodes", unused_nodes.alerts(context, nodes, timers)))
     for node in nodes:
         if node.id not in context.sync.faults:
-            overdue += checked(node.label, hosts.alerts(node, context, timers))
+            overdue += collect(node.label, hosts.alerts(node, context, timers))
     jobs = None
     if context.observed.pending_jobs is None:
         timers.keep(pending_jobs.KIND)
     else:
-        jobs = checked("waiting jobs", pending_jobs.alerts(context, plan.scaling_plan, timers))
+        jobs = collect("waiting jobs", pending_jobs.alerts(context, plan.scaling_plan, timers))
     stored = replace(plan.stored, timers=timers.running)
     return replace(plan, stored=stored, overdue=tuple(overdue), overdue_jobs=jobs, bugs=tuple(bugs))
 
 
 def _decide_node(node: Node, context: Context) -> Decision | None:
-    """A bug that one node runs into leaves that node as it is, and stops no other."""
+    """If a rule raises an exception, leave that node unchanged so that the others can proceed."""
     faults = context.sync.faults
     if node.id not in faults:
         try:
             rule = _rule_for(node, context)
-            return (
-                _apply_retry_backoff(node, _apply_if_managed(rule, node, context), context)
-                if rule
-                else None
-            )
+            if not rule:
+                return None
+            return _apply_retry_backoff(node, _apply_if_managed(rule, node, context), context)
         except Exception as error:
             faults[node.id] = error
     text = f"left alone, because of {describe_bug(faults[node.id])}"
@@ -224,11 +219,11 @@ def _dead_in_hooks(context: Context) -> frozenset[str]:
     for instance_id, member in cloud.members.items():
         if member.held_by_hook and not context.pass_options.only:
             instance = cloud.instances.get(instance_id)
-            over = instance_id in context.stored.terminated or (
+            ended = instance_id in context.stored.terminated or (
                 instance and (instance.dead or instance.dying)
             )
             never_served = member.state is MemberState.LEAVING_WARM_POOL_IN_HOOK
-            if over or (never_served and instance_id not in context.host_of_instance):
+            if ended or (never_served and instance_id not in context.host_of_instance):
                 found.add(instance_id)
     return frozenset(found)
 
@@ -258,19 +253,18 @@ def _rule_for(node: Node, context: Context) -> Rule | None:
 
 
 def _apply_if_managed(rule: Rule, node: Node, context: Context) -> Decision:
-    """No rule sees a host that is not ours to touch, or whose record cannot be trusted."""
+    """Apply the rule, unless the host is protected or its scheduler record is unreadable."""
     if why := context.sync.protected_host_reason(node.host, node.address):
         return wait(node, Reason(ReasonCode.STATIC, f"left alone: {why}"))
     host = context.host(node)
     if host and host.read_error:
-        return wait(
-            node, Reason(ReasonCode.UNREADABLE, f"left alone: {host.read_error}", Severity.ALERT), 2
-        )
+        reason = Reason(ReasonCode.UNREADABLE, f"left alone: {host.read_error}", Severity.ALERT)
+        return wait(node, reason, 2)
     return rule(node, context)
 
 
 def _apply_retry_backoff(node: Node, decision: Decision, context: Context) -> Decision:
-    """A step that failed keeps its complaint, and waits out its back-off."""
+    """Delay a failed action until its back-off ends, and keep the failure as the node's reason."""
     failure = decision.node.action_failure
     if failure is None or failure.action is not decision.action:
         return decision

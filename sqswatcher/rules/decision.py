@@ -1,4 +1,4 @@
-"""What the rules are asked, and what they answer."""
+"""The result of a rule, and helpers that build the common results."""
 
 from dataclasses import dataclass, replace
 
@@ -11,25 +11,25 @@ from sqswatcher.model.remote_task import RemoteTask, TaskKind
 from sqswatcher.rules.context import Context
 
 AWAITING_EVICTIONS = Reason(
-    ReasonCode.SETTLING, "waiting for the scheduler to finish with its jobs"
+    ReasonCode.SETTLING, "waiting for the scheduler to confirm the eviction of its jobs"
 )
 
 
 @dataclass(frozen=True)
 class Decision:
     node: Node
-    """With its reason, and whatever must be on record before the step is taken."""
+    """The updated node, with its reason and anything that must be stored before the action."""
     action: Action | None = None
     eviction: EvictionRequest | None = None
-    """What will be cleared from the host, at this step or a later one."""
+    """What will be cleared from the host, by this action or a later one."""
     addition: NewHost | None = None
     task: RemoteTask | None = None
     recheck_seconds: float | None = None
-    """Seconds until the answer could change with no word from outside."""
+    """Seconds until the decision could change without any outside event."""
 
     @property
     def next_action_text(self) -> str | None:
-        """The step, and those that will follow it unless something changes."""
+        """Describe the action, and those that will follow it unless something changes."""
         node = self.node
         if self.action is None:
             return None
@@ -52,19 +52,19 @@ class Decision:
 
 
 def wait(node: Node, reason: Reason, recheck_seconds: float | None = None) -> Decision:
-    # Most nodes wait as they did in the last pass, and copying them all is slow.
+    # Most nodes keep the reason from the last pass, and copying every node is slow.
     waiting = node if node.reason == reason else replace(node, reason=reason)
     return Decision(waiting, recheck_seconds=recheck_seconds)
 
 
 def poll(node: Node, reason: Reason, now: float) -> Decision:
-    """Wait for something that sends no message: look often at first, then less and less."""
+    """Wait for a change that sends no message. Checks get rarer the longer the state lasts."""
     return wait(node, reason, max(1, (now - node.since) / 10))
 
 
 def fence(node: Node, host: Host) -> Decision:
-    gates = tuple(sorted({*node.fence, *host.open_queues}))
-    return Decision(replace(node, fence=gates, fenced_at=None), Action.FENCE)
+    queues = tuple(sorted({*node.fence, *host.open_queues}))
+    return Decision(replace(node, fence=queues, fenced_at=None), Action.FENCE)
 
 
 def start_drain(
@@ -76,7 +76,7 @@ def start_drain(
 
 
 def undo_fence_and_detach(node: Node, host: Host | None) -> Decision | None:
-    """The next step in putting a host back as it was, or None once it is."""
+    """Return the next action that restores a host, or None if there is nothing left to undo."""
     if node.detach_undo is not None:
         return Decision(node, Action.RESTORE)
     if host and node.fence:
@@ -85,7 +85,7 @@ def undo_fence_and_detach(node: Node, host: Host | None) -> Decision | None:
 
 
 def describe_work(host: Host | EvictionRequest) -> str:
-    """Such as "jobs 7, 9.3 and 4 more" or "reservation 2"."""
+    """Return text such as "jobs 7, 9.3 and 4 more" or "reservation 2"."""
     kind = "job" if host.jobs else "reservation"
     ids = [job.id for job in host.jobs] or host.reservations
     more = f" and {len(ids) - 3} more" if len(ids) > 3 else ""

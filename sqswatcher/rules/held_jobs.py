@@ -1,4 +1,4 @@
-"""The jobs that we requeued with a hold. Each is released once its old run is shown to be over."""
+"""Releases each job that nodectl requeued with a hold, once its old run is known to have ended."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,7 +13,7 @@ from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.rules.alerts import describe_bug
 from sqswatcher.rules.context import Context
 
-# A job that was on its way to the host may start after the requeue, and a sample may be 1 s old.
+# A job being dispatched may start after the requeue, and a watcher's sample may be 1 s old.
 MARGIN_SECONDS = 3
 
 
@@ -22,27 +22,28 @@ class HeldJobsReview:
     release: dict[str, str] = field(default_factory=dict)
     """Jobs whose hold can be lifted, and why."""
     forget: set[str] = field(default_factory=set)
-    """Those that someone else has released or deleted."""
+    """Jobs that someone else has released or deleted."""
     waiting: dict[str, str] = field(default_factory=dict)
-    """The rest, each with what it waits for."""
+    """Jobs that stay held, and why."""
     alerts: list[AlertCondition] = field(default_factory=list)
     bugs: list[Exception] = field(default_factory=list)
 
 
 def with_new_holds(
-    stored: LedgerState, departures: Sequence[JobEviction], now: float
+    stored: LedgerState, evictions: Sequence[JobEviction], now: float
 ) -> LedgerState:
-    """The books with the holds that these departures are about to need."""
+    """Return the ledger state with the holds that these evictions are about to place."""
     held = dict(stored.held_jobs)
     instances = {n.host: n.instance_id for n in stored.nodes.values() if n.state in LIVE_STATES}
-    for job_eviction in departures:
-        job = job_eviction.job
-        if job_eviction.fate is JobOutcome.DELETED:
+    for eviction in evictions:
+        job = eviction.job
+        if eviction.fate is JobOutcome.DELETED:
             held.pop(job.id, None)
-        elif job_eviction.fate is JobOutcome.REQUEUED and job_eviction.live_hosts:
-            held[job.id] = HeldJob(job, {h: instances.get(h) for h in job_eviction.live_hosts}, now)
-        elif job_eviction.fate is JobOutcome.REQUEUED and job.id in held:
-            held[job.id] = replace(held[job.id], since=now)  # an earlier try got only to the hold
+        elif eviction.fate is JobOutcome.REQUEUED and eviction.live_hosts:
+            held[job.id] = HeldJob(job, {h: instances.get(h) for h in eviction.live_hosts}, now)
+        elif eviction.fate is JobOutcome.REQUEUED and job.id in held:
+            # An earlier attempt placed the hold, but did not requeue the job.
+            held[job.id] = replace(held[job.id], since=now)
     return replace(stored, held_jobs=held)
 
 
@@ -62,18 +63,19 @@ def _review_one(job_id: str, held: HeldJob, context: Context, found: HeldJobsRev
     snapshot = context.observed.scheduler
     hosts = [snapshot.hosts[name] for name in held.hosts if name in snapshot.hosts]
     if any(held.run in host.jobs for host in hosts):
-        # The requeue did not happen, though one that timed out may yet.
+        # The requeue has not happened, but a command that timed out may still take effect.
         if context.now > held.since + 2 * context.settings.cluster.scheduler_timeout:
-            found.release[job_id] = "it was not requeued after all"
+            found.release[job_id] = "the requeue did not take effect"
     elif held.run.number not in snapshot.held and not any(host.read_error for host in hosts):
         found.forget.add(job_id)
-    elif doubtful := dict(_unconfirmed_hosts(held, context)):
-        found.waiting[job_id] = f"its old run may still be alive on {_names(doubtful)}"
-        found.alerts += _alerts(held, doubtful, context)
+    elif unconfirmed := dict(_unconfirmed_hosts(held, context)):
+        found.waiting[job_id] = f"its old run may still be alive on {_describe_hosts(unconfirmed)}"
+        found.alerts += _alerts(held, unconfirmed, context)
     elif not any(host.read_error for host in hosts):
         found.release[job_id] = "its old run has ended"
-        # A pass reports what is left after its try at releasing.
-        text = f"its old run has ended, but we cannot lift its hold. Run: {_command(held, context)}"
+        # A pass reports alerts after it has tried the release, so this shows only if that failed.
+        command = _release_command(held, context)
+        text = f"its old run has ended, but nodectl cannot lift its hold. Run: {command}"
         found.alerts.append(AlertCondition(ReasonCode.REQUEUE_HELD, text, f"job {job_id}"))
 
 
@@ -90,7 +92,7 @@ def _is_dead(host: str, instance_id: str | None, run: Job, context: Context) -> 
         return True
     if instance := cloud.instances.get(instance_id or ""):
         return instance.dead or cloud.predates(run, instance)
-    # Only a dead host is purged, by us or by an administrator.
+    # Only a dead host is purged, by nodectl or by an administrator.
     return host not in context.observed.scheduler.hosts and host not in context.live_hosts
 
 
@@ -105,31 +107,33 @@ def _is_clear(heartbeat: Heartbeat | None, held: HeldJob) -> bool:
 
 
 def _alerts(
-    held: HeldJob, doubtful: Mapping[str, Heartbeat | None], context: Context
+    held: HeldJob, unconfirmed: Mapping[str, Heartbeat | None], context: Context
 ) -> list[AlertCondition]:
-    """At once where no word can ever come, and otherwise when it is overdue."""
-    ending = {h for h, node in context.live_hosts.items() if node.state is NodeState.TERMINATING}
+    """Alert at once if a host has no watcher to confirm the end, and otherwise after dead_after."""
+    terminating = {
+        h for h, node in context.live_hosts.items() if node.state is NodeState.TERMINATING
+    }
     unwatched = [
-        host for host, heartbeat in doubtful.items() if not heartbeat and host not in ending
+        host for host, heartbeat in unconfirmed.items() if not heartbeat and host not in terminating
     ]
     seconds = context.now - held.since
     if not unwatched and seconds < context.settings.cluster.dead_after:
         return []
     advice = (
-        "No watcher reports from there. Once you have seen that it has ended, run:"
+        "No watcher reports from there. Check that the old run has ended, then run:"
         if unwatched
-        else "End its processes there, and it is released. If there are none, run:"
+        else "Kill its processes there, and nodectl releases the job. If there are none, run:"
     )
     text = (
         f"requeued, but held for {format_duration(seconds)}: its old run may still be alive on"
-        f" {_names(doubtful)}. {advice} {_command(held, context)}"
+        f" {_describe_hosts(unconfirmed)}. {advice} {_release_command(held, context)}"
     )
     return [AlertCondition(ReasonCode.REQUEUE_HELD, text, f"job {held.run.id}")]
 
 
-def _command(held: HeldJob, context: Context) -> str:
+def _release_command(held: HeldJob, context: Context) -> str:
     return f"{context.observed.capabilities.release_command} {held.run.id}"
 
 
-def _names(hosts: Mapping[str, object]) -> str:
+def _describe_hosts(hosts: Mapping[str, object]) -> str:
     return min(hosts) + (f" and {len(hosts) - 1} more" if len(hosts) > 1 else "")

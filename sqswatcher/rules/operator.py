@@ -1,4 +1,4 @@
-"""What an operator's command does to a node's record. The ordinary rules then carry it out."""
+"""Records an operator's command on a node. The ordinary rules then carry it out."""
 
 from dataclasses import replace
 
@@ -10,8 +10,8 @@ from sqswatcher.model.reasons import Reason
 
 
 def drain(node: Node, now: float, by: str, *, terminate: bool, within: float | None) -> Node:
-    """`within` is how long its jobs may run on; None is as long as they need."""
-    _require_ours(node)
+    """`within` is how many seconds the node's jobs may keep running. None means no limit."""
+    _require_live(node)
     if node.terminate_call:
         if terminate:
             return node
@@ -24,14 +24,19 @@ def drain(node: Node, now: float, by: str, *, terminate: bool, within: float | N
 
 
 def undrain(node: Node, now: float, by: str) -> Node:
-    _require_ours(node)
+    _require_live(node)
     if node.terminate_call or (node.drain_request and node.drain_request.cause is DrainCause.AWS):
         raise NodectlError(f"{node.label} is already being terminated")
     if notice := node.interruption:
         if notice.untrusted_because:
-            raise NodectlError(f"{node.label} returns by itself when the doubtful notice lapses")
+            raise NodectlError(
+                f"{node.label} is fenced because of an unverified notice, and returns to service"
+                " by itself when the notice expires"
+            )
         if notice.policy.unavoidable:
-            raise NodectlError(f"{node.label} cannot return: {notice.policy.eviction_cause}")
+            raise NodectlError(
+                f"{node.label} cannot return to service: {notice.policy.eviction_cause}"
+            )
         node = replace(
             node, interruption=None, overridden_notices=(*node.overridden_notices, notice.cause)
         )
@@ -43,20 +48,21 @@ def undrain(node: Node, now: float, by: str) -> Node:
 
 
 def after_restore(node: Node) -> Node:
-    """An order in a backup may since have been withdrawn, so only its fence is kept."""
+    """Keep only the fence of a drain request from a backup: it may have been cancelled since."""
     request = node.drain_request
     if node.state not in LIVE_STATES or not request or request.cause is not DrainCause.OPERATOR:
         return node
     if not request.destructive:
         return node
-    reason = Reason(ReasonCode.ORDER_REDUCED, "only drained, since its order came from a backup")
+    text = "drained only: a request restored from a backup does not terminate or evict"
+    reason = Reason(ReasonCode.ORDER_REDUCED, text)
     return replace(
         node, drain_request=DrainRequest(DrainCause.OPERATOR, terminate=False), reason=reason
     )
 
 
 def hold(node: Node, now: float, by: str, *, seconds: float | None, why: str | None) -> Node:
-    _require_ours(node)
+    _require_live(node)
     if node.terminate_call:
         raise NodectlError(f"{node.label} is already being terminated")
     if (
@@ -64,19 +70,19 @@ def hold(node: Node, now: float, by: str, *, seconds: float | None, why: str | N
         and node.drain_request.cause is DrainCause.OPERATOR
         and node.drain_request.terminate
     ):
-        raise NodectlError(f"{node.label} is ordered to be terminated; undrain it first")
+        raise NodectlError(f"{node.label} is draining to be terminated; undrain it first")
     text = f"by {by}: {why}" if why else f"by {by}"
     until = None if seconds is None else now + seconds
     return replace(node, hold=Hold(text, until), reason=Reason(ReasonCode.HELD, f"held {text}"))
 
 
 def release(node: Node, now: float, by: str) -> Node:
-    _require_ours(node)
+    _require_live(node)
     if node.hold is None:
         return node
     return replace(node, hold=None, reason=Reason(ReasonCode.HOLD_RELEASED, f"released by {by}"))
 
 
-def _require_ours(node: Node) -> None:
+def _require_live(node: Node) -> None:
     if node.state not in LIVE_STATES:
         raise NodectlError(f"{node.label} is {node.state}, not a live node: {node.reason.text}")

@@ -1,4 +1,4 @@
-"""What a safety check answers. Only an explicit Allowed lets a destructive action go ahead."""
+"""Results of safety checks. Only an explicit Allowed lets a destructive action go ahead."""
 
 from dataclasses import dataclass
 from typing import ClassVar, Literal
@@ -22,7 +22,7 @@ class Blocked:
     decision: Decision
     """What to do instead."""
     still_checking: bool = False
-    """The evidence is being gathered, and may yet allow it."""
+    """Evidence is still being gathered, so the action may be allowed later."""
 
 
 Check = Allowed | Blocked

@@ -1,1 +1,1 @@
-"""What to do with a node: a file for each state, and one for each concern that they share."""
+"""The rules for a node: one module for each state, and one for each topic that states share."""

@@ -27,18 +27,18 @@ def active(node: Node, context: Context) -> Decision:
     if decision := undo_fence_and_detach(node, host):
         return decision
     if host is None and context.observed.capabilities.registers_itself:
-        lost = Reason(
-            ReasonCode.UNREGISTERED, "the scheduler has lost it; restart its daemon", Severity.ALERT
-        )
+        text = "the scheduler no longer lists it; restart the scheduler's daemon on the node"
+        lost = Reason(ReasonCode.UNREGISTERED, text, Severity.ALERT)
         return booting.request_reregistration(node, context) or wait(node, lost)
     if host is None:
         return booting.add(node, context)
     if node.unreachable:
         return unreachable.drain_when_overdue(node, context)
     if host.open_queues and not host.attached:
-        # Open, so no administrator did it: the scheduler did, while it could not reach the host.
+        # Its queues are open, so no administrator took it out of service. The scheduler did,
+        # while it could not reach the host.
         reason = Reason(
-            ReasonCode.RESUMING, f"it is back, so it is put into service again ({host.note})"
+            ReasonCode.RESUMING, f"reachable again; returning it to service ({host.note})"
         )
         return Decision(
             replace(node, reason=reason), Action.ADD, addition=NewHost(host.name, node.pool or "")
@@ -75,10 +75,8 @@ def _retire_if_idle(node: Node, host: Host, context: Context) -> Decision:
     seconds, limit = idle.idle_seconds(node, context), context.pool(node).idle_time
     text = f"idle for {format_duration(seconds)}"
     if limit is None:
-        return wait(
-            node,
-            Reason(ReasonCode.IDLE, f"{text}; its pool never retires nodes", Severity.TRANSIENT),
-        )
+        text += "; its pool never retires nodes"
+        return wait(node, Reason(ReasonCode.IDLE, text, Severity.TRANSIENT))
     if seconds < limit:
         text += f"; may be retired in {format_duration(limit - seconds)}"
         return wait(node, Reason(ReasonCode.IDLE, text, Severity.TRANSIENT), limit - seconds)

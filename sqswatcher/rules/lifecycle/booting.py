@@ -1,4 +1,4 @@
-"""The rules for a node that is booting: add it, start its daemon, and give up in the end."""
+"""The rules for a booting node: add it, start its daemon, and give up after boot_timeout."""
 
 from dataclasses import replace
 
@@ -23,18 +23,19 @@ from sqswatcher.rules.decision import (
 from sqswatcher.rules.lifecycle import idle, remote_tasks
 from sqswatcher.rules.safety import check_terminate_backoff
 
-# By then a node's daemon has usually registered, so one that has not is worth a probe.
+# A node's daemon usually registers within this time. If it has not, the node is probed.
 REGISTRATION_SECONDS = 60
-# The pause before join_command is tried again grows with the node's age, between these.
+# The shortest and longest delay before join_command is retried. It grows with the node's age.
 JOIN_RETRY_SECONDS = (2, 30)
 
-_RUNNING = Reason(ReasonCode.JOIN_COMMAND, "running join_command there")
+_RUNNING = Reason(ReasonCode.JOIN_COMMAND, "running join_command on the node")
 
 
 def booting(node: Node, context: Context) -> Decision:
     host = context.host(node)
     if node.host in context.dead_hosts:
-        return add(node, context)  # which waits: any fence there is still its predecessor's
+        # Any fence belongs to the dead node that had this name. `add` waits until that is reaped.
+        return add(node, context)
     if decision := undo_fence_and_detach(node, host):
         return decision
     if host is None and context.observed.capabilities.registers_itself:
@@ -49,7 +50,7 @@ def booting(node: Node, context: Context) -> Decision:
 
 
 def join_command(pool: PoolSettings, host: NewHost) -> str:
-    """The site's command, told the same figures as the scheduler and the demand rules use."""
+    """Return `join_command` with the slots, memory and GPUs that the scheduler and scaling use."""
     figures = {"SLOTS": host.slots, "MEMORY": host.memory or 0, "GPUS": host.gpus}
     exports = " ".join(f"NODECTL_{name}={int(value)}" for name, value in figures.items())
     return f"export {exports}; {pool.join_command}"
@@ -60,10 +61,10 @@ def _start_daemon(node: Node, context: Context) -> Decision | None:
     pool, task = context.pool(node), remote_tasks.latest(node, TaskKind.JOIN, context)
     if not pool.join_command or (task and task.status is TaskStatus.DONE):
         return None
-    addition = _describe(node, node.label, context)
+    addition = _new_host(node, node.label, context)
     if addition is None or not node.address:
         return wait(node, _slots_unknown(node, context), 2) if addition is None else None
-    # While a failure is being retried, that is what there is to tell.
+    # Keep showing the last failure during a retry.
     reason = node.join_failure or _RUNNING
     if task and task.ended_at is None:
         return remote_tasks.await_end(node, task, reason, context)
@@ -83,26 +84,27 @@ def _start_daemon(node: Node, context: Context) -> Decision | None:
 def _await_daemon(node: Node, context: Context) -> Decision:
     heartbeat = context.stored.heartbeats.get(node.instance_id or "")
     clues = [heartbeat.start_problem if heartbeat else None, context.observed.head_warning]
-    text = "; ".join(filter(None, ["waiting for the scheduler to hear from it", *clues]))
+    text = "; ".join(filter(None, ["waiting for its daemon to contact the scheduler", *clues]))
     return poll(node, Reason(ReasonCode.AWAITING_DAEMON, text, Severity.TRANSIENT), context.now)
 
 
-def _give_up(node: Node, host: Host | None, otherwise: Decision, context: Context) -> Decision:
+def _give_up(node: Node, host: Host | None, pending: Decision, context: Context) -> Decision:
     limit = format_duration(context.pool(node).boot_timeout)
-    text = f"the scheduler has not heard from it in {limit}"
+    text = f"it has not joined the scheduler in {limit}"
     older_than_ledger = (node.launched_at or 0) < int(context.stored.created_at)
     unaccounted = host is None and not node.address
     if idle.in_use_before_joining(node, context) or older_than_ledger or unaccounted:
         reason = Reason(
-            ReasonCode.BOOT_OVERDUE, f"{text}; it may be in use, so it stays", Severity.ALERT
+            ReasonCode.BOOT_OVERDUE,
+            f"{text}; not terminated, because it may be in use",
+            Severity.ALERT,
         )
-        return replace(otherwise, node=replace(otherwise.node, reason=reason))
+        return replace(pending, node=replace(pending.node, reason=reason))
     if not idle.intake_current(context):
-        reason = Reason(
-            ReasonCode.INTAKE_BEHIND, f"{text}; word of a login may be waiting in the queue"
-        )
-        return replace(otherwise, node=replace(otherwise.node, reason=reason))
-    text += f"; its last step: {otherwise.node.reason.text}"
+        text += "; not terminated yet: SQS may have unread messages that report a login on it"
+        reason = Reason(ReasonCode.INTAKE_BEHIND, text)
+        return replace(pending, node=replace(pending.node, reason=reason))
+    text += f"; last status: {pending.node.reason.text}"
     if idle.current_heartbeat(node, context) is None:
         text += "; no watcher has reported"
     reason = Reason(ReasonCode.BOOT_TIMEOUT, text, Severity.ALERT)
@@ -113,7 +115,7 @@ def _give_up(node: Node, host: Host | None, otherwise: Decision, context: Contex
 
 
 def request_reregistration(node: Node, context: Context) -> Decision | None:
-    """A daemon registers its host only once, so one that runs unregistered must be asked again."""
+    """Ask a running but unregistered daemon to register again. By itself it tries only once."""
     if node.id in context.sync.ambiguous:
         return add(node, context)
     if not node.address or not (node.joined or context.now > node.since + REGISTRATION_SECONDS):
@@ -124,7 +126,7 @@ def request_reregistration(node: Node, context: Context) -> Decision | None:
     if probe_result is not ProbeResult.OPEN:
         return None
     reason = Reason(
-        ReasonCode.RECALLING, "its daemon runs, but is not registered; asking it to register"
+        ReasonCode.RECALLING, "its daemon is running but not registered; asking it to register"
     )
     addition = NewHost(node.label, node.pool or "", address=node.address)
     return Decision(replace(node, reason=reason), Action.ADD, addition=addition)
@@ -136,8 +138,8 @@ def add(node: Node, context: Context) -> Decision:
     if hosts := context.sync.ambiguous.get(node.id):
         text = f"cannot tell whether it is {' or '.join(hosts)}; remove the wrong host or name"
         return wait(node, Reason(ReasonCode.AMBIGUOUS, text, Severity.ALERT))
-    if node.host is None and (doubtful := context.unidentified_host(node)):
-        text = f"{doubtful} cannot be looked up just now, and might be this instance"
+    if node.host is None and (unidentified := context.unidentified_host(node)):
+        text = f"{unidentified} cannot be resolved right now, and might be this instance"
         return _await_name(node, f"{text}; if it is not, list it in static_hosts", context)
     if name is None:
         text = f"{instance.name or instance.address} does not resolve on the head"
@@ -146,13 +148,14 @@ def add(node: Node, context: Context) -> Decision:
         return _await_name(node, text, context)
     if why := context.sync.protected_host_reason(name, None):
         return wait(
-            node, Reason(ReasonCode.STATIC, f"it is not added as {name}: {why}", Severity.ALERT)
+            node, Reason(ReasonCode.STATIC, f"cannot be added as {name}: {why}", Severity.ALERT)
         )
     holder = context.dead_hosts.get(name) or context.live_hosts.get(name, node)
     if holder.id != node.id:
-        text = f"its name is not yet clear of {holder.instance_id or 'an earlier host'}"
+        previous = holder.instance_id or "an earlier host"
+        text = f"waiting for {previous}, which had the same name, to be removed"
         return poll(node, Reason(ReasonCode.AWAITING_PREDECESSOR, text), context.now)
-    addition = _describe(node, name, context)
+    addition = _new_host(node, name, context)
     if addition is None:
         return wait(node, _slots_unknown(node, context))
     reason = Reason(ReasonCode.ADDING, "adding it to the scheduler")
@@ -165,8 +168,8 @@ def _await_name(node: Node, why: str, context: Context) -> Decision:
     return poll(node, Reason(ReasonCode.AWAITING_NAME, why), context.now)
 
 
-def _describe(node: Node, name: str, context: Context) -> NewHost | None:
-    """None if its number of slots is not known."""
+def _new_host(node: Node, name: str, context: Context) -> NewHost | None:
+    """Return the host to add to the scheduler, or None if its slot count is unknown."""
     instance, pool = context.observed.cloud.instances[node.instance_id or ""], context.pool(node)
     slots = slot_count(pool.slots, instance.vcpus, instance.cores)
     if slots is None:
@@ -184,5 +187,5 @@ def _describe(node: Node, name: str, context: Context) -> NewHost | None:
 
 def _slots_unknown(node: Node, context: Context) -> Reason:
     slots = context.pool(node).slots
-    text = f"EC2 does not give its {slots}; set slots to a number in [pool:{node.pool}]"
+    text = f"EC2 does not report its {slots}; set slots to a number in [pool:{node.pool}]"
     return Reason(ReasonCode.SLOTS_UNKNOWN, text, Severity.ALERT)

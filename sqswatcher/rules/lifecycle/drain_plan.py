@@ -1,4 +1,4 @@
-"""What is wanted of a draining node, given its order and AWS's notice; and whether it still is."""
+"""Combines a node's drain request and AWS notice into a plan, and decides when to cancel it."""
 
 from dataclasses import dataclass, replace
 from typing import assert_never
@@ -13,7 +13,7 @@ from sqswatcher.rules.decision import Decision, wait
 from sqswatcher.rules.lifecycle import idle, remote_tasks
 from sqswatcher.rules.safety import ALLOWED, Blocked, Check
 
-# A short gap in our reading of the queue is waited out, rather than undoing a retirement.
+# If intake falls behind, wait this long for it to catch up before cancelling a retirement.
 INTAKE_TIMEOUT_SECONDS = 60
 
 _PARKED = Reason(ReasonCode.DRAINED, "fenced and empty; `nodectl undrain` returns it to service")
@@ -24,56 +24,56 @@ class DrainPlan:
     terminate: bool
     evict_at: float | None
     forced: bool
-    """The time for its jobs is up."""
+    """The deadline for the node's jobs has passed, so they may be evicted."""
     left_to_aws: bool
-    """AWS will end it, so there is no terminate call to make."""
+    """AWS will terminate the instance, so nodectl makes no terminate call."""
     needs_second_check: bool
-    """It is to go only because the scheduler cannot reach it."""
+    """The only reason to terminate the node is that the scheduler cannot reach it."""
     yields_to_logins: bool
     untrusted: bool
     preamble: str
     parked: Reason = _PARKED
-    """Why it stays once it is empty, if it does."""
+    """The reason to show if the node is kept once it is empty."""
 
 
 def plan_drain(node: Node, context: Context) -> DrainPlan:
     request, notice, earliest = node.drain_request, node.interruption, node.earliest_drain
     evict_at = earliest.evict_at if earliest else None
-    ordered, hooked = bool(request and request.terminate), node.hooked_at is not None
+    requested, hooked = bool(request and request.terminate), node.hooked_at is not None
     unavoidable = hooked or bool(notice and notice.terminate and notice.policy.unavoidable)
     drain = DrainPlan(
-        terminate=ordered or bool(notice and notice.terminate),
+        terminate=requested or bool(notice and notice.terminate),
         evict_at=evict_at,
         forced=evict_at is not None and context.now >= evict_at,
-        left_to_aws=hooked or (unavoidable and not ordered),
+        left_to_aws=hooked or (unavoidable and not requested),
         needs_second_check=bool(request and request.policy.needs_second_check) and not unavoidable,
         yields_to_logins=not unavoidable and (not request or request.policy.yields_to_logins),
         untrusted=bool(notice and notice.untrusted_because) and not request,
         preamble=f"{notice.policy.eviction_cause}; " if notice else "",
     )
-    if notice is None or ordered or unavoidable:
+    if notice is None or requested or unavoidable:
         return drain
     if request:
-        return replace(drain, terminate=False)  # an operator has parked it
+        return replace(drain, terminate=False)  # An operator drained it without --terminate.
     if why := notice.untrusted_because:
-        text = f"only fenced, on a {notice.cause} notice that may be forged: {why}"
+        text = f"fenced only, because the {notice.cause} notice may be forged: {why}"
         return replace(drain, parked=Reason(ReasonCode.NOTICE_UNVERIFIED, text, Severity.ALERT))
-    if objection := _reason_to_keep(node, context):
-        parked = replace(objection, text=f"{drain.preamble}fenced, and kept: {objection.text}")
+    if keep := _reason_to_keep(node, context):
+        parked = replace(keep, text=f"{drain.preamble}fenced but not terminated: {keep.text}")
         return replace(drain, terminate=False, parked=parked)
     return drain
 
 
 def _reason_to_keep(node: Node, context: Context) -> Reason | None:
-    """Why not to terminate a node that AWS only advises leaving."""
+    """Return a reason to keep a node whose notice from AWS is only advisory."""
     if node.terminate_refusal and context.now < node.terminate_refusal.retry_at:
         text = f"AWS refused to terminate it: {node.terminate_refusal.cause}"
         return Reason(ReasonCode.TERMINATE_REFUSED, text, Severity.ALERT)
-    return _ignoring_our_login(idle.in_use_reason(node, context), node, context)
+    return _ignoring_own_login(idle.in_use_reason(node, context), node, context)
 
 
 def check_drain_still_wanted(node: Node, host: Host | None, context: Context) -> Check:
-    """Blocks if the node should go back into service, or if it is too soon to tell."""
+    """Block if the node should go back into service, or if it is too soon to tell."""
     if _never_joined(node, context) and node.label not in context.observed.probe_results:
         return Blocked(Decision(node, Action.PROBE))
     why = _cancel_reason(node, host, context)
@@ -83,23 +83,23 @@ def check_drain_still_wanted(node: Node, host: Host | None, context: Context) ->
         return Blocked(Decision(replace(node, drain_request=None, terminate_call=None)))
     if why.code is ReasonCode.INTAKE_BEHIND and context.now < node.since + INTAKE_TIMEOUT_SECONDS:
         return Blocked(wait(node, why, 2))
-    reason = Reason(ReasonCode.REPRIEVED, f"not retired after all: {why.text}")
+    reason = Reason(ReasonCode.REPRIEVED, f"drain cancelled: {why.text}")
     return Blocked(Decision(node.back_in_service(reason, context.now)))
 
 
 def may_terminate_without_host(node: Node, context: Context) -> bool:
-    """Whether to terminate a node that has no host, and so cannot be shown fenced and empty."""
+    """Whether a node may be terminated with no host record to show it fenced and empty."""
     probe_result = context.observed.probe_results.get(node.label)
     no_daemon = node.address and probe_result and probe_result.no_daemon
-    overlooked = node.id in context.sync.ambiguous or context.unidentified_host(node)
+    may_have_host = node.id in context.sync.ambiguous or context.unidentified_host(node)
     return (
-        bool(_never_joined(node, context) and no_daemon and not overlooked)
+        bool(_never_joined(node, context) and no_daemon and not may_have_host)
         or plan_drain(node, context).forced
     )
 
 
 def _never_joined(node: Node, context: Context) -> bool:
-    """It never came up, and so has no host to fence."""
+    """Whether the node never joined the scheduler, and so has no host to fence."""
     if context.host(node):
         return False
     if not context.observed.capabilities.registers_itself:
@@ -114,32 +114,34 @@ def _cancel_reason(node: Node, host: Host | None, context: Context) -> Reason | 
         case Cancelled.NEVER:
             return None
         case Cancelled.WHEN_NOTICE_ENDS:
-            return _because("AWS's notice was withdrawn, or has lapsed", when=not node.interruption)
+            return _because("AWS's notice was withdrawn or has expired", when=not node.interruption)
         case Cancelled.WHEN_AWS_KEEPS_IT:
             waited = context.now > node.since + context.settings.cluster.dead_after
-            return _because("AWS is no longer ending it", when=bool(node.interruption) or waited)
+            return _because(
+                "AWS is no longer shutting it down", when=bool(node.interruption) or waited
+            )
         case Cancelled.WHEN_IT_JOINS if idle.in_use_before_joining(node, context):
-            return _because("someone wants it")
+            return _because("it is held or in use")
     if host is None:
         unproven = not may_terminate_without_host(node, context)
-        return _because("nothing shows that it is empty", when=unproven)
+        return _because("cannot confirm that it has no jobs", when=unproven)
     match cancelled:
         case Cancelled.WHEN_REACHABLE:
-            return _because("the scheduler hears from it again", when=host.reachable)
+            return _because("the scheduler can reach it again", when=host.reachable)
         case Cancelled.WHEN_IT_JOINS:
             in_use = host.reachable or not host.empty
             return _because("it came into use at the last moment", when=in_use)
         case Cancelled.WHEN_NOT_IDLE:
-            # Our own detach must not be taken for an administrator's.
+            # Treat the host as attached, so nodectl's detach is not taken for an administrator's.
             not_idle = idle.not_idle_reason(node, replace(host, attached=True), context)
-            return _ignoring_our_login(not_idle, node, context) or _because(
+            return _ignoring_own_login(not_idle, node, context) or _because(
                 "the group is down to its MinSize", when=context.capacity.would_be_replaced(node)
             )
         case _:
             assert_never(cancelled)
 
 
-def _ignoring_our_login(reason: Reason | None, node: Node, context: Context) -> Reason | None:
+def _ignoring_own_login(reason: Reason | None, node: Node, context: Context) -> Reason | None:
     login = reason is not None and reason.code is ReasonCode.LOGGED_IN
     return None if login and remote_tasks.may_be_our_login(node, context) else reason
 

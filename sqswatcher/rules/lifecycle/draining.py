@@ -1,7 +1,7 @@
-"""The rules for a node on its way out: fence, read again, detach, terminate.
+"""The rules for a draining node: fence it, then wait for its jobs to end or evict them.
 
-Each verdict rests on a read taken after the previous step, so a job that lands just before the
-fence is seen, and a restart at any point carries on from what is really there.
+Each decision uses a scheduler read taken after the previous action. A job that starts just before
+the fence is therefore seen, and after a restart nodectl continues from the cluster's real state.
 """
 
 from dataclasses import replace
@@ -29,21 +29,21 @@ from sqswatcher.rules.safety import ALLOWED, Blocked, Check
 
 _UNMATCHED = Reason(
     ReasonCode.UNMATCHED,
-    "it is matched to no scheduler host, so nothing shows that it is empty;"
-    " --terminate --force overrides this",
+    "no scheduler host matches it, so nodectl cannot confirm that it has no jobs;"
+    " to terminate it anyway, drain it with --terminate --force",
     Severity.ALERT,
 )
 
 
 def start_interruption_drain(node: Node, context: Context) -> Decision:
-    """For a node in service that has a notice from AWS."""
+    """Start draining a booting or active node that has a notice from AWS."""
     cause = node.interruption.cause if node.interruption else DrainCause.HOOK
     reason = Reason(ReasonCode(cause), DRAIN_POLICIES[cause].eviction_cause)
     return Decision(node.transition(NodeState.DRAINING, reason, context.now))
 
 
 def draining(node: Node, context: Context) -> Decision:
-    """Also the rule for a drained node, which must stay fenced and empty."""
+    """Advance a drain. This also handles a drained node, which must stay fenced and empty."""
     host = context.host(node)
     check = drain_plan.check_drain_still_wanted(node, host, context)
     if not check.allowed:
@@ -51,8 +51,8 @@ def draining(node: Node, context: Context) -> Decision:
     drain = drain_plan.plan_drain(node, context)
     busy = node.transition(NodeState.DRAINING, node.reason, context.now)
     if host is None:
-        may_go = drain_plan.may_terminate_without_host(node, context)
-        if not (may_go if drain.terminate else node.interruption):
+        may_terminate = drain_plan.may_terminate_without_host(node, context)
+        if not (may_terminate if drain.terminate else node.interruption):
             return wait(busy, _UNMATCHED)
     elif host.open_queues:
         return fence(node, host)
@@ -77,20 +77,20 @@ def draining(node: Node, context: Context) -> Decision:
 
 
 def depends_on_node_being_lost(node: Node, host: Host, drain: DrainPlan, context: Context) -> bool:
-    """Whether only the evidence that it is lost could justify terminating it."""
+    """Whether the node may be terminated only on evidence that it is dead."""
     if not drain.terminate or drain.forced:
         return False
     return drain.needs_second_check or (bool(host.jobs) and unreachable.overdue(node, context))
 
 
 def _check_fence_is_durable(node: Node, context: Context) -> Check:
-    """Some masters forget their latest changes if they crash. Only a later read is proof."""
+    """Wait for a later read to confirm the fence: some masters lose recent changes in a crash."""
     delay = context.observed.capabilities.fence_durable_seconds
     fenced_at = context.now if node.fenced_at is None else node.fenced_at
     if not delay or context.observed.scheduler_read_at >= fenced_at + delay:
         return ALLOWED
     reason = Reason(
-        ReasonCode.CONFIRMING, "fenced and empty; waiting to read that back", Severity.TRANSIENT
+        ReasonCode.CONFIRMING, "fenced and empty; confirming the fence", Severity.TRANSIENT
     )
     left = max(0.1, fenced_at + delay - context.now)
     return Blocked(wait(replace(node, fenced_at=fenced_at), reason, left))
@@ -100,12 +100,13 @@ def _await_jobs(node: Node, host: Host, drain: DrainPlan, context: Context) -> D
     work = describe_work(host)
     reservations = host.reservations if context.observed.capabilities.cancels_reservations else ()
     if drain.forced and drain.left_to_aws and not (host.jobs or reservations):
-        reason = Reason(ReasonCode.RESERVED, f"its time is up, though {work} names it")
+        reason = Reason(
+            ReasonCode.RESERVED, f"its drain deadline has passed, although it is still in {work}"
+        )
         return Decision(node.transition(NodeState.TERMINATING, reason, context.now))
     if not drain.forced and host.jobs and unreachable.overdue(node, context):
-        return unreachable.keep_and_alert(
-            node, host, "it is kept for an operator or a user"
-        ).decision
+        why = "it is kept for an operator or a user"
+        return unreachable.keep_and_alert(node, host, why).decision
     if not drain.forced or not (host.jobs or reservations):
         text = f"{drain.preamble}fenced; waiting for {work} to end"
         if drain.untrusted:
@@ -114,7 +115,9 @@ def _await_jobs(node: Node, host: Host, drain: DrainPlan, context: Context) -> D
             return poll(node, Reason(ReasonCode.AWAITING_JOBS, text), context.now)
         left = drain.evict_at - context.now
         return wait(
-            node, Reason(ReasonCode.AWAITING_JOBS, f"{text}, {format_duration(left)} more"), left
+            node,
+            Reason(ReasonCode.AWAITING_JOBS, f"{text}, deadline in {format_duration(left)}"),
+            left,
         )
     eviction = EvictionRequest(host.name, host.jobs, reservations)
     probe_result = context.observed.probe_results.get(host.name)
@@ -127,13 +130,16 @@ def _await_jobs(node: Node, host: Host, drain: DrainPlan, context: Context) -> D
         )
     if drain.terminate:
         return _terminate_first(node, host, context)
-    text = f"it does not answer, so {work} may still run; only --terminate can move them safely"
+    text = (
+        f"it does not respond, so {work} may still run there;"
+        " to evict safely, drain it with --terminate --force"
+    )
     return wait(node, Reason(ReasonCode.EVICT_UNSAFE, text, Severity.ALERT))
 
 
 def _terminate_first(node: Node, host: Host, context: Context) -> Decision:
-    """A job on a host that is merely cut off runs on, so a requeue now could run it twice."""
-    text = f"it does not answer, so it is terminated before {describe_work(host)} can move"
+    """Terminate before evicting. Jobs survive a network fault, so a requeue could run one twice."""
+    text = f"it does not respond; terminating it before evicting {describe_work(host)}"
     return Decision(
         node.transition(NodeState.TERMINATING, Reason(ReasonCode.UNREACHABLE, text), context.now)
     )

@@ -1,4 +1,4 @@
-"""Whether a node is idle, and if not, what keeps it."""
+"""Decides whether a node is idle, and gives the reason if it is not."""
 
 from nodecore.durations import format_duration
 from schedulers.model import Host
@@ -10,24 +10,28 @@ from sqswatcher.rules.context import Context
 from sqswatcher.rules.decision import describe_work
 from sqswatcher.rules.lifecycle import remote_tasks
 
-# A watcher's word stands for at least this many heartbeats, however short dead_after is.
+# A heartbeat stays valid for at least this many heartbeat intervals, however short dead_after is.
 MISSED_HEARTBEATS = 3
 
 
 def not_idle_reason(node: Node, host: Host, context: Context) -> Reason | None:
-    """What stops this node being retired for idleness, however long it has been quiet."""
+    """Return what prevents retiring the node, regardless of how long it has been without jobs."""
     if node.admin_fence:
         return in_use_reason(node, context)
     if not host.reachable:
-        return Reason(ReasonCode.UNREACHABLE, "the scheduler cannot reach it; EC2 says it runs")
+        return Reason(
+            ReasonCode.UNREACHABLE, "the scheduler cannot reach it; EC2 says it is running"
+        )
     if not host.attached:
-        text = f"it is out of service, and not by us ({host.note or 'it is in no queue'})"
+        text = f"taken out of service outside nodectl ({host.note or 'it is in no queue'})"
         return Reason(ReasonCode.ADMIN_FENCE, text, Severity.ALERT)
     if node.hold:
         return in_use_reason(node, context)
     instance = context.observed.cloud.instances[node.instance_id or ""]
     if old := [job.id for job in host.jobs if context.observed.cloud.predates(job, instance)]:
-        text = f"job {old[0]} began before this instance did; if it is dead, requeue or delete it"
+        text = (
+            f"job {old[0]} started before this instance; if the job is dead, requeue or delete it"
+        )
         return Reason(ReasonCode.JOBS_PREDATE_INSTANCE, text, Severity.ALERT)
     if host.jobs and all(job.completing for job in host.jobs):
         text = f"it is cleaning up after {describe_work(host)}"
@@ -35,22 +39,19 @@ def not_idle_reason(node: Node, host: Host, context: Context) -> Reason | None:
     if not host.empty:
         return Reason(ReasonCode.BUSY, f"it has {describe_work(host)}", Severity.TRANSIENT)
     if not context.observed.cloud.members[node.instance_id or ""].in_service:
-        return Reason(ReasonCode.NOT_IN_SERVICE, "Auto Scaling does not have it in service")
+        return Reason(ReasonCode.NOT_IN_SERVICE, "not InService in its Auto Scaling group")
     if node.id in context.kept and not in_use_reason(node, context):
-        return Reason(
-            ReasonCode.NEEDED,
-            f"idle, but kept for waiting job {context.kept[node.id]}",
-            Severity.TRANSIENT,
-        )
+        text = f"idle, but kept for waiting job {context.kept[node.id]}"
+        return Reason(ReasonCode.NEEDED, text, Severity.TRANSIENT)
     return in_use_reason(node, context)
 
 
 def in_use_reason(node: Node, context: Context) -> Reason | None:
-    """Who wants the node, or may, apart from the scheduler's jobs."""
+    """Return why the node is, or may be, in use for something other than the scheduler's jobs."""
     if node.admin_fence:
         host = context.host(node)
         what = (host and host.note) or ", ".join(node.admin_fence)
-        text = f"an administrator has fenced it ({what}); we leave it as it is"
+        text = f"an administrator has fenced it ({what}); nodectl leaves it alone"
         return Reason(ReasonCode.ADMIN_FENCE, text, Severity.ALERT)
     if node.hold:
         left = (
@@ -61,7 +62,7 @@ def in_use_reason(node: Node, context: Context) -> Reason | None:
 
 
 def in_use_before_joining(node: Node, context: Context) -> bool:
-    """Whether someone wants a node that the scheduler has never heard from."""
+    """Whether a node that has never joined the scheduler is held or in use."""
     heartbeat = current_heartbeat(node, context)
     logins = heartbeat.logins - remote_tasks.may_be_our_login(node, context) if heartbeat else 0
     seen = heartbeat and (heartbeat.jobs or heartbeat.hold or logins > 0)
@@ -76,15 +77,15 @@ def idle_seconds(node: Node, context: Context) -> float:
 
 
 def current_heartbeat(node: Node, context: Context) -> Heartbeat | None:
-    """The watcher's word, unless it has lapsed. Silence counts only while we were listening."""
+    """Return the last heartbeat, unless it has expired. It ages only while intake is up to date."""
     heartbeat = context.stored.heartbeats.get(node.instance_id or "")
     if heartbeat is None or not intake_current(context):
         return heartbeat
     limit = max(
         context.settings.cluster.dead_after, MISSED_HEARTBEATS * heartbeat.heartbeat_seconds
     )
-    silent_since = max(heartbeat.sent_at, context.stored.intake_since or heartbeat.sent_at)
-    return heartbeat if context.now - silent_since <= limit else None
+    counted_from = max(heartbeat.sent_at, context.stored.intake_since or heartbeat.sent_at)
+    return heartbeat if context.now - counted_from <= limit else None
 
 
 def intake_current(context: Context) -> bool:
@@ -100,6 +101,6 @@ def _seen_by_watcher(node: Node, context: Context) -> Reason | None:
     if heartbeat and heartbeat.jobs:
         return Reason(ReasonCode.BUSY, "its watcher sees a job's processes", Severity.TRANSIENT)
     if not intake_current(context):
-        text = "it has no job, but stays until sqswatcher has caught up with the queue"
+        text = "no jobs, but kept until sqswatcher has caught up with the SQS queue"
         return Reason(ReasonCode.INTAKE_BEHIND, text, Severity.TRANSIENT)
     return None

@@ -1,4 +1,4 @@
-"""Whether a job that the scheduler lists as running really is."""
+"""Decides whether a job that the scheduler lists as running is really running."""
 
 from schedulers.model import Host, Job
 from sqswatcher.model.cloud import Instance
@@ -11,7 +11,7 @@ from sqswatcher.rules.held_jobs import MARGIN_SECONDS
 
 
 def classify_job(job: Job, host: Host, nodes: list[Node], observed: Observation) -> Reason:
-    """`nodes` are those that have the host's name: a dead one and its heir may share it."""
+    """`nodes` are all nodes with the host's name. A dead node and its successor may share it."""
     alive = [node for node in nodes if node.state is not NodeState.REAPING]
     if nodes and not alive:
         return Reason(ReasonCode.PHANTOM, nodes[0].eviction_cause)
@@ -21,10 +21,11 @@ def classify_job(job: Job, host: Host, nodes: list[Node], observed: Observation)
             return Reason(ReasonCode.PHANTOM, f"its instance is {instance.state}")
         if instance and observed.cloud.predates(job, instance):
             return Reason(
-                ReasonCode.PHANTOM, f"it began before {instance.id}, which now has its host's name"
+                ReasonCode.PHANTOM,
+                f"it started before the launch of {instance.id}, which now has its host's name",
             )
         if node.reboot and job.started_at and job.started_at < node.reboot.booted_at:
-            return Reason(ReasonCode.UNCONFIRMED, "its host has rebooted since it began")
+            return Reason(ReasonCode.UNCONFIRMED, "its host has rebooted since the job started")
         if instance and instance.dying:
             return Reason(ReasonCode.UNCONFIRMED, f"its instance is {instance.state}")
         if node.instance_id and not instance:
@@ -38,7 +39,7 @@ def classify_job(job: Job, host: Host, nodes: list[Node], observed: Observation)
             ReasonCode.COMPLETING, "it has ended or been cancelled, and its host is cleaning up"
         )
     if not job.delivered:
-        return Reason(ReasonCode.UNCONFIRMED, "the scheduler is still handing it to its host")
+        return Reason(ReasonCode.UNCONFIRMED, "the scheduler is still dispatching it to its host")
     return Reason(ReasonCode.RUNNING, "its host is up")
 
 
@@ -48,14 +49,14 @@ def predates_successor(job: Job, successor: Instance, host: Host, context: Conte
         and not host.reachable
         and successor.id not in context.observed.cloud.members
     ):
-        return True  # it never arrived, and this heir will never fetch it
+        return True  # The job was never delivered, and an unmanaged successor will not run it.
     return context.observed.cloud.predates(job, successor) and not _seen_on_successor(
         job, successor, host, context
     )
 
 
 def _seen_on_successor(job: Job, successor: Instance, host: Host, context: Context) -> bool:
-    """A job that was being handed over may have reached the heir, under its old start time."""
+    """A job that was being dispatched may have reached the successor, with its old start time."""
     cloud, heartbeat = context.observed.cloud, context.stored.heartbeats.get(successor.id)
     if not heartbeat or (heartbeat.booted_at or 0) + 1 < successor.launched_at - cloud.clock_lag:
         return False

@@ -1,4 +1,4 @@
-"""The rules for hosts that are dead, dying or might be. Dead needs evidence."""
+"""The rules for hosts that are dead, shutting down or suspect. Reaping always needs evidence."""
 
 from dataclasses import replace
 
@@ -27,16 +27,15 @@ from sqswatcher.rules.safety import ALLOWED, Blocked, Check
 
 
 def dying(node: Node, context: Context) -> Decision:
-    """AWS is ending it. Fence now, but its jobs may run until EC2 says that it is over."""
+    """Fence a node that AWS is shutting down. Its jobs may run until EC2 confirms the shutdown."""
     if node.state is not NodeState.TERMINATING:
         request = (
             node.drain_request
             if node.drain_request and node.drain_request.cause is DrainCause.OPERATOR
             else None
         )
-        node = node.transition(
-            NodeState.DRAINING, Reason(ReasonCode.ENDING, "AWS is ending the instance"), context.now
-        )
+        reason = Reason(ReasonCode.ENDING, "AWS is shutting down the instance")
+        node = node.transition(NodeState.DRAINING, reason, context.now)
         node = replace(node, drain_request=request or DrainRequest(DrainCause.AWS, terminate=False))
     elif node.terminate_call:
         node = replace(node, terminate_call=replace(node.terminate_call, accepted=True))
@@ -45,34 +44,27 @@ def dying(node: Node, context: Context) -> Decision:
         return fence(node, host)
     member = context.observed.cloud.members.get(node.instance_id or "")
     if member and member.warm:
-        return wait(
-            node,
-            Reason(ReasonCode.WARM, "it is in the warm pool, and stays fenced until it leaves"),
-        )
-    return poll(
-        node,
-        Reason(ReasonCode.AWAITING_END, "waiting for EC2 to say that it has ended"),
-        context.now,
-    )
+        text = "it is in the warm pool, and stays fenced until it leaves"
+        return wait(node, Reason(ReasonCode.WARM, text))
+    reason = Reason(ReasonCode.AWAITING_END, "waiting for EC2 to confirm the shutdown")
+    return poll(node, reason, context.now)
 
 
 def missing(node: Node, context: Context) -> Decision:
-    """AWS does not list it as our member. That may be a stale read, so nothing happens at first."""
+    """Handle a node that is missing from EC2 or its group. Wait first: the read may be stale."""
     host = context.host(node)
     left = (node.missing_since or context.now) + context.settings.cluster.dead_after - context.now
     if node.instance_id in context.observed.cloud.instances:
-        disowned = (
+        group_unusable = (
             node.pool in context.settings.pools and node.pool not in context.observed.cloud.groups
         )
-        if left > 0 or disowned or context.pass_options.reap_only:
-            return wait(
-                node, Reason(ReasonCode.NOT_MEMBER, "it is in none of our groups; left alone"), left
-            )
-        reason = Reason(
-            ReasonCode.RELEASED, "it runs on outside our groups, so it is no longer ours"
-        )
+        if left > 0 or group_unusable or context.pass_options.reap_only:
+            text = "not in any of this cluster's Auto Scaling groups; left alone"
+            return wait(node, Reason(ReasonCode.NOT_MEMBER, text), left)
+        text = "no longer managed: the instance has left this cluster's Auto Scaling groups"
+        reason = Reason(ReasonCode.RELEASED, text)
         gone = Decision(node.transition(NodeState.GONE, reason, context.now))
-        # An operator's drain stands, though it is now theirs to lift.
+        # The fence from an operator's drain stays. The operator must now lift it by hand.
         drained = (
             node.drain_request
             and node.drain_request.cause is DrainCause.OPERATOR
@@ -86,37 +78,37 @@ def missing(node: Node, context: Context) -> Decision:
     check = check_machine_down(node, context) if host else ALLOWED
     if not check.allowed:
         return check.decision
-    reason = Reason(ReasonCode.INSTANCE_VANISHED, "EC2 has forgotten it, and nothing answers there")
+    reason = Reason(ReasonCode.INSTANCE_VANISHED, "EC2 no longer lists it, and it does not respond")
     return Decision(node.mark_dead(DeathEvidence.PRESUMED, reason, context.now))
 
 
 def suspect(node: Node, context: Context) -> Decision:
-    """A host that we never knew. It may be a static host that is switched off."""
+    """Handle an unmanaged host that may be dead, or may be a static host that is switched off."""
     cluster = context.settings.cluster
     instance = context.observed.cloud.instances.get(node.instance_id or "")
     if node.instance_id:
-        ending = (
+        evidence = (
             DeathEvidence.STOPPED
             if instance and instance.state is InstanceState.STOPPED
             else DeathEvidence.TERMINATED
         )
-        why = f"EC2 says that {node.instance_id} is {ending}"
+        why = f"EC2 says that {node.instance_id} is {evidence}"
     elif context.pass_options.only:
-        ending, why = DeathEvidence.PRESUMED, "the operator named it"
+        evidence, why = DeathEvidence.PRESUMED, "the operator named it"
     elif matches(node.label, cluster.managed_hosts):
         left = node.since + cluster.dead_after - context.now
         if left > 0:
             text = f"unreachable, and no instance has its name; reaped in {format_duration(left)}"
             return wait(node, Reason(ReasonCode.SUSPECT, text), left)
-        ending, why = DeathEvidence.PRESUMED, "it matches managed_hosts"
+        evidence, why = DeathEvidence.PRESUMED, "it matches managed_hosts"
     else:
         text = "unreachable, and no instance has its name; if it is dead, run: nodectl reap-dead"
         return wait(node, Reason(ReasonCode.SUSPECT, f"{text} {node.host}"))
     check = (check_daemon_port_down if node.instance_id else check_machine_down)(node, context)
     if not check.allowed:
         return check.decision
-    reason = Reason(ReasonCode.PRESUMED_DEAD, f"nothing answers there, and {why}")
-    return Decision(node.mark_dead(ending, reason, context.now))
+    reason = Reason(ReasonCode.PRESUMED_DEAD, f"it does not respond, and {why}")
+    return Decision(node.mark_dead(evidence, reason, context.now))
 
 
 def reaping(node: Node, context: Context) -> Decision:
@@ -132,7 +124,7 @@ def reaping(node: Node, context: Context) -> Decision:
     if node.death_evidence is DeathEvidence.PRESUMED:
         answers = context.observed.probe_results.get(host.name) is ProbeResult.OPEN
         if answers or _machine_is_up(node, context):
-            reason = Reason(ReasonCode.ALIVE, "it answers after all")
+            reason = Reason(ReasonCode.ALIVE, "not dead: it responded to a probe")
             gone = Decision(node.transition(NodeState.GONE, reason, context.now))
             return undo_fence_and_detach(node, host) or gone
         check = check_daemon_port_down(node, context)
@@ -144,14 +136,15 @@ def reaping(node: Node, context: Context) -> Decision:
         check = check_jobs_are_dead(node, host, context)
         if not check.allowed:
             return replace(check.decision, eviction=eviction)
-        if eviction.reservations and not node.action_failure:  # each job gets an event of its own
+        # The reason names only reservations, because each job gets its own event.
+        if eviction.reservations and not node.action_failure:
             text = describe_eviction(replace(eviction, jobs=()))
             node = replace(node, reason=Reason(ReasonCode.EVICTING, text))
         return Decision(node, Action.EVICT, eviction)
     if node.id in context.stored.unconfirmed_evictions:
         return wait(node, AWAITING_EVICTIONS, 1)
     if host.reservations:
-        text = f"it is fenced, and will be removed when {describe_work(host)} no longer names it"
+        text = f"fenced; will be removed once it is no longer in {describe_work(host)}"
         return wait(node, Reason(ReasonCode.RESERVED, text))
     return Decision(node, Action.PURGE)
 
@@ -168,37 +161,37 @@ def check_daemon_port_down(node: Node, context: Context) -> Check:
         case None:
             return Blocked(Decision(node, Action.PROBE), still_checking=True)
         case ProbeResult.OPEN:
-            text = "the scheduler's daemon answers there, so it is left alone"
+            text = "the scheduler's daemon responds on this host; left alone"
             return Blocked(poll(node, Reason(ReasonCode.ANSWERS, text), context.now))
         case ProbeResult.UNKNOWN:
-            text = "it cannot be looked up or probed just now, so it is left alone"
+            text = "it cannot be resolved or probed right now; left alone"
             return Blocked(wait(node, Reason(ReasonCode.PROBE_UNKNOWN, text, Severity.ALERT)))
         case ProbeResult.NO_RESPONSE | ProbeResult.REFUSED:
             return ALLOWED
 
 
 def check_jobs_are_dead(node: Node, host: Host, context: Context) -> Check:
-    """A new instance that EC2 does not list yet may already have the name, and be running them."""
+    """Check that no new instance, not yet listed by EC2, has the host's name and runs its jobs."""
     if not host.reachable or address_reused(node, context):
         return ALLOWED
     check = check_daemon_port_down(node, context)
     if not check.allowed:
         return check
     numbers = {job.number for job in host.jobs}
-    for key in sorted(context.observed.cloud.unlisted - {node.instance_id}):
-        heartbeat = context.stored.heartbeats.get(key)
+    for instance_id in sorted(context.observed.cloud.unlisted - {node.instance_id}):
+        heartbeat = context.stored.heartbeats.get(instance_id)
         if heartbeat and numbers.intersection(heartbeat.job_numbers or ()):
-            text = f"{key} may have its name, and be running its jobs"
+            text = f"{instance_id} may have taken its name and be running its jobs"
             return Blocked(poll(node, Reason(ReasonCode.ANSWERS, text), context.now))
     return ALLOWED
 
 
 def check_machine_down(node: Node, context: Context) -> Check:
-    """Where EC2 does not confirm the death, nothing at all may answer at the host's address."""
+    """If EC2 does not confirm the death, require that nothing responds at the host's address."""
     if not _machine_is_up(node, context):
         return check_daemon_port_down(node, context)
     host = context.host(node)
-    text = "a machine is up there, though the scheduler's daemon is not"
+    text = "a machine is up at its address, but the scheduler's daemon is not"
     if host and host.jobs:
         text += f", so {describe_work(host)} may still run. Start the daemon, or stop the machine"
         return Blocked(wait(node, Reason(ReasonCode.MACHINE_ANSWERS, text, Severity.ALERT)))
@@ -207,9 +200,9 @@ def check_machine_down(node: Node, context: Context) -> Check:
 
 
 def _machine_is_up(node: Node, context: Context) -> bool:
-    """A refusal shows a live machine. An operator may still remove a host that has no jobs."""
+    """A refused connection means a live machine, unless an operator reaps a host with no jobs."""
     host = context.host(node)
-    overruled = (
+    overridden = (
         context.pass_options.only and context.pass_options.reap_only and not (host and host.jobs)
     )
-    return context.observed.probe_results.get(node.label) is ProbeResult.REFUSED and not overruled
+    return context.observed.probe_results.get(node.label) is ProbeResult.REFUSED and not overridden

@@ -1,4 +1,7 @@
-"""When to connect to a node by SSH. A visit outlasts the pass, which reads its result later."""
+"""Decides when to start a remote task: an SSH command, an SSH probe or a console read.
+
+A task runs in the background, and a later pass reads its result.
+"""
 
 from dataclasses import replace
 
@@ -12,21 +15,21 @@ from sqswatcher.rules.safety import ALLOWED, Blocked, Check
 
 PROBE_SECONDS = 5
 CONSOLE_SECONDS = 120
-# For each purpose, so that hung commands of one kind hold up no other.
+# The limit is per kind of task, so that hung commands of one kind do not block the others.
 MOST_AT_ONCE = 32
-# A visit with no result this long after its limit was cut off, along with whoever made it.
+# A task with no result this long after its time limit died with the process that started it.
 OVERDUE_SECONDS = 10
 BASELINE_RETRY_SECONDS = 600
-# How long a watcher may take to report that our own session is over.
+# How long a watcher may take to report that nodectl's own SSH session has ended.
 LOGOUT_SECONDS = 10
 
 
 def latest(node: Node, kind: TaskKind, context: Context, since: float = 0) -> RemoteTask | None:
-    """Its last visit, finished or under way, unless that began too early or was cut off."""
+    """Return the node's last task of this kind, unless it began before `since` or was abandoned."""
     task = context.stored.remote_tasks.get((node.id, kind))
     if task is None or task.began_at < since:
         return None
-    return task if task.status or _under_way(task, context) else None
+    return task if task.status or _is_running(task, context) else None
 
 
 def begin(
@@ -39,8 +42,10 @@ def begin(
 ) -> Decision:
     node = replace(node, reason=reason)
     if kind not in context.open_tasks:
-        visits = context.stored.remote_tasks.values()
-        context.open_tasks[kind] = sum(v.kind is kind and _under_way(v, context) for v in visits)
+        tasks = context.stored.remote_tasks.values()
+        context.open_tasks[kind] = sum(
+            each.kind is kind and _is_running(each, context) for each in tasks
+        )
     if context.open_tasks[kind] >= MOST_AT_ONCE:
         return Decision(node, recheck_seconds=2)
     context.open_tasks[kind] += 1
@@ -51,7 +56,7 @@ def begin(
 
 
 def await_end(node: Node, task: RemoteTask, reason: Reason, context: Context) -> Decision:
-    """Its end wakes a pass. The deadline is for when whoever made it has died."""
+    """Wait for a task. Its end triggers a pass, so the recheck matters only if its process died."""
     return wait(node, reason, task.began_at + task.limit_seconds + OVERDUE_SECONDS - context.now)
 
 
@@ -61,7 +66,7 @@ def ever_answered(node: Node, context: Context) -> bool:
 
 
 def baseline_ssh_probe(decision: Decision, context: Context) -> Decision:
-    """Probe a healthy node once, since only what used to answer can later be called silent."""
+    """Probe a healthy node once. A later SSH failure is evidence only if SSH used to work."""
     node = decision.node
     if not context.settings.uses_ssh or node.unreachable or ever_answered(node, context):
         return decision
@@ -69,12 +74,12 @@ def baseline_ssh_probe(decision: Decision, context: Context) -> Decision:
     pause = min(BASELINE_RETRY_SECONDS, max(PROBE_SECONDS, (context.now - node.since) / 2))
     if latest(node, TaskKind.PROBE, context, since=context.now - pause - PROBE_SECONDS):
         return decision
-    greeting = begin(node, TaskKind.PROBE, PROBE_SECONDS, node.reason, context)
-    return greeting if greeting.action else decision
+    probe = begin(node, TaskKind.PROBE, PROBE_SECONDS, node.reason, context)
+    return probe if probe.action else decision
 
 
 def may_be_our_login(node: Node, context: Context) -> bool:
-    """A watcher counts a session in which we run a command like any other."""
+    """Whether a reported login may be nodectl's own SSH session, which a watcher also counts."""
     return any(
         task and (task.ended_at is None or context.now < task.ended_at + LOGOUT_SECONDS)
         for task in (
@@ -85,7 +90,7 @@ def may_be_our_login(node: Node, context: Context) -> bool:
 
 
 def run_before_terminate(node: Node, context: Context, *, may_keep: bool) -> Check:
-    """Blocks until `before_terminate` has run, and if the pool says so, until it has succeeded."""
+    """Block until `before_terminate` has run, and if the pool says so, until it has succeeded."""
     pool, kind = context.pool(node), TaskKind.BEFORE_TERMINATE
     if not pool.before_terminate:
         return ALLOWED
@@ -96,19 +101,22 @@ def run_before_terminate(node: Node, context: Context, *, may_keep: bool) -> Che
 
     task = latest(node, kind, context, since=node.since)
     if task is None:
-        return run(Reason(ReasonCode.BEFORE_TERMINATE, "running before_terminate there"))
+        return run(Reason(ReasonCode.BEFORE_TERMINATE, "running before_terminate on the node"))
     if task.ended_at is None:
         return Blocked(await_end(node, task, node.reason, context))
     if task.status is TaskStatus.DONE or pool.before_terminate_failure != "keep" or not may_keep:
         return ALLOWED
     left = task.ended_at + context.settings.cluster.dead_after - context.now
-    text = f"kept, since before_terminate failed: {task.detail}; --terminate --force overrides this"
+    text = (
+        f"kept, because before_terminate failed: {task.detail};"
+        " to terminate it anyway, drain it with --terminate --force"
+    )
     kept = Reason(ReasonCode.BEFORE_TERMINATE_FAILED, text, Severity.ALERT)
     return Blocked(wait(node, kept, left)) if left > 0 else run(kept)
 
 
 def save_console(node: Node, context: Context) -> Decision | None:
-    """Fetch the console output of a node that did not boot. None once that has been tried."""
+    """Fetch the console output of a node that failed to boot. Return None after one attempt."""
     reason = Reason(ReasonCode.SAVING_CONSOLE, "saving its console output")
     task = latest(node, TaskKind.CONSOLE, context)
     if task is None:
@@ -116,6 +124,6 @@ def save_console(node: Node, context: Context) -> Decision | None:
     return await_end(node, task, reason, context) if task.ended_at is None else None
 
 
-def _under_way(task: RemoteTask, context: Context) -> bool:
+def _is_running(task: RemoteTask, context: Context) -> bool:
     overdue = context.now > task.began_at + task.limit_seconds + OVERDUE_SECONDS
     return task.status is None and not overdue

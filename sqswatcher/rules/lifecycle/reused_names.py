@@ -22,7 +22,7 @@ from sqswatcher.rules.lifecycle.phantom_jobs import predates_successor
 
 
 def _holders(node: Node, context: Context) -> list[Instance]:
-    """The live instances that now have a dead node's name or address."""
+    """Return the live instances that now have a dead node's name or address."""
     return [
         instance
         for instance in context.sync.instance_index.possible_matches(node.host, node.address)
@@ -34,7 +34,7 @@ def _holders(node: Node, context: Context) -> list[Instance]:
 
 
 def address_reused(node: Node, context: Context) -> bool:
-    """Whether what answers at its address is known to be a host of another name."""
+    """Whether the machine now at the node's address is known to be a different host."""
     return any(context.host_of_instance.get(each.id) for each in _holders(node, context))
 
 
@@ -50,19 +50,20 @@ def successor_of(node: Node, context: Context) -> Instance | None:
 def handle_reused_name(
     node: Node, host: Host | None, successor: Instance, context: Context
 ) -> Decision:
-    """Clear only the dead node's own jobs, and never purge the host from under its heir."""
+    """Clear only the dead node's own jobs. Never purge a host that its successor is using."""
     if host and (decision := _clear_phantoms(node, host, successor, context)):
         return decision
     if successor.id in context.observed.cloud.members:
         if host and context.host_of_instance.get(successor.id) != node.host:
             text = f"{successor.id} has its address, and is not yet matched to a host"
             return poll(node, Reason(ReasonCode.NAME_TAKEN, text), context.now)
-        reason = Reason(ReasonCode.SUCCEEDED, f"its name has passed to {successor.id}")
+        reason = Reason(ReasonCode.SUCCEEDED, f"its name now belongs to {successor.id}")
         return undo_fence_and_detach(node, host) or Decision(
             node.transition(NodeState.GONE, reason, context.now)
         )
     if host:
-        # Not our node, but it may be a static host of this scheduler: fence it only if it is not.
+        # The successor is unmanaged, but may be a static host of this scheduler. Fence the host
+        # only if no scheduler daemon runs there.
         probe_result = context.observed.probe_results.get(host.name)
         if probe_result is None:
             return Decision(node, Action.PROBE)
@@ -70,16 +71,14 @@ def handle_reused_name(
             return fence(node, host)
         if probe_result is ProbeResult.OPEN and (decision := undo_fence_and_detach(node, host)):
             return decision
-    text = (
-        f"{successor.id}, which is not our node, has its name; the host is removed when that ends"
-    )
+    text = f"unmanaged instance {successor.id} has its name; the host is removed when that ends"
     return wait(node, Reason(ReasonCode.NAME_TAKEN, text))
 
 
 def _clear_phantoms(
     node: Node, host: Host, successor: Instance, context: Context
 ) -> Decision | None:
-    # With no earlier instance on record, old-looking jobs are not proof enough.
+    # Without a record of the earlier instance, an old start time does not prove that a job is dead.
     known = node.instance_id is not None
     phantoms = tuple(
         job for job in host.jobs if known and predates_successor(job, successor, host, context)

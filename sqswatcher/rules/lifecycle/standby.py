@@ -1,4 +1,4 @@
-"""The rule for an instance that someone has put in Standby: it is theirs until it comes back."""
+"""The rule for an instance in Auto Scaling Standby: leave it alone until it returns."""
 
 from sqswatcher.model.drain import DrainCause
 from sqswatcher.model.node import Node, NodeState
@@ -12,13 +12,13 @@ _STANDBY = Reason(ReasonCode.STANDBY, "it is in Standby, so it is left alone")
 
 
 def applies(node: Node, context: Context) -> bool:
-    """An operator's order is still carried out, and a terminate call is still followed up."""
-    ordered = node.drain_request and node.drain_request.cause is DrainCause.OPERATOR
+    """Whether to leave the node alone. An operator's drain or a terminate call still proceeds."""
+    operator_drain = node.drain_request and node.drain_request.cause is DrainCause.OPERATOR
     called = node.terminate_call and (
         node.terminate_call.accepted or terminate_outcome_unknown(node, context.observed)
     )
     return context.observed.cloud.members[node.instance_id or ""].standby and not (
-        ordered or called
+        operator_drain or called
     )
 
 
@@ -26,6 +26,5 @@ def leave_alone(node: Node, context: Context) -> Decision:
     if node.drain_request:
         return Decision(node.back_in_service(_STANDBY, context.now))
     in_service = node.state in (NodeState.BOOTING, NodeState.ACTIVE)
-    return (undo_fence_and_detach(node, context.host(node)) if in_service else None) or wait(
-        node, _STANDBY
-    )
+    undo = undo_fence_and_detach(node, context.host(node)) if in_service else None
+    return undo or wait(node, _STANDBY)

@@ -18,7 +18,7 @@ from sqswatcher.rules.scaling.scale_in import OUTCOME_KNOWN_SECONDS, terminate_o
 from sqswatcher.rules.sync import interruptions
 
 _HOOK_COMPLETED = Reason(
-    ReasonCode.HOOK_COMPLETED, "it is ready to go; completing its lifecycle hook"
+    ReasonCode.HOOK_COMPLETED, "ready to terminate; completing its lifecycle hook"
 )
 
 
@@ -32,7 +32,7 @@ def terminating(node: Node, context: Context) -> Decision:
         check = check_safe_to_terminate(node, host, drain, context)
     if not check.allowed:
         return check.decision
-    # A host that still has jobs is not detached: that could requeue them while they yet run.
+    # Detaching a host that still has jobs could requeue them while they are running.
     if host and host.empty and (host.attached or not node.detached):
         return Decision(node, Action.DETACH)
     failed_boot = node.drain_request and node.drain_request.policy.failed_boot
@@ -44,9 +44,11 @@ def terminating(node: Node, context: Context) -> Decision:
     if hooked:
         return replace(poll(node, _HOOK_COMPLETED, context.now), action=Action.COMPLETE_HOOK)
     if drain.left_to_aws:
-        return poll(node, Reason(ReasonCode.AWAITING_END, "waiting for AWS to end it"), context.now)
+        return poll(
+            node, Reason(ReasonCode.AWAITING_END, "waiting for AWS to terminate it"), context.now
+        )
     if failed_boot and _would_relaunch(node, context):
-        text = "waiting for its group's launches to stop, or it would only be replaced"
+        text = "waiting for its group's launches to be suspended, so that it is not replaced"
         return poll(node, Reason(ReasonCode.AWAITING_BREAKER, text), context.now)
     if not context.capacity.may_call(node):
         reason = Reason(
@@ -74,10 +76,11 @@ def _check_no_call_pending(node: Node, context: Context, *, hooked: bool) -> Che
     if call is None:
         return ALLOWED
     if hooked and host and host.open_queues:
-        return ALLOWED  # someone has put it back in service, and the hook lets us drain it again
+        # Someone has put the host back in service, and the hook allows time to drain it again.
+        return ALLOWED
     if hooked:
         node = replace(node, terminate_call=replace(call, accepted=True))
-        # A node that was cut off may have come back since the call, with its jobs.
+        # An unreachable node may have come back since the call, with its jobs still running.
         drain = drain_plan.plan_drain(node, context)
         check = check_safe_to_terminate(node, host, drain, context) if host else ALLOWED
         if not check.allowed:
@@ -86,7 +89,7 @@ def _check_no_call_pending(node: Node, context: Context, *, hooked: bool) -> Che
         return Blocked(replace(waiting, action=Action.COMPLETE_HOOK))
     if call.accepted:
         if context.now > call.asked_at + max(60, context.settings.cluster.dead_after):
-            cause = "it accepted the call, but the instance runs on"
+            cause = "the call was accepted, but the instance is still running"
             return Blocked(Decision(refused(node, cause, context.now)))
         reason = Reason(ReasonCode.TERMINATE_ACCEPTED, "AWS is terminating it")
         return Blocked(poll(node, reason, context.now))
@@ -99,7 +102,7 @@ def _check_no_call_pending(node: Node, context: Context, *, hooked: bool) -> Che
 def check_safe_to_terminate(
     node: Node, host: Host | None, drain: DrainPlan, context: Context
 ) -> Check:
-    """Sends the node back to draining, unless the latest read still permits terminating it."""
+    """Send the node back to draining, unless the latest read still permits terminating it."""
     reason = Reason(ReasonCode.NOT_EMPTY, "it is no longer fenced and empty")
     if not drain.terminate:
         reason = drain.parked
@@ -117,7 +120,7 @@ def check_safe_to_terminate(
             return Blocked(Decision(node, Action.PROBE), still_checking=True)
         if not host.reachable or probe_result is not ProbeResult.OPEN:
             return ALLOWED
-        reason = Reason(ReasonCode.ANSWERS, "it answers after all, so its jobs can be moved first")
+        reason = Reason(ReasonCode.ANSWERS, "it responds again, so its jobs are evicted first")
     elif host.fenced and (host.empty or drain.forced):
         return ALLOWED
     node = replace(node, detached=False, terminate_call=None)
@@ -130,6 +133,6 @@ def _check_before_terminate_done(node: Node, drain: DrainPlan, context: Context)
     check = remote_tasks.run_before_terminate(node, context, may_keep=may_keep)
     heartbeat = idle.current_heartbeat(node, context)
     if check.allowed and heartbeat and heartbeat.logins and drain.yields_to_logins:
-        text = "waiting to see whether the session there is ours"
+        text = "checking whether the login on the node is nodectl's own SSH session"
         return Blocked(wait(node, Reason(ReasonCode.AWAITING_LOGOUT, text, Severity.TRANSIENT), 1))
     return check

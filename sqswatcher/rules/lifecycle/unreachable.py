@@ -1,6 +1,7 @@
-"""The rules for a node that runs, but that the scheduler cannot reach.
+"""The rules for a node whose instance is running, but that the scheduler cannot reach.
 
-The scheduler's word alone ends no job: its daemon may have died while the jobs run on.
+No job is ended on the scheduler's report alone: the node's daemon may have died while its jobs
+keep running.
 """
 
 from dataclasses import replace
@@ -18,21 +19,22 @@ from sqswatcher.rules.decision import Decision, describe_work, start_drain, wait
 from sqswatcher.rules.lifecycle import idle, remote_tasks
 from sqswatcher.rules.safety import ALLOWED, Blocked, Check, check_terminate_backoff
 
-# An SSH probe older than this says too little about the present.
+# An SSH probe older than this is too stale to use as evidence.
 PROBE_FRESH_SECONDS = 60
 
+# This is compared with the alert stored in the ledger, so the text must not change.
 _MASS_FAILURE = Reason(
     ReasonCode.MASS_FAILURE, "unreachable, like many others, so it is left alone"
 )
 
 
 def drain_when_overdue(node: Node, context: Context) -> Decision:
-    """For an active node: wait out a reboot or a restart of the master, and then drain it."""
+    """Drain an active node after dead_after, which allows for a reboot or a master restart."""
     for check in (check_dead_after_elapsed(node, context), check_terminate_backoff(node, context)):
         if not check.allowed:
             return check.decision
     limit = format_duration(context.settings.cluster.dead_after)
-    reason = Reason(ReasonCode.SILENT, f"the scheduler has not reached it for {limit}")
+    reason = Reason(ReasonCode.SILENT, f"the scheduler has been unable to reach it for {limit}")
     return start_drain(_with_alert(node, None), None, DrainCause.UNREACHABLE, reason, context)
 
 
@@ -46,7 +48,7 @@ def check_node_lost(node: Node, host: Host, context: Context) -> Check:
     if not check.allowed:
         return check
     if not idle.intake_current(context):
-        return _await_second_signal(node)  # SQS may hold a heartbeat from it
+        return _await_second_signal(node)  # SQS may hold an unread heartbeat from the node.
     if node.hold:
         return keep_and_alert(node, host, f"it is held {node.hold.reason}")
     if not host.jobs and not idle.in_use_reason(node, context):
@@ -63,7 +65,9 @@ def check_dead_after_elapsed(node: Node, context: Context) -> Check:
         # A gap between passes restarts the wait, but must not clear an alert that still applies.
         if unreachable.alert and (unreachable.alert == _MASS_FAILURE) == unreachable.mass_failure:
             return Blocked(wait(node, unreachable.alert, left))
-        reason = Reason(ReasonCode.UNREACHABLE, "the scheduler cannot reach it; EC2 says it runs")
+        reason = Reason(
+            ReasonCode.UNREACHABLE, "the scheduler cannot reach it; EC2 says it is running"
+        )
         return Blocked(wait(_with_alert(node, None), reason, left))
     if unreachable.mass_failure:
         return Blocked(wait(_with_alert(node, _MASS_FAILURE), _MASS_FAILURE))
@@ -71,14 +75,14 @@ def check_dead_after_elapsed(node: Node, context: Context) -> Check:
 
 
 def check_second_signal(node: Node, host: Host, context: Context) -> Check:
-    """Heartbeats, SSH or EC2's status checks must fail too, and nothing may answer."""
+    """Require that heartbeats, SSH or EC2's status checks fail too, and that nothing responds."""
     if watcher_still_reports(node, context):
         return keep_and_alert(node, host, "its watcher still reports")
     if idle.current_heartbeat(node, context) and not impaired_and_in_hook(node, context):
         return _await_second_signal(node)
     had_watcher = node.instance_id in context.stored.heartbeats
     if not (had_watcher or remote_tasks.ever_answered(node, context) or _impaired(node, context)):
-        return keep_and_alert(node, host, "no second witness can say whether it is dead")
+        return keep_and_alert(node, host, "no second check can confirm that it is dead")
     check = check_ssh_down(node, host, context) if context.settings.uses_ssh else ALLOWED
     if not check.allowed:
         return check
@@ -88,7 +92,7 @@ def check_second_signal(node: Node, host: Host, context: Context) -> Check:
         case ProbeResult.NO_RESPONSE:
             return ALLOWED
         case ProbeResult.UNKNOWN:
-            return keep_and_alert(node, host, "it cannot be probed just now")
+            return keep_and_alert(node, host, "it cannot be probed right now")
     return keep_and_alert(node, host, "the machine answers on the network")
 
 
@@ -115,20 +119,20 @@ def watcher_still_reports(node: Node, context: Context) -> bool:
 
 
 def _impaired(node: Node, context: Context) -> bool:
-    status_check = (context.observed.instance_statuses or {}).get(node.instance_id or "")
-    return status_check is not None and status_check.impaired
+    status = (context.observed.instance_statuses or {}).get(node.instance_id or "")
+    return status is not None and status.impaired
 
 
 def impaired_and_in_hook(node: Node, context: Context) -> bool:
-    """It fails EC2's checks and Auto Scaling is removing it, so there is no use in waiting."""
+    """Whether it fails EC2's status checks and Auto Scaling is removing it: no need to wait."""
     return node.hooked_at is not None and _impaired(node, context)
 
 
 def _await_second_signal(node: Node) -> Blocked:
     alert = node.unreachable and node.unreachable.alert
     if alert and alert != _MASS_FAILURE:
-        return Blocked(wait(node, alert))  # checking again must not clear the alert
-    text = "the scheduler cannot reach it; waiting to hear from other witnesses"
+        return Blocked(wait(node, alert))  # Repeating the checks must not clear the alert.
+    text = "the scheduler cannot reach it; waiting for a second check"
     reason = Reason(ReasonCode.AWAITING_WITNESSES, text)
     return Blocked(wait(_with_alert(node, None), reason, 2), still_checking=True)
 

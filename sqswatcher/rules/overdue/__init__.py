@@ -1,5 +1,5 @@
-"""Alerts for what has gone on too long.
+"""Alerts for conditions that have lasted too long.
 
-They rest on what the scheduler and EC2 show, not on the nodes' states, so that they also catch a
-bug in the other rules. Those rules only supply the explanation.
+They use what the scheduler and EC2 show, not the nodes' states, so they also catch bugs in the
+other rules. Those rules only supply the explanation.
 """

@@ -1,4 +1,4 @@
-"""Jobs that linger on a host, in the scheduler's view or in the watcher's."""
+"""Alerts for jobs that stay on a host too long, according to the scheduler or the watcher."""
 
 from collections.abc import Iterator
 
@@ -22,7 +22,7 @@ def alerts(node: Node, context: Context, timers: Timers) -> Iterator[AlertCondit
             advice = "it is in Standby, so it is left alone. Start the scheduler's daemon there"
             yield from _unreachable_with_jobs(host, advice, context, timers)
     elif host and node.state in UNMANAGED_STATES and node.reason.code is not ReasonCode.STATIC:
-        advice = f"it is not our node: {node.reason.text}"
+        advice = f"nodectl does not manage it: {node.reason.text}"
         yield from _unreachable_with_jobs(host, advice, context, timers)
 
 
@@ -33,8 +33,8 @@ def _completing(host: Host, context: Context, timers: Timers) -> Iterator[AlertC
     if ages and max(ages)[0] > min(cluster.dead_after, cluster.stuck_after):
         seconds, job = max(ages)
         text = (
-            f"job {job} has been completing for {format_duration(seconds)}. Look there for a hung"
-            f" epilog or process, or run: nodectl drain --terminate --force {host.name}"
+            f"job {job} has been completing for {format_duration(seconds)}. Check the node for a"
+            f" hung epilog or process, or run: nodectl drain --terminate --force {host.name}"
         )
         yield AlertCondition(ReasonCode.JOB_COMPLETING, text, host.name)
 
@@ -47,8 +47,8 @@ def _disagreement(
         seconds = timers.seconds("disagreeing", host.name)
         if seconds > context.settings.cluster.dead_after:
             text = (
-                f"for {format_duration(seconds)} its watcher has seen a job's processes, though"
-                " the scheduler lists no job there. End them or upgrade the watcher,"
+                f"for {format_duration(seconds)} its watcher has seen a job's processes, but"
+                " the scheduler lists no job there. Kill the processes or upgrade the watcher,"
                 f" or run: nodectl drain --terminate {host.name}"
             )
             yield AlertCondition(ReasonCode.WATCHER_DISAGREES, text, host.name)
@@ -57,7 +57,7 @@ def _disagreement(
 def _unreachable_with_jobs(
     host: Host, advice: str, context: Context, timers: Timers
 ) -> Iterator[AlertCondition]:
-    """Such as an instance that was detached from its group, and has since ended."""
+    """An example is an instance that was detached from its group and later terminated."""
     if host.jobs and not host.reachable:
         seconds = timers.seconds("unreachable", host.name)
         if seconds > context.settings.cluster.dead_after:

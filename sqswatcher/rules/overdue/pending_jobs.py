@@ -1,4 +1,4 @@
-"""Jobs that lack only a node, and get none, whatever the cause."""
+"""Alerts for jobs that need only a node and have waited too long for one, for any reason."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from sqswatcher.rules.overdue.timers import Timers
 from sqswatcher.rules.scaling.demand import ScalingPlan
 
 KIND = "waiting"
-# Only the front of the queue is timed. As a rule, those jobs have waited longest.
+# Only this many jobs at the front of the queue are timed. They have usually waited longest.
 MOST_JOBS = 1000
 
 _COMING = (ReasonCode.LAUNCHING, ReasonCode.AWAITING_NODES)
@@ -28,7 +28,7 @@ _REMEDIES = {
 
 
 def alerts(context: Context, scaling_plan: ScalingPlan, timers: Timers) -> Iterator[AlertCondition]:
-    """One for each cause, so that a long queue makes one alert."""
+    """Yield one alert per cause, so that a long queue does not raise an alert for every job."""
     alert_after = context.settings.cluster.alert_after
     if alert_after is None:
         return
@@ -38,16 +38,16 @@ def alerts(context: Context, scaling_plan: ScalingPlan, timers: Timers) -> Itera
     for request in context.observed.pending_jobs.requests if context.observed.pending_jobs else ():
         tasks[request.id] += request.tasks
     for request, explained in scaling_plan.explain():
-        if not _lacks_only_a_node(request, explained):
+        if not _needs_only_a_node(request, explained):
             continue
         timed.add(request.id)
         if len(timed) > MOST_JOBS:
             break
-        # An array that has fewer tasks waiting than before is being served.
+        # The key includes the task count, so an array's timer restarts whenever a task starts.
         seconds, reason = timers.seconds(KIND, f"{request.id} {tasks[request.id]}"), explained
         if context.stored.paused and reason.code is ReasonCode.LAUNCHING:
             reason = Reason(ReasonCode.PAUSED, f"nodectl is paused {context.stored.paused}")
-        # A node that is coming gets its time to boot, but only once.
+        # If a node is on its way, allow one extra boot_timeout.
         if seconds > alert_after + boot_timeout * (reason.code in _COMING):
             overdue[reason.code][request.id] = seconds, request, reason
     for code, jobs in overdue.items():
@@ -61,6 +61,7 @@ def alerts(context: Context, scaling_plan: ScalingPlan, timers: Timers) -> Itera
 
 
 def _remedy(request: PendingJob, reason: Reason, context: Context) -> str:
+    # This relies on the "pool NAME: " prefix that `pending_reasons.unplaced` writes.
     full = [
         p.group for name, p in context.settings.pools.items() if f"pool {name}: " in reason.text
     ]
@@ -70,8 +71,8 @@ def _remedy(request: PendingJob, reason: Reason, context: Context) -> str:
     return _REMEDIES.get(reason.code, f"nodectl why {request.id}")
 
 
-def _lacks_only_a_node(request: PendingJob, reason: Reason) -> bool:
-    """A request that we cannot read may well be one."""
+def _needs_only_a_node(request: PendingJob, reason: Reason) -> bool:
+    """A job whose request nodectl cannot parse is included, since it may need only a node."""
     return (
         reason.code is not ReasonCode.LICENCE
         if isinstance(request.need, ResourceRequest)

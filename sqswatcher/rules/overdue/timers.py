@@ -1,4 +1,4 @@
-"""Times conditions across passes and restarts. One that a pass does not see again starts afresh."""
+"""Times conditions across passes and restarts. A timer resets if a pass does not see it again."""
 
 from collections.abc import Mapping
 
@@ -10,11 +10,11 @@ class Timers:
         self.running: dict[str, float] = {}
 
     def seconds(self, kind: str, subject: str) -> float:
-        """Note that the condition holds now, and say for how long it has."""
+        """Record that the condition is true now, and return how long it has been true."""
         key = f"{kind} {subject}"
         self.running[key] = self._before.get(key, self._now)
         return self._now - self.running[key]
 
     def keep(self, kind: str) -> None:
-        """For conditions that this pass could not look at."""
+        """Keep the timers of a kind that this pass could not check."""
         self.running |= {k: since for k, since in self._before.items() if k.startswith(f"{kind} ")}

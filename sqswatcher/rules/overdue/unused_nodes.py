@@ -1,4 +1,4 @@
-"""Instances that are paid for and run no job, whatever the cause."""
+"""Alerts for instances that cost money and have run no job for too long, for any reason."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -13,11 +13,11 @@ from sqswatcher.rules.context import Context
 from sqswatcher.rules.decision import describe_work
 from sqswatcher.rules.overdue.timers import Timers
 
-_END_IT = "nodectl drain --terminate {host}"
-_FORCE_IT = "nodectl drain --terminate --force {host}"
+_TERMINATE = "nodectl drain --terminate {host}"
+_FORCE_TERMINATE = "nodectl drain --terminate --force {host}"
 _REMEDIES = {
     ReasonCode.HELD: "nodectl release {host}",
-    ReasonCode.DRAINED: f"nodectl undrain {{host}}, or {_END_IT}",
+    ReasonCode.DRAINED: f"nodectl undrain {{host}}, or {_TERMINATE}",
     **dict.fromkeys(
         (
             ReasonCode.BOOT_OVERDUE,
@@ -25,9 +25,11 @@ _REMEDIES = {
             ReasonCode.SILENT_SPARED,
             ReasonCode.UNMATCHED,
         ),
-        _FORCE_IT,
+        _FORCE_TERMINATE,
     ),
-    **dict.fromkeys((ReasonCode.BEFORE_TERMINATE_FAILED, ReasonCode.MASS_FAILURE), _FORCE_IT),
+    **dict.fromkeys(
+        (ReasonCode.BEFORE_TERMINATE_FAILED, ReasonCode.MASS_FAILURE), _FORCE_TERMINATE
+    ),
     **dict.fromkeys(
         (ReasonCode.RESERVED, ReasonCode.RULE_FAILED, ReasonCode.TERMINATE_REFUSED),
         "nodectl why {host}",
@@ -44,11 +46,11 @@ def alerts(context: Context, nodes: Iterable[Node], timers: Timers) -> Iterator[
         if not instance or instance.dead or instance.dying or member.warm:
             continue
         host = context.host(node) if node else None
-        if host and _works(host, instance, context):
+        if host and _runs_jobs(host, instance, context):
             serving[member.pool] += member.weight * bool(host.open_queues)
         elif not _meant_to_stay(instance, node, context):
             unused.append((not (host and host.reachable and host.open_queues), instance_id, host))
-    # Those that could take a job are the first to count towards MinSize.
+    # Nodes that could take a job count towards MinSize first.
     for _, instance_id, host in sorted(unused):
         member, node = cloud.members[instance_id], live.get(instance_id)
         pool = context.settings.pools[member.pool]
@@ -70,7 +72,7 @@ def alerts(context: Context, nodes: Iterable[Node], timers: Timers) -> Iterator[
             )
 
 
-def _works(host: Host, instance: Instance, context: Context) -> bool:
+def _runs_jobs(host: Host, instance: Instance, context: Context) -> bool:
     return any(
         not job.completing and not context.observed.cloud.predates(job, instance)
         for job in host.jobs
@@ -95,8 +97,8 @@ def _cause(instance_id: str, node: Node | None, context: Context) -> str:
     host = context.host(node)
     if host and host.reservations and not host.jobs:
         return (
-            f"it is kept for {describe_work(host)}. If it is not wanted, take it out of that,"
-            f" or delete the reservation; then see: nodectl why {node.label}"
+            f"it is kept for {describe_work(host)}. If it is not wanted, remove it from the"
+            f" reservation or delete the reservation, then see: nodectl why {node.label}"
         )
-    remedy = _REMEDIES.get(node.reason.code, _END_IT).format(host=node.label)
+    remedy = _REMEDIES.get(node.reason.code, _TERMINATE).format(host=node.label)
     return f"{node.reason.text}. If it is not wanted, run: {remedy}"

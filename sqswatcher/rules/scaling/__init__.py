@@ -1,1 +1,1 @@
-"""How many nodes each pool should have."""
+"""Decides how many nodes each pool should have."""

@@ -12,10 +12,10 @@ Wants = tuple[tuple[str, ...], ...]
 
 
 class BinKind(IntEnum):
-    """In the order in which bins are filled."""
+    """Bins are filled in this order."""
 
     BUSY = 0
-    """The rest of a host that is at work, or all of one that is not ours."""
+    """The free part of a busy host, or all of an unmanaged host."""
     IDLE = 1
     COMING = 2
     NEW = 3
@@ -34,7 +34,7 @@ class Bin:
     untouched: bool = True
 
     def parts(self, need: ResourceRequest) -> int:
-        """How many parts of a job it could take."""
+        """Return how many parts of a job fit in this bin."""
         if (need.exclusive and not self.untouched) or self.installed_memory < need.least_memory:
             return 0
         slots, memory, gpus = need.each
@@ -57,15 +57,15 @@ class Bin:
 
 @dataclass(eq=False)
 class PoolHeadroom:
-    """What one pool could add."""
+    """The nodes that one pool could add."""
 
     pool: str
     spec: Resources
     labels: frozenset[str]
     most: int
-    """Its MaxSize, in nodes."""
+    """The group's MaxSize, in nodes."""
     headroom: int
-    """How many more it may launch now."""
+    """How many more nodes the pool may launch now."""
     launched: int = 0
 
     def bin(self, kind: BinKind = BinKind.NEW, node_id: int | None = None) -> Bin:
@@ -74,10 +74,10 @@ class PoolHeadroom:
 
 @dataclass
 class PackResult:
-    """Where some jobs that need the same would go."""
+    """Where a group of jobs with the same resource request would run."""
 
     runs: list[tuple[int, BinKind, str | None]] = field(default_factory=list)
-    """So many jobs; the slowest kind of bin that each waits for; and that bin's pool."""
+    """Each entry is a job count, the slowest kind of bin those jobs need, and that bin's pool."""
     present: list[Bin] = field(default_factory=list)
     """The idle bins of jobs that could start now."""
     gathered: list[Bin] = field(default_factory=list)
@@ -111,7 +111,7 @@ class Packer:
         self._suiting: dict[Wants, tuple[int, list[Bin]]] = {}
 
     def candidates(self, need: ResourceRequest) -> list[Bin]:
-        """The bins with room for a useful share of the job, in the order of filling."""
+        """Return the bins that can take the job's smallest per-node share, in filling order."""
         seen, bins = self._suiting.get(need.wants, (0, []))
         bins += [each for each in self._bins[seen:] if suits(each.labels, need.wants)]
         bins = [each for each in bins if each.slots]
@@ -124,10 +124,10 @@ class Packer:
         self, need: ResourceRequest, count: int, bins: Iterable[Bin], pools: Sequence[PoolHeadroom]
     ) -> PackResult:
         """Fill `bins`, and then new ones, with as many whole jobs as fit."""
-        fit, offered = PackResult(), self._offer(need, bins, pools)
+        result, offered = PackResult(), self._offer(need, bins, pools)
         open_bins: deque[tuple[Bin, PoolHeadroom | None]] = deque()
         while count > 0 and (shares := self._share_out(need, open_bins, offered)):
-            # Jobs of one part fill a bin in one go, which is what makes a long array cheap.
+            # Single-part jobs fill a bin in one step, which keeps large arrays fast.
             jobs = 1 if need.parts > 1 or need.exclusive else min(count, shares[0][0].parts(need))
             for (each, supply), (_, parts) in zip(open_bins, shares, strict=False):
                 if supply and each.untouched:
@@ -135,11 +135,11 @@ class Packer:
                     supply.launched += 1
                     self._bins.append(each)
                 each.take(need, parts * jobs)
-            fit.add(jobs, [each for each, _ in shares])
+            result.add(jobs, [each for each, _ in shares])
             count -= jobs
             used = [open_bins.popleft() for _ in shares]
             open_bins.extendleft(p for p in reversed(used) if p[0].parts(need) >= need.least_parts)
-        return fit
+        return result
 
     @staticmethod
     def _offer(
@@ -156,7 +156,7 @@ class Packer:
         open_bins: deque[tuple[Bin, PoolHeadroom | None]],
         offered: Iterator[tuple[Bin, PoolHeadroom | None]],
     ) -> list[tuple[Bin, int]]:
-        """The parts of one job for each of the first open bins; nothing unless all of it fits."""
+        """Split one job's parts over the first open bins. Return [] unless the whole job fits."""
         shares: list[tuple[Bin, int]] = []
         left = need.parts
         while left:

@@ -17,23 +17,25 @@ ARRIVING_STATES = (NodeState.BOOTING, NodeState.ACTIVE)
 def count_boot_results(
     observed: Observation, stored: LedgerState, settings: Settings
 ) -> LedgerState:
-    """Count each boot once, for or against its pool."""
-    records, tallied = dict(stored.pools), []
+    """Count each boot once, as a success or a failure for its pool."""
+    records, counted = dict(stored.pools), []
     for node in stored.nodes.values():
         if node.boot_counted or not node.pool or node.pool not in settings.pools:
             continue
         record, pool = records.get(node.pool, PoolState()), settings.pools[node.pool]
         host = observed.scheduler.hosts.get(node.host or "")
-        predates_us = (node.launched_at or 0) < int(stored.created_at)
+        older_than_ledger = (node.launched_at or 0) < int(stored.created_at)
         if node.state is NodeState.ACTIVE and host and (host.jobs or _takes_jobs(host)):
             record = replace(record, failures=0, breaker=None, proven_before=stored.next_id)
-        elif not _failed_to_boot(node, pool, observed.now) and not (predates_us and node.joined):
+        elif not _failed_to_boot(node, pool, observed.now) and not (
+            older_than_ledger and node.joined
+        ):
             continue
-        elif node.id >= record.proven_before and not predates_us:
+        elif node.id >= record.proven_before and not older_than_ledger:
             record = _after_failure(record, node, pool, observed.now)
         records[node.pool] = record
-        tallied.append(replace(node, boot_counted=True))
-    return replace(stored.with_nodes(tallied), pools=records) if tallied else stored
+        counted.append(replace(node, boot_counted=True))
+    return replace(stored.with_nodes(counted), pools=records) if counted else stored
 
 
 def _takes_jobs(host: Host) -> bool:

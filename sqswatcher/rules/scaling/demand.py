@@ -18,41 +18,41 @@ from sqswatcher.rules.scaling.pools import PoolView
 from sqswatcher.rules.scaling.stalled_jobs import JobGroup, StallDetector, stall_key
 from sqswatcher.rules.scaling.supply import bins, pool_headrooms
 
-# Each kind of job is compared with every node, so this bounds the time that a pass takes.
-MOST_KINDS = 1000
+# Each job group is compared with every node, so this limit bounds the time that a pass takes.
+MAX_JOB_GROUPS = 1000
 
-_FAR_BACK = Reason(ReasonCode.FAR_BACK, f"over {MOST_KINDS} other kinds of job are ahead of it")
-_FAILED = Reason(ReasonCode.SCALING_FAILED, "a bug in nodectl keeps it from launching nodes")
+_FAR_BACK = Reason(ReasonCode.FAR_BACK, f"over {MAX_JOB_GROUPS} other kinds of job are ahead of it")
+_FAILED = Reason(ReasonCode.SCALING_FAILED, "a bug in nodectl prevents launching nodes")
 
 Key = tuple[str, ResourceRequest]
-"""Jobs of one owner that need the same are one kind, and share their fate."""
+"""Identifies a job group: jobs with the same owner and resource request are planned together."""
 
 
 @dataclass
 class ScalingPlan:
     requests: Sequence[PendingJob] = ()
     launches: dict[str, int] = field(default_factory=dict)
-    """How many more nodes are wanted of each pool."""
+    """How many more nodes each pool should launch."""
     kept: dict[int, str] = field(default_factory=dict)
-    """The idle nodes that waiting jobs need, each with such a job."""
+    """The idle nodes that waiting jobs need: node id to the id of one such job."""
     blocked: set[str] = field(default_factory=set)
-    """The pools that would launch, were they not halted."""
+    """The pools that would launch nodes if they were not blocked."""
     stalls: Mapping[str, StalledJobs] | None = None
-    """None if the backlog was not read."""
+    """None if the waiting jobs were not read."""
     reasons: dict[Key, list[tuple[int, Reason]]] = field(default_factory=dict)
-    """For each kind, in order: so many jobs, and their reason."""
+    """For each job group, in queue order: a number of jobs, and why they wait."""
     bug: Exception | None = None
-    """Why it could not be worked out."""
+    """The exception that prevented planning, if any."""
 
     def jobs_to_retry(self, given_up: Collection[str]) -> list[str]:
-        """Of the jobs that the scheduler has given up on, those for which there is now room."""
+        """Return the jobs that the scheduler has given up on, but that would fit now."""
         explained = self.explain() if given_up else ()
         return [
             r.id for r, reason in explained if r.id in given_up and reason.code is ReasonCode.FITS
         ]
 
     def explain(self) -> Iterator[tuple[PendingJob, Reason]]:
-        """An array comes in several pieces if its tasks wait for different reasons."""
+        """Yield each job and its reason. An array is split if its tasks have different reasons."""
         left = {key: runs[::-1] for key, runs in self.reasons.items()}
         for request in self.requests:
             if isinstance(request.need, PendingReason):
@@ -72,7 +72,7 @@ def plan_scale_up(context: Context, pools: Mapping[str, PoolView]) -> ScalingPla
     if pending_jobs is None:
         return ScalingPlan(kept=_still_kept(context))
     return (
-        _Planner(context, pending_jobs, pools).meet()
+        _Planner(context, pending_jobs, pools).plan()
         if pending_jobs.requests
         else ScalingPlan(stalls={})
     )
@@ -86,9 +86,9 @@ def failed(context: Context, bug: Exception) -> ScalingPlan:
 
 
 def _still_kept(context: Context) -> dict[int, str]:
-    """That the waiting jobs cannot be read does not show that they have gone."""
+    """Keep the same idle nodes when the waiting jobs cannot be read, since they may still wait."""
     return {
-        node.id: "(the list cannot be read)"
+        node.id: "(the job list cannot be read)"
         for node in context.stored.nodes.values()
         if node.kept_for_job
         and node.pool in context.settings.pools
@@ -101,7 +101,7 @@ class _Planner:
         self, context: Context, pending_jobs: PendingJobs, pools: Mapping[str, PoolView]
     ) -> None:
         self._context = context
-        self._backlog = pending_jobs
+        self._pending_jobs = pending_jobs
         self._pools = pools
         self._supplies = pool_headrooms(context.observed, pending_jobs, pools)
         self._packer = Packer(
@@ -112,60 +112,65 @@ class _Planner:
         self._records: dict[str, StalledJobs] = {}
         self._plan = ScalingPlan(pending_jobs.requests, stalls=self._records)
 
-    def meet(self) -> ScalingPlan:
+    def plan(self) -> ScalingPlan:
         counts: dict[Key, int] = defaultdict(int)
         firsts: dict[Key, str] = {}
-        for job, owner, need, count in self._backlog.requests:
+        for job, owner, need, count in self._pending_jobs.requests:
             if isinstance(need, ResourceRequest) and (
-                len(counts) < MOST_KINDS or (owner, need) in counts
+                len(counts) < MAX_JOB_GROUPS or (owner, need) in counts
             ):
                 counts[owner, need] += count
                 firsts.setdefault((owner, need), job)
         for key, count in counts.items():
-            self._plan.reasons[key] = self._provide(JobGroup(*key, count, firsts[key]))
+            self._plan.reasons[key] = self._plan_group(JobGroup(*key, count, firsts[key]))
         for name, supply in self._supplies.items():
-            # A trial is one node, for which no job that spans several would ever ask.
+            # A breaker trial is a single node. A multi-node job never asks for just one, so
+            # request the trial here.
             trial = self._pools[name].record.breaker and name in self._plan.blocked
             self._plan.launches[name] = supply.launched or (supply.headroom if trial else 0)
         return self._plan
 
-    def _provide(self, batch: JobGroup) -> list[tuple[int, Reason]]:
-        owner, need, count, first = batch
+    def _plan_group(self, group: JobGroup) -> list[tuple[int, Reason]]:
+        owner, need, count, first = group
         key = stall_key(owner, need)
-        stall = self._stalls.current(key, batch)
-        barred = self._stalls.blocked_pools(stall)
+        stall = self._stalls.current(key, group)
+        blocked_pools = self._stalls.blocked_pools(stall)
         fitting = self._fitting(need)
-        usable = [supply for supply in fitting if supply.pool not in barred]
+        usable = [supply for supply in fitting if supply.pool not in blocked_pools]
         bins = self._packer.candidates(need)
         if stall.block:
             tried = set(stall.block.beside)
-            bins = [each for each in bins if each.pool not in barred and each.node_id not in tried]
+            bins = [
+                each
+                for each in bins
+                if each.pool not in blocked_pools and each.node_id not in tried
+            ]
         if stall.passed_over == first:
             bins = [each for each in bins if each.kind is not BinKind.BUSY]
         licensed, scarce = self._licensed(need, count)
-        allowed = min(licensed, 1) if self._stalls.on_trial(stall, batch) else licensed
-        fit = self._packer.place(need, allowed, bins, usable)
+        allowed = min(licensed, 1) if self._stalls.on_trial(stall, group) else licensed
+        packed = self._packer.place(need, allowed, bins, usable)
         for name, amount in need.licences:
-            self._licences[name] = self._licences.get(name, 0) - amount * fit.count
-        rest = self._unplaced(need, fitting, usable, stall) if fit.count < allowed else None
-        stall = self._keep_nodes(stall, fit, rest, bins, batch)
+            self._licences[name] = self._licences.get(name, 0) - amount * packed.count
+        rest = self._unplaced(need, fitting, usable, stall) if packed.count < allowed else None
+        stall = self._keep_nodes(stall, packed, rest, bins, group)
         if stall != StalledJobs():
             self._records[key] = stall
         runs = [
             (n, pending_reasons.placed(kind, self._pools.get(pool or "")))
-            for n, kind, pool in fit.runs
+            for n, kind, pool in packed.runs
         ]
         rest = rest or (self._blocked(stall) if stall.block else None)
-        if rest and licensed > fit.count:
-            runs.append((licensed - fit.count, rest))
+        if rest and licensed > packed.count:
+            runs.append((licensed - packed.count, rest))
         if count > licensed:
             runs.append(
-                (count - licensed, Reason(ReasonCode.LICENCE, f"it waits for the licence {scarce}"))
+                (count - licensed, Reason(ReasonCode.LICENCE, f"waiting for the licence {scarce}"))
             )
         return runs
 
     def _fitting(self, need: ResourceRequest) -> list[PoolHeadroom]:
-        """The pools whose nodes could take a share of it: in the settings' order, GPUs last."""
+        """Return the pools whose nodes fit a share of the job: settings order, GPU pools last."""
         fitting = [
             supply
             for supply in self._supplies.values()
@@ -174,7 +179,7 @@ class _Planner:
         return sorted(fitting, key=lambda supply: supply.spec.gpus > 0)
 
     def _licensed(self, need: ResourceRequest, count: int) -> tuple[int, str]:
-        """For how many of the jobs there are licences, and which runs out first."""
+        """Return how many of the jobs can get licences, and which licence runs out first."""
         shares = [
             (int(min(max(0, self._licences.get(name, 0)) / amount, count)), name)
             for name, amount in need.licences
@@ -205,38 +210,38 @@ class _Planner:
 
     def _blocked(self, stall: StalledJobs) -> Reason:
         if stall.block is None or self._context.now >= stall.block.until:
-            return Reason(ReasonCode.STALLED, "one job like it is being tried first")
+            return Reason(ReasonCode.STALLED, "waiting for one similar job to start as a trial")
         left = format_duration(stall.block.until - self._context.now)
         return Reason(stall.block.reason.code, f"{stall.block.reason.text}; next try in {left}")
 
     def _keep_nodes(
         self,
         stall: StalledJobs,
-        fit: PackResult,
+        packed: PackResult,
         rest: Reason | None,
         bins: Sequence[Bin],
-        batch: JobGroup,
+        group: JobGroup,
     ) -> StalledJobs:
-        need, first, gathered = batch.need, batch.first, fit.gathered
+        need, first, gathered = group.need, group.first, packed.gathered
         if (
             rest
             and need.parts > 1
-            and not fit.runs
+            and not packed.runs
             and rest.code not in (ReasonCode.TOO_BIG, ReasonCode.NO_POOL)
         ):
             gathered = _enough(need, [each for each in bins if each.kind is BinKind.IDLE])
-        stall = self._stalls.watch(stall, fit, batch)
+        stall = self._stalls.watch(stall, packed, group)
         stall, overdue = self._stalls.gather(stall, gathered, first)
-        # A job that only waits for busy nodes costs no launches, and so needs no bar.
+        # A job that only waits for busy nodes causes no launches, so it needs no launch block.
         if overdue and not (rest and rest.code in (ReasonCode.MAX_SIZE, ReasonCode.SCALE_UP_OFF)):
-            stall = self._stalls.give_up(stall, batch, rest)
-        for each in (*fit.present, *(() if overdue else gathered)):
+            stall = self._stalls.give_up(stall, group, rest)
+        for each in (*packed.present, *(() if overdue else gathered)):
             self._plan.kept.setdefault(each.node_id or 0, first)
         return stall
 
 
 def _enough(need: ResourceRequest, bins: Sequence[Bin]) -> list[Bin]:
-    """As many of the bins as one job could use."""
+    """Return as many of the bins as one job could use."""
     chosen: list[Bin] = []
     left = need.parts
     for each in bins:

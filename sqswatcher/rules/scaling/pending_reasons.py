@@ -1,4 +1,4 @@
-"""Why a job waits, in words for its owner."""
+"""Explains to a job's owner why the job is waiting."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -14,9 +14,11 @@ from sqswatcher.rules.scaling.pools import PoolView
 
 def placed(kind: BinKind, pool: PoolView | None) -> Reason:
     if pool is None or kind <= BinKind.IDLE:
-        return Reason(ReasonCode.FITS, "there is room for it; the scheduler should start it soon")
+        return Reason(
+            ReasonCode.FITS, "it fits on an existing node; the scheduler should start it soon"
+        )
     if kind is BinKind.NEW:
-        return Reason(ReasonCode.LAUNCHING, f"pool {pool.name} is about to launch for it")
+        return Reason(ReasonCode.LAUNCHING, f"pool {pool.name} is about to launch nodes for it")
     if not pool.booting:
         return Reason(ReasonCode.AWAITING_NODES, f"pool {pool.name} has asked AWS for nodes")
     first = min(pool.booting, key=lambda node: node.id)
@@ -28,14 +30,14 @@ def placed(kind: BinKind, pool: PoolView | None) -> Reason:
 def misfit(
     need: ResourceRequest, supplies: Sequence[PoolHeadroom], others: Sequence[PoolView]
 ) -> Reason:
-    """For a job that no supply's node could take its share of. The `others` might, if they grew."""
+    """Explain a job that fits no node of `supplies`. It might fit `others`, if they could grow."""
     if not supplies:
         return unplaced(others)
-    reason = _too_much(need, supplies)
+    reason = _unmet_requirement(need, supplies)
     return replace(reason, text=f"{reason.text} ({unplaced(others).text})") if others else reason
 
 
-def _too_much(need: ResourceRequest, supplies: Sequence[PoolHeadroom]) -> Reason:
+def _unmet_requirement(need: ResourceRequest, supplies: Sequence[PoolHeadroom]) -> Reason:
     for group in need.wants:
         if not any(suits(supply.labels, (group,)) for supply in supplies):
             wanted = " or ".join(group).replace("@*", "")
@@ -49,11 +51,11 @@ def _too_much(need: ResourceRequest, supplies: Sequence[PoolHeadroom]) -> Reason
         (max(memory, need.least_memory), max((s.memory for s in specs), default=0), _size),
         (gpus, max((s.gpus for s in specs), default=gpus), lambda n: plural(n, "GPU")),
     ]
-    for asked, most, words in sizes:
+    for asked, most, describe in sizes:
         if specs and asked > most:
-            text = f"needs {words(asked)} on one node; the largest pool has {words(most)}"
+            text = f"needs {describe(asked)} on one node; the largest pool has {describe(most)}"
             return Reason(ReasonCode.TOO_BIG, text)
-    return Reason(ReasonCode.TOO_BIG, "no one pool has everything that it needs on one node")
+    return Reason(ReasonCode.TOO_BIG, "no single pool has everything that it needs on one node")
 
 
 def too_wide(nodes: int) -> Reason:
@@ -65,21 +67,23 @@ def too_wide(nodes: int) -> Reason:
 def unplaced(
     pools: Sequence[PoolView], supplied: Mapping[str, PoolHeadroom] | None = None
 ) -> Reason:
-    """For a job that these pools could run, but cannot launch for now."""
-    reasons = [pool.blocked_reason or _otherwise(pool, supplied or {}) for pool in pools]
+    """Explain a job that these pools could run, but cannot launch nodes for now."""
+    reasons = [pool.blocked_reason or _limit_reason(pool, supplied or {}) for pool in pools]
     texts = [f"pool {pool.name}: {r.text}" for pool, r in zip(pools, reasons, strict=True)]
     return Reason(
         reasons[0].code if reasons else ReasonCode.NO_POOL, "; ".join(texts) or "there is no pool"
     )
 
 
-def _otherwise(pool: PoolView, supplied: Mapping[str, PoolHeadroom]) -> Reason:
+def _limit_reason(pool: PoolView, supplied: Mapping[str, PoolHeadroom]) -> Reason:
     if pool.name not in supplied:
         return Reason(ReasonCode.SHAPE_UNKNOWN, "the instance type of its group cannot be read")
     if pool.record.breaker:
-        return Reason(ReasonCode.BREAKER_OPEN, "only one node is launched until one has booted")
+        return Reason(
+            ReasonCode.BREAKER_OPEN, "after boot failures, launches are limited to one trial node"
+        )
     return Reason(
-        ReasonCode.MAX_SIZE, f"its group's MaxSize of {pool.group.maximum} leaves no room"
+        ReasonCode.MAX_SIZE, f"its group's MaxSize of {pool.group.maximum} allows too few new nodes"
     )
 
 

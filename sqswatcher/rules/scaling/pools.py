@@ -1,4 +1,4 @@
-"""The rules for a pool as a whole: its boot failures, its setbacks, and its desired capacity."""
+"""The rules for a whole pool: its breaker, its back-offs and its desired capacity."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
@@ -17,11 +17,11 @@ from sqswatcher.model.reasons import Reason, Severity
 from sqswatcher.rules.scaling.boot_failures import ARRIVING_STATES
 from sqswatcher.rules.scaling.scale_in import OUTCOME_KNOWN_SECONDS
 
-# A group may show its former desired capacity for this long after we set it.
+# A group may show its former desired capacity for this long after nodectl sets it.
 STALE_SECONDS = 5
-# Capacity comes and goes by the minute, so the wait grows to only this many times the first.
+# EC2 capacity changes by the minute, so the back-off is capped at this multiple of launch_backoff.
 LONGEST_BACKOFF = 8
-# A failed launch that is older than this is history, and not why the group is short now.
+# A failed launch older than this does not explain why the group is short of instances now.
 RECENT_FAILURE_SECONDS = 600
 
 
@@ -29,7 +29,7 @@ RECENT_FAILURE_SECONDS = 600
 class PoolDecision:
     pool: str
     record: PoolState
-    """With whatever must be on record before the group is changed."""
+    """The updated state, which must be stored before the group is changed."""
     desired: int | None = None
     suspend: bool | None = None
     recheck_seconds: float | None = None
@@ -45,12 +45,12 @@ class PoolView:
     record: PoolState
     now: float
     counted: int
-    """Its members, in the group's units."""
+    """The capacity that its members fill, in the group's units."""
     booting: list[Node]
     unlisted: int
     """Members that EC2 does not list yet."""
     capacity_changing: bool
-    """Its desired capacity is being changed by a terminate call, or was just now by us."""
+    """A terminate call is changing the desired capacity, or nodectl has only just set it."""
 
     @property
     def shortfall(self) -> int:
@@ -69,12 +69,13 @@ class PoolView:
 
     @property
     def blocked_reason(self) -> Reason | None:
-        """Why it launches nothing, whatever its size."""
+        """Why the pool may not launch any node, regardless of its size."""
         record = self.record
         if record.breaker and self.breaker_open:
             left = format_duration(record.breaker.trial_at - self.now)
             return Reason(
-                ReasonCode.BREAKER_OPEN, f"{breaker_text(record)}; a trial may be made in {left}"
+                ReasonCode.BREAKER_OPEN,
+                f"{breaker_text(record)}; a trial launch is allowed in {left}",
             )
         if record.launch_backoff and self.backing_off:
             left = format_duration(record.launch_backoff.retry_at - self.now)
@@ -92,47 +93,48 @@ class PoolView:
         return None
 
     def unlaunched(self, weight: int) -> int:
-        """The instances that the group will launch with no more word from us."""
+        """Return how many instances the group will still launch without a further request."""
         stopped = self.breaker_open or self.backing_off or self.group.launch_suspended
         return 0 if stopped and self.blocked_reason else -(-self.shortfall // weight)
 
     def headroom(self, weight: int) -> int:
         if self.blocked_reason:
             return 0
-        room = max(0, self.group.maximum - max(self.group.desired, self.counted)) // weight
+        available = max(0, self.group.maximum - max(self.group.desired, self.counted)) // weight
         if self.record.breaker:
             on_trial = len(self.booting) + self.unlisted + self.unlaunched(weight)
-            return min(room, max(0, 1 - on_trial))
-        return room
+            return min(available, max(0, 1 - on_trial))
+        return available
 
 
 def breaker_text(record: PoolState) -> str:
-    return f"{record.failures} nodes in a row failed to boot, the last as {record.last_failure}"
+    return f"{record.failures} nodes in a row failed to boot, most recently {record.last_failure}"
 
 
 def read_pools(
     observed: Observation, stored: LedgerState, settings: Settings
 ) -> dict[str, PoolView]:
-    """Each pool, with what its group shows of earlier launches entered in its record."""
-    counted = counted_capacity(observed.cloud.members, excluding=stored.terminated)
-    unenrolled = Counter[str]()
+    """Build a view of each pool, updating its state with the results of earlier launches."""
+    members = observed.cloud.members
+    counted = counted_capacity(members, excluding=stored.terminated)
+    unlisted = Counter[str]()
     booting: dict[str | None, list[Node]] = defaultdict(list)
-    unsettled = set()
-    for key, member in observed.cloud.members.items():
-        if member.counts_toward_desired and key not in stored.terminated:
-            unenrolled[member.pool] += key not in observed.cloud.instances
+    call_pending = set()
+    for instance_id, each in members.items():
+        if each.counts_toward_desired and instance_id not in stored.terminated:
+            unlisted[each.pool] += instance_id not in observed.cloud.instances
     for node in stored.nodes.values():
-        listed = observed.cloud.members.get(node.instance_id or "")
-        if node.state in LIVE_STATES and listed:
-            if listed.counts_toward_desired and node.instance_id not in observed.cloud.instances:
-                unenrolled[listed.pool] -= 1
-            if node.state in ARRIVING_STATES and not node.boot_counted and not listed.standby:
+        member = members.get(node.instance_id or "")
+        if node.state in LIVE_STATES and member:
+            if member.counts_toward_desired and node.instance_id not in observed.cloud.instances:
+                unlisted[member.pool] -= 1
+            if node.state in ARRIVING_STATES and not node.boot_counted and not member.standby:
                 booting[node.pool].append(node)
-        # Even if it is dead by now: EC2 is read after the group, so the call may lie between.
+        # Dead nodes count too. EC2 is read after the group, so the call may fall between the reads.
         if call := node.terminate_call:
-            seen = call.accepted and not (listed and listed.counts_toward_desired)
+            seen = call.accepted and not (member and member.counts_toward_desired)
             if not seen and observed.cloud_read_at < call.asked_at + OUTCOME_KNOWN_SECONDS:
-                unsettled.add(node.pool)
+                call_pending.add(node.pool)
     pools = {}
     for name, group in observed.cloud.groups.items():
         record = stored.pools.get(name, PoolState())
@@ -141,21 +143,21 @@ def read_pools(
         )
         pool = PoolView(
             *(name, settings.pools[name], group, record, observed.now),
-            *(counted[name], booting[name], unenrolled[name], stale or name in unsettled),
+            *(counted[name], booting[name], unlisted[name], stale or name in call_pending),
         )
-        pools[name] = pool if stale else replace(pool, record=_review(pool))
+        pools[name] = pool if stale else replace(pool, record=_track_launches(pool))
     return pools
 
 
-def _review(pool: PoolView) -> PoolState:
+def _track_launches(pool: PoolView) -> PoolState:
     record, now = pool.record, pool.now
     if not pool.shortfall:
-        setback, memory = record.launch_backoff, LONGEST_BACKOFF * pool.settings.launch_backoff
-        if setback and now >= setback.retry_at + (
-            memory if record.requested_capacity is None else 0
-        ):
-            setback = None  # a launch has worked, or none has been wanted for long
-        return replace(record, requested_capacity=None, short_since=None, launch_backoff=setback)
+        backoff, longest = record.launch_backoff, LONGEST_BACKOFF * pool.settings.launch_backoff
+        remember_seconds = longest if record.requested_capacity is None else 0
+        if backoff and now >= backoff.retry_at + remember_seconds:
+            # A launch has succeeded, or none has been needed for a long time.
+            backoff = None
+        return replace(record, requested_capacity=None, short_since=None, launch_backoff=backoff)
     if pool.backing_off or pool.group.launch_suspended:
         return replace(record, short_since=None)
     since = now if record.short_since is None else record.short_since
@@ -163,13 +165,13 @@ def _review(pool: PoolView) -> PoolState:
     earliest = max(
         record.asked_at or 0, record.launch_backoff.retry_at if record.launch_backoff else 0
     )
-    # AWS's times are good to about a second.
+    # AWS's times are accurate to about a second.
     if failed and failed.age_seconds < min(RECENT_FAILURE_SECONDS, now - earliest + 1):
         return _back_off_launches(
             record, f"AWS could not launch: {failed.cause}", pool.settings, now
         )
     if now > since + max(pool.settings.boot_timeout, RECENT_FAILURE_SECONDS):
-        cause = f"AWS has not launched what it was asked for {format_duration(now - since)} ago"
+        cause = f"AWS has not launched the instances requested {format_duration(now - since)} ago"
         return _back_off_launches(record, cause, pool.settings, now)
     return replace(record, short_since=since)
 
@@ -182,18 +184,20 @@ def _back_off_launches(
         settings.launch_backoff, failures, LONGEST_BACKOFF * settings.launch_backoff
     )
     reason = Reason(ReasonCode.LAUNCH_FAILED, cause, Severity.ALERT)
-    setback = Backoff(reason.text, failures, now + seconds)
-    return replace(record, launch_backoff=setback, short_since=None, reason=reason)
+    backoff = Backoff(reason.text, failures, now + seconds)
+    return replace(record, launch_backoff=backoff, short_since=None, reason=reason)
 
 
 def decide_capacity(pool: PoolView, more: int, weight: int) -> PoolDecision:
-    """What to ask of the group, given that `more` nodes are wanted from it."""
+    """Decide how to change the group, given that the pool needs `more` additional nodes."""
     record, group, now = pool.record, pool.group, pool.now
     if record.api_backoff and now < record.api_backoff.retry_at:
         return PoolDecision(pool.name, record, recheck_seconds=record.api_backoff.retry_at - now)
     if pool.breaker_open and not group.launch_suspended:
         reason = Reason(
-            ReasonCode.BREAKER_OPEN, f"{breaker_text(record)}; launches stop", Severity.ALERT
+            ReasonCode.BREAKER_OPEN,
+            f"{breaker_text(record)}; launches are suspended",
+            Severity.ALERT,
         )
         return PoolDecision(
             pool.name,
@@ -202,9 +206,12 @@ def decide_capacity(pool: PoolView, more: int, weight: int) -> PoolDecision:
             recheck_seconds=1,
         )
     if record.suspended and record.api_backoff and not group.launch_suspended:
-        record = replace(record, suspended=False)  # it never was, so this need not block growth
+        # The call to suspend launches failed, so there is nothing to resume before scaling up.
+        record = replace(record, suspended=False)
     if record.suspended and not pool.breaker_open:
-        text = "one trial launch may be made" if record.breaker else "its breaker is closed"
+        text = (
+            "one trial launch is allowed" if record.breaker else "breaker closed; launches resume"
+        )
         reason = Reason(ReasonCode.LAUNCHES_RESUMED, text)
         return PoolDecision(
             pool.name, replace(record, reason=reason), suspend=False, recheck_seconds=1
@@ -215,7 +222,7 @@ def decide_capacity(pool: PoolView, more: int, weight: int) -> PoolDecision:
         return PoolDecision(pool.name, record, recheck_seconds=1)
     if withdraw:
         desired = max(group.minimum, pool.counted)
-        text = f"withdrawing the launches not yet made: desired capacity {desired}"
+        text = f"withdrawing unfulfilled launch requests: desired capacity {desired}"
         return PoolDecision(
             pool.name, replace(record, reason=Reason(ReasonCode.WITHDRAWN, text)), desired
         )
@@ -236,7 +243,7 @@ def decide_capacity(pool: PoolView, more: int, weight: int) -> PoolDecision:
 
 
 def done(decision: PoolDecision) -> PoolState:
-    """The record once AWS has taken the verdict's change."""
+    """Return the pool's state after AWS has accepted the decision's change."""
     record = decision.record
     if decision.suspend is not None or decision.desired is not None:
         record = replace(record, api_backoff=None)
@@ -250,7 +257,7 @@ def done(decision: PoolDecision) -> PoolState:
 
 
 def failed(decision: PoolDecision, cause: str, now: float) -> PoolState:
-    """The call may have worked all the same, which the next read of the group shows."""
+    """Record a failed call. It may still have taken effect, which the next group read will show."""
     failures = decision.record.api_backoff.failures + 1 if decision.record.api_backoff else 1
     reason = Reason(ReasonCode.SCALING_FAILED, cause, Severity.ALERT)
     failure = Backoff(reason.text, failures, now + backoff_seconds(STALE_SECONDS, failures, 120))
@@ -258,6 +265,6 @@ def failed(decision: PoolDecision, cause: str, now: float) -> PoolState:
 
 
 def reset_backoffs(record: PoolState, next_id: int, reason: Reason) -> PoolState:
-    """An operator says that the fault is mended. Nodes launched before that count no more."""
+    """Clear failures once an operator has fixed the cause. Earlier launches no longer count."""
     cleared = replace(record, breaker=None, launch_backoff=None, api_backoff=None, failures=0)
     return replace(cleared, proven_before=next_id, asked_at=None, reason=reason)

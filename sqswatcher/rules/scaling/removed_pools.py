@@ -1,4 +1,4 @@
-"""Follows a pool that is renamed in the settings, and one that is removed from them."""
+"""Handles pools that were renamed in the settings, or removed from them."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -21,13 +21,16 @@ def removed_groups(stored: LedgerState, settings: Settings) -> set[str]:
 
 
 def follow_settings(observed: Observation, stored: LedgerState, settings: Settings) -> LedgerState:
-    """A record belongs to its group. That of a removed group stays while we left a mark on it."""
+    """Match pool states to pools by Auto Scaling group, so that a state survives a rename.
+
+    The state of a removed group is kept while nodectl's changes to that group remain.
+    """
     by_group = {record.group: record for record in stored.pools.values() if record.group}
     records = {}
     for name, pool in settings.pools.items():
         record = by_group.pop(pool.group, None) or stored.pools.get(name, PoolState())
-        ours = record.group in ("", pool.group)
-        records[name] = replace(record if ours else PoolState(), group=pool.group)
+        same_group = record.group in ("", pool.group)
+        records[name] = replace(record if same_group else PoolState(), group=pool.group)
     for group, record in by_group.items():
         if group not in observed.removed_groups or any(_leftover_changes(record, observed)):
             records[f"of group {group}"] = replace(record, reason=_REMOVED)
@@ -35,27 +38,25 @@ def follow_settings(observed: Observation, stored: LedgerState, settings: Settin
 
 
 def alerts(observed: Observation, records: Mapping[str, PoolState]) -> Iterator[AlertCondition]:
-    """We undo neither mark: that could buy nodes, or let a scale-in end a running job."""
+    """Alert instead of undoing the changes, which could launch nodes or let scale-in kill a job."""
     for record in records.values():
-        if marks := list(_leftover_changes(record, observed)):
-            text = "it is in no pool, so nothing retires its nodes. Put it back, or "
-            text += "; and ".join(marks)
+        if fixes := list(_leftover_changes(record, observed)):
+            text = "no pool uses it, so nothing retires its nodes. Add it back to the settings, or "
+            text += "; and ".join(fixes)
             yield AlertCondition(ReasonCode.POOL_REMOVED, text, f"group {record.group}")
 
 
 def _leftover_changes(record: PoolState, observed: Observation) -> Iterator[str]:
-    group, option = (
-        observed.removed_groups.get(record.group),
-        f"--auto-scaling-group-name {record.group}",
-    )
+    group = observed.removed_groups.get(record.group)
+    option = f"--auto-scaling-group-name {record.group}"
     if group and group.launch_suspended and record.suspended:
         yield (
-            f"lift our suspension: aws autoscaling resume-processes {option}"
+            f"resume the launches that nodectl suspended: aws autoscaling resume-processes {option}"
             " --scaling-processes Launch"
         )
     if group and group.protected:
         yield (
-            f"lift the protection of {plural(len(group.protected), 'instance')}: aws autoscaling"
-            f" set-instance-protection {option} --no-protected-from-scale-in"
+            f"remove scale-in protection from {plural(len(group.protected), 'instance')}:"
+            f" aws autoscaling set-instance-protection {option} --no-protected-from-scale-in"
             f" --instance-ids {' '.join(group.protected[:20])}"
         )

@@ -1,4 +1,4 @@
-"""Keeps the tally that stops several retirements in one pass from overdrawing a group."""
+"""Counts the retirements in one pass, so that together they do not shrink a group too far."""
 
 from collections import Counter
 
@@ -7,8 +7,8 @@ from sqswatcher.model.ledger_state import LedgerState
 from sqswatcher.model.node import Node, NodeState
 from sqswatcher.model.observation import Observation
 
-# A terminate call is sent within SEND_SECONDS of being recorded, or not at all, and is given up
-# within ten more. So after SETTLE_SECONDS, a read shows whether a lost call took effect.
+# A terminate call is sent within SEND_SECONDS of being recorded, or not at all, and times out
+# within ten more. So after OUTCOME_KNOWN_SECONDS, a read shows whether a lost call took effect.
 SEND_SECONDS = 5
 OUTCOME_KNOWN_SECONDS = 15
 # About as many calls as can be sent, one by one, within SEND_SECONDS.
@@ -32,44 +32,47 @@ class ScaleInTracker:
         self._members = observed.cloud.members
         self._desired = {pool: group.desired for pool, group in self._groups.items()}
         self._working: Counter[str] = Counter()
-        self._unsettled: set[str] = set()
+        self._outcome_unknown: set[str] = set()
         self._calls = 0
-        going = set(stored.terminated)
+        leaving = set(stored.terminated)
         for node in stored.nodes.values():
             member = self._members.get(node.instance_id or "")
             if member is None or not member.counts_toward_desired:
                 continue
             host = observed.scheduler.hosts.get(node.host or "")
             if node.terminate_call and node.terminate_call.accepted:
-                going.add(node.instance_id or "")
+                leaving.add(node.instance_id or "")
             elif node.state is NodeState.TERMINATING and terminate_outcome_unknown(node, observed):
-                self._unsettled.add(member.pool)
+                self._outcome_unknown.add(member.pool)
             elif node.state is NodeState.ACTIVE and host and host.reachable and host.open_queues:
                 self._working[member.pool] += member.weight
-        self._counted = counted_capacity(self._members, excluding=going)
+        self._counted = counted_capacity(self._members, excluding=leaving)
 
     def minimum(self, node: Node) -> int:
-        return self._groups[self._share(node)[0]].minimum
+        return self._groups[self._pool_and_weight(node)[0]].minimum
 
     def try_reserve_removal(self, node: Node) -> bool:
-        """Take a working node from the tally, unless that would leave fewer than MinSize."""
-        pool, weight = self._share(node)
+        """Count a working node as removed, unless that would leave fewer than MinSize."""
+        pool, weight = self._pool_and_weight(node)
         if self._working[pool] - weight < self.minimum(node):
             return False
         self._working[pool] -= weight
         return True
 
     def would_be_replaced(self, node: Node) -> bool:
-        pool, weight = self._share(node)
+        pool, weight = self._pool_and_weight(node)
         return self._counted[pool] - weight < self.minimum(node)
 
     def may_call(self, node: Node) -> bool:
-        """While one call's result is unknown, so is the group's desired capacity."""
-        return self._share(node)[0] not in self._unsettled and self._calls < CALLS_PER_PASS
+        """Allow no call while another's result, and so the group's desired capacity, is unknown."""
+        return (
+            self._pool_and_weight(node)[0] not in self._outcome_unknown
+            and self._calls < CALLS_PER_PASS
+        )
 
     def reserve_terminate_call(self, node: Node) -> bool:
-        """Tally a terminate call, and say whether it should lower the desired capacity."""
-        pool, weight = self._share(node)
+        """Count a terminate call, and return whether it should lower the desired capacity."""
+        pool, weight = self._pool_and_weight(node)
         counted = self._members[node.instance_id or ""].counts_toward_desired
         surplus = self._counted[pool] - weight >= self._desired[pool]
         decrement = counted and not surplus and self._desired[pool] - weight >= self.minimum(node)
@@ -78,6 +81,6 @@ class ScaleInTracker:
         self._desired[pool] -= weight if decrement else 0
         return decrement
 
-    def _share(self, node: Node) -> tuple[str, int]:
+    def _pool_and_weight(self, node: Node) -> tuple[str, int]:
         member = self._members[node.instance_id or ""]
         return member.pool, member.weight

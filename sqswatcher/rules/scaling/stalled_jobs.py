@@ -1,7 +1,7 @@
-"""Notices when our picture of a kind of job is wrong, and stops paying for it.
+"""Detects jobs that do not start on nodes that seem to fit them, and stops launching for them.
 
-No listing shows every quota and rule that a scheduler applies. So a job that should have started,
-and has not, is believed over our own arithmetic.
+No scheduler listing shows every quota and rule that applies. So when a job that should have
+started is still waiting, nodectl assumes that its own calculation is wrong.
 """
 
 import hashlib
@@ -21,12 +21,12 @@ from sqswatcher.rules.context import Context
 from sqswatcher.rules.lifecycle.idle import idle_seconds
 from sqswatcher.rules.scaling.binpack import Bin, BinKind, PackResult
 
-# The first bar after a job was seen waiting beside an idle node lasts this many pending_graces.
+# The first launch block lasts this many times pending_grace.
 GRACES_PER_BLOCK = 10
 
 
 class JobGroup(NamedTuple):
-    """The waiting jobs of one kind."""
+    """The waiting jobs that have the same owner and resource request."""
 
     owner: str
     need: ResourceRequest
@@ -39,53 +39,53 @@ class StallDetector:
         self._context = context
         self._grace = context.settings.cluster.pending_grace
 
-    def current(self, key: str, batch: JobGroup) -> StalledJobs:
-        """A bar is lifted when such jobs start in its pools after all."""
+    def current(self, key: str, group: JobGroup) -> StalledJobs:
+        """Return the group's stall record, lifting its block if jobs started in those pools."""
         stall = self._context.stored.stalls.get(key, StalledJobs())
-        if (bar := stall.block) and batch.size < bar.waiting:
-            there = self._running(batch.owner, bar.pools)
-            return replace(stall, block=None) if there > bar.running_there else stall
+        if (block := stall.block) and group.size < block.waiting:
+            running_there = self._running(group.owner, block.pools)
+            return replace(stall, block=None) if running_there > block.running_there else stall
         return stall
 
     def blocked_pools(self, stall: StalledJobs) -> tuple[str, ...]:
         return stall.block.pools if stall.block and self._context.now < stall.block.until else ()
 
-    def on_trial(self, stall: StalledJobs, batch: JobGroup) -> bool:
-        """Whether to provide for only one of the jobs, until more of them are seen to run."""
-        bar = stall.block
+    def on_trial(self, stall: StalledJobs, group: JobGroup) -> bool:
+        """Whether to plan for only one of the jobs, until more of them are seen running."""
+        block = stall.block
         return bool(
-            bar and (batch.size >= bar.waiting or self._running(batch.owner) <= bar.running)
+            block and (group.size >= block.waiting or self._running(group.owner) <= block.running)
         )
 
-    def watch(self, stall: StalledJobs, fit: PackResult, batch: JobGroup) -> StalledJobs:
-        """Follow jobs that seem able to start now."""
+    def watch(self, stall: StalledJobs, packed: PackResult, group: JobGroup) -> StalledJobs:
+        """Time jobs that seem able to start now, and block launches if they keep waiting."""
         context = self._context
-        idle = {f"node {b.node_id}": context.stored.nodes[b.node_id or 0] for b in fit.present}
-        if not idle and not (fit.runs and fit.runs[0][1] is BinKind.BUSY):
+        idle = {f"node {b.node_id}": context.stored.nodes[b.node_id or 0] for b in packed.present}
+        if not idle and not (packed.runs and packed.runs[0][1] is BinKind.BUSY):
             return replace(stall, watched="", since=0)
         longest = max(idle, key=lambda key: idle_seconds(idle[key], context), default=None)
-        if stall.watched not in (idle or [f"job {batch.first}"]) or context.sync.unobserved_seconds:
-            return replace(stall, watched=longest or f"job {batch.first}", since=context.now)
+        if stall.watched not in (idle or [f"job {group.first}"]) or context.sync.unobserved_seconds:
+            return replace(stall, watched=longest or f"job {group.first}", since=context.now)
         if context.now < stall.since + self._grace:
             return stall
         if longest is None:
-            return replace(stall, passed_over=batch.first, watched="", since=0)
+            return replace(stall, passed_over=group.first, watched="", since=0)
         node = idle[longest]
         if idle_seconds(node, context) < self._grace:
             return stall
         text = (
-            f"it stayed waiting for {format_duration(self._grace)} beside {node.label}, which was"
-            " idle and seemed to fit it; check quotas, limits and what that node really offers"
+            f"it kept waiting for {format_duration(self._grace)} while {node.label} was idle and"
+            " seemed to fit it; check quotas, limits and that node's actual resources"
         )
         pools = {*self.blocked_pools(stall), node.pool or ""}
         return self._block(
-            stall, pools, Reason(ReasonCode.STALLED, text), batch, [n.id for n in idle.values()]
+            stall, pools, Reason(ReasonCode.STALLED, text), group, [n.id for n in idle.values()]
         )
 
     def gather(
         self, stall: StalledJobs, idle: Collection[Bin], first: str
     ) -> tuple[StalledJobs, bool]:
-        """Follow a job for which idle nodes are kept. Says whether they have been for too long."""
+        """Time a job that idle nodes are kept for. Also return whether gather_limit has passed."""
         context = self._context
         if not idle:
             return replace(stall, gathering=None, gathering_since=0), False
@@ -94,32 +94,34 @@ class StallDetector:
         limit = min(context.settings.pools[each.pool or ""].gather_limit for each in idle)
         return stall, context.now >= stall.gathering_since + limit
 
-    def give_up(self, stall: StalledJobs, batch: JobGroup, why: Reason | None) -> StalledJobs:
-        """Let the nodes go, and launch none for this job for a while, or they would only return."""
+    def give_up(self, stall: StalledJobs, group: JobGroup, why: Reason | None) -> StalledJobs:
+        """Release the kept nodes, and block launches so that they are not simply replaced."""
         waited = self._context.now - stall.gathering_since
-        text = f"its nodes could not all be had in {format_duration(waited)}, so they were let go"
+        text = (
+            f"could not get all its nodes in {format_duration(waited)}, so the idle ones were freed"
+        )
         reason = Reason(ReasonCode.GAVE_UP, f"{text} ({why.text})" if why else text)
-        return self._block(stall, self._context.settings.pools.keys(), reason, batch, ())
+        return self._block(stall, self._context.settings.pools.keys(), reason, group, ())
 
     def _block(
         self,
         stall: StalledJobs,
         pools: Collection[str],
         why: Reason,
-        batch: JobGroup,
+        group: JobGroup,
         beside: Collection[int],
     ) -> StalledJobs:
         failures = stall.block.failures + 1 if stall.block else 1
         until = self._context.now + backoff_seconds(
             GRACES_PER_BLOCK * self._grace, failures, LONGEST_BLOCK_SECONDS
         )
-        counts = batch.size, self._running(batch.owner), self._running(batch.owner, pools)
-        nodes = {
-            *beside,
-            *(stall.block.beside if stall.block else ()),
-        } & self._context.stored.nodes.keys()
-        bar = LaunchBlock(tuple(sorted(pools)), why, failures, until, *counts, tuple(sorted(nodes)))
-        return StalledJobs(block=bar)
+        counts = group.size, self._running(group.owner), self._running(group.owner, pools)
+        earlier = stall.block.beside if stall.block else ()
+        nodes = {*beside, *earlier} & self._context.stored.nodes.keys()
+        block = LaunchBlock(
+            tuple(sorted(pools)), why, failures, until, *counts, tuple(sorted(nodes))
+        )
+        return StalledJobs(block=block)
 
     def _running(self, owner: str, pools: Collection[str] | None = None) -> int:
         by_pool = self._jobs.get(owner, Counter())
@@ -136,7 +138,7 @@ class StallDetector:
 
 
 def stall_key(owner: str, need: ResourceRequest) -> str:
-    """It is stored, so what goes into it is spelt out and must not change."""
+    """Return a job group's key. The key is stored, so the hashed text must never change."""
 
     def amounts(each: Resources) -> str:
         return f"Resources(slots={each.slots}, memory={each.memory}, gpus={each.gpus})"

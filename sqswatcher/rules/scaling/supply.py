@@ -1,4 +1,4 @@
-"""The room that the cluster has for jobs: on its hosts, on nodes that are coming, and to be had."""
+"""The cluster's free capacity: on existing hosts, on booting nodes, and on nodes it may launch."""
 
 from collections.abc import Iterator, Mapping
 
@@ -39,21 +39,34 @@ def bins(
     supplied: Mapping[str, PoolHeadroom],
 ) -> Iterator[Bin]:
     for node in sorted(stored.nodes.values(), key=lambda node: node.id):
-        host, room = (
-            observed.scheduler.hosts.get(node.host or ""),
-            pending_jobs.rooms.get(node.host or ""),
-        )
+        host = observed.scheduler.hosts.get(node.host or "")
+        capacity = pending_jobs.rooms.get(node.host or "")
         supply = supplied.get(node.pool or "")
-        if host and room and _serves(node, host, observed):
-            labels = room.labels | pending_jobs.labels.get(node.pool or "", frozenset())
-            if room.idle and room.free.slots and host.empty and node.state is NodeState.ACTIVE:
-                typical = supply and _is_typical(node, supply, observed)
-                yield _idle(node, room._replace(labels=labels), supply if typical else None)
+        if host and capacity and _takes_jobs(node, host, observed):
+            labels = capacity.labels | pending_jobs.labels.get(node.pool or "", frozenset())
+            if (
+                capacity.idle
+                and capacity.free.slots
+                and host.empty
+                and node.state is NodeState.ACTIVE
+            ):
+                meets_spec = supply and _meets_spec(node, supply, observed)
+                yield _idle_bin(
+                    node, capacity._replace(labels=labels), supply if meets_spec else None
+                )
             else:
-                yield Bin(BinKind.BUSY, *room.free, room.memory, labels, node.pool, None, room.idle)
+                yield Bin(
+                    BinKind.BUSY,
+                    *capacity.free,
+                    capacity.memory,
+                    labels,
+                    node.pool,
+                    None,
+                    capacity.idle,
+                )
         elif supply and _retiring_for_idleness(node):
             yield supply.bin(BinKind.IDLE, node.id)
-        elif supply and node.boot_counted and _about_to_serve(node, room, observed):
+        elif supply and node.boot_counted and _about_to_take_jobs(node, capacity, observed):
             yield supply.bin(BinKind.COMING)
     for name, supply in supplied.items():
         pool = pools[name]
@@ -61,8 +74,8 @@ def bins(
         yield from (supply.bin(BinKind.COMING) for _ in range(coming))
 
 
-def _serves(node: Node, host: Host, observed: Observation) -> bool:
-    """A node that is fenced, silent or doomed is not capacity."""
+def _takes_jobs(node: Node, host: Host, observed: Observation) -> bool:
+    """Whether the host can take jobs: it is not fenced, unreachable or about to be shut down."""
     if node.state is NodeState.ACTIVE:
         instance = observed.cloud.instances.get(node.instance_id or "")
         if node.interruption or node.admin_fence or (instance and instance.dying):
@@ -72,23 +85,21 @@ def _serves(node: Node, host: Host, observed: Observation) -> bool:
     return host.reachable and host.attached and not host.read_error
 
 
-def _about_to_serve(node: Node, room: HostCapacity | None, observed: Observation) -> bool:
-    """It has only just joined or returned, or the master has restarted and is yet to hear it."""
+def _about_to_take_jobs(node: Node, capacity: HostCapacity | None, observed: Observation) -> bool:
+    """Whether the node has just joined or returned, or a restarted master has yet to reach it."""
     if (
         node.state is not NodeState.ACTIVE
         or node.interruption
         or node.admin_fence
-        or (room and not room.idle)
+        or (capacity and not capacity.idle)
     ):
         return False
-    return (
-        observed.now
-        < (node.unreachable.since if node.unreachable else node.since) + ARRIVAL_SECONDS
-    )
+    since = node.unreachable.since if node.unreachable else node.since
+    return observed.now < since + ARRIVAL_SECONDS
 
 
 def _retiring_for_idleness(node: Node) -> bool:
-    """It can still be called back, which is quicker than a launch."""
+    """Whether the node's idle retirement can still be cancelled, which is faster than a launch."""
     leaving = node.state in (NodeState.DRAINING, NodeState.TERMINATING) and not node.terminate_call
     return bool(
         leaving
@@ -98,12 +109,10 @@ def _retiring_for_idleness(node: Node) -> bool:
     )
 
 
-def _is_typical(node: Node, supply: PoolHeadroom, observed: Observation) -> bool:
-    """Not, for one, from before the group was given a larger instance type."""
-    instance, spec = (
-        observed.cloud.instances.get(node.instance_id or ""),
-        observed.specs[supply.pool],
-    )
+def _meets_spec(node: Node, supply: PoolHeadroom, observed: Observation) -> bool:
+    """Whether the node meets its pool's instance spec. One of an older, smaller type does not."""
+    instance = observed.cloud.instances.get(node.instance_id or "")
+    spec = observed.specs[supply.pool]
     return instance is None or (
         (instance.vcpus or spec.vcpus) >= spec.vcpus
         and (instance.memory or spec.memory) >= spec.memory
@@ -111,14 +120,14 @@ def _is_typical(node: Node, supply: PoolHeadroom, observed: Observation) -> bool
     )
 
 
-def _idle(node: Node, room: HostCapacity, supply: PoolHeadroom | None) -> Bin:
-    """An idle node is credited with all that its pool promises, even if it has less.
+def _idle_bin(node: Node, capacity: HostCapacity, supply: PoolHeadroom | None) -> Bin:
+    """Credit an idle node with its pool's full instance spec, even if the node offers less.
 
-    A job that the promise fits is then seen to wait beside it. Going by the node alone, we would
-    launch one disappointment after another.
+    A job that fits the spec but not the real node is then detected as stalled. Otherwise nodectl
+    would keep launching identical nodes that cannot run the job.
     """
-    free, memory = room.free, room.memory
+    free, memory = capacity.free, capacity.memory
     if supply:
         free = Resources(*map(max, free, supply.spec))
         memory = max(memory, supply.spec.memory)
-    return Bin(BinKind.IDLE, *free, memory, room.labels, node.pool, node.id)
+    return Bin(BinKind.IDLE, *free, memory, capacity.labels, node.pool, node.id)

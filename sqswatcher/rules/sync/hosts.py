@@ -1,4 +1,4 @@
-"""Compares the nodes with the scheduler: which host each is, and whether it is idle or fenced."""
+"""Matches nodes to scheduler hosts, and records whether each is idle or fenced."""
 
 from dataclasses import replace
 
@@ -20,17 +20,19 @@ from sqswatcher.rules.sync.state import SyncState
 def match_hosts(sync: SyncState) -> None:
     hosts = sync.observed.scheduler.hosts
     live = sync.nodes_in(LIVE_STATES)
-    seeking = [node for node in live if node.host not in hosts and node.missing_since is None]
-    if not seeking:
+    unmatched_nodes = [
+        node for node in live if node.host not in hosts and node.missing_since is None
+    ]
+    if not unmatched_nodes:
         return
-    unclaimed = hosts.keys() - {node.host for node in live}
-    found = candidates(unclaimed, sync.observed.addresses, sync.instance_index)
-    inherited = {node.host for node in sync.nodes.values() if node.state is NodeState.REAPING}
-    for node in seeking:
+    unmatched_hosts = hosts.keys() - {node.host for node in live}
+    found = candidates(unmatched_hosts, sync.observed.addresses, sync.instance_index)
+    dead_hosts = {node.host for node in sync.nodes.values() if node.state is NodeState.REAPING}
+    for node in unmatched_nodes:
         names = found.get(node.instance_id or "", [])
         if len(names) > 1:
             sync.ambiguous[node.id] = sorted(set(names))
-        elif names and names[0] in inherited:
+        elif names and names[0] in dead_hosts:
             sync.nodes[node.id] = replace(node, host=names[0], joined=False)
         elif names:
             sync.nodes[node.id] = _adopt(sync, replace(node, host=names[0]))
@@ -40,7 +42,7 @@ def _adopt(sync: SyncState, node: Node) -> Node:
     host = sync.observed.scheduler.hosts[node.label]
     if node.state is not NodeState.BOOTING or not (host.attached or host.foreign_fence(())):
         return node
-    reason = Reason(ReasonCode.ADOPTED, "the scheduler already has it")
+    reason = Reason(ReasonCode.ADOPTED, "adopted: already a host in the scheduler")
     return replace(node.transition(NodeState.ACTIVE, reason, sync.observed.now), joined=True)
 
 
@@ -49,7 +51,7 @@ def read_host(sync: SyncState, node: Node) -> Node:
     host = sync.observed.scheduler.hosts.get(node.host or "")
     if node.hold and node.hold.until is not None and now >= node.hold.until:
         node = replace(
-            node, hold=None, reason=Reason(ReasonCode.HOLD_EXPIRED, "its hold has run out")
+            node, hold=None, reason=Reason(ReasonCode.HOLD_EXPIRED, "its hold has expired")
         )
     if node.state is NodeState.BOOTING and sync.in_standby(node):
         node = replace(node, since=now)
@@ -60,7 +62,7 @@ def read_host(sync: SyncState, node: Node) -> Node:
     heard = host.attached and (host.reachable or host.jobs)
     if node.state is NodeState.BOOTING and node.joined and heard:
         node = node.transition(
-            NodeState.ACTIVE, Reason(ReasonCode.JOINED, "the scheduler hears from it"), now
+            NodeState.ACTIVE, Reason(ReasonCode.JOINED, "it has joined the scheduler"), now
         )
     idle_since = None
     if node.state is NodeState.ACTIVE and host.empty and not sync.in_standby(node):
@@ -72,15 +74,16 @@ def read_host(sync: SyncState, node: Node) -> Node:
 
 
 def _fences(sync: SyncState, node: Node, host: Host) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The closed gates that are ours to open, and those that are an administrator's."""
+    """Return the queues that nodectl closed, and those that an administrator closed."""
     ours, theirs = host.our_fence(node.fence), host.foreign_fence(node.fence)
     if node.detach_undo is not None:
-        # A detached host may have no gates, but will again if it is restored.
+        # A detached host may have no queues, but gets them back if it is restored.
         return node.fence, tuple(sorted({*node.admin_fence, *theirs}))
     instance = sync.observed.cloud.instances.get(node.instance_id or "")
     ended = node.state is NodeState.REAPING and node.death_evidence is not DeathEvidence.PRESUMED
     if ended and (instance is None or instance.state is InstanceState.TERMINATED):
-        # A fence on the dead instance dies with it. One set since may be meant for its heir.
+        # An administrator's fence on the dead instance can be lifted. A fence set after its death
+        # may be meant for the successor, so that one stays.
         theirs &= frozenset(node.admin_fence)
         ours |= theirs
     return tuple(sorted(ours)), tuple(sorted(theirs))
@@ -90,15 +93,15 @@ def read_usage_category(sync: SyncState, node: Node) -> Node:
     host = sync.observed.scheduler.hosts.get(node.host or "")
     heartbeat = sync.stored.heartbeats.get(node.instance_id or "")
     if node.state is not NodeState.ACTIVE:
-        activity = (
+        category = (
             UsageCategory.BOOTING if node.state is NodeState.BOOTING else UsageCategory.DRAINING
         )
     elif host is None or host.read_error or not host.reachable:
-        activity = UsageCategory.UNOBSERVED
+        category = UsageCategory.UNOBSERVED
     elif host.jobs:
-        activity = UsageCategory.BUSY
+        category = UsageCategory.BUSY
     else:
         wanted = node.hold or node.admin_fence or host.reservations
         held = wanted or (heartbeat and (heartbeat.logins or heartbeat.hold))
-        activity = UsageCategory.HELD if held else UsageCategory.IDLE
-    return node if activity is node.activity else replace(node, activity=activity)
+        category = UsageCategory.HELD if held else UsageCategory.IDLE
+    return node if category is node.activity else replace(node, activity=category)

@@ -1,4 +1,4 @@
-"""Compares the nodes with AWS: which are new, and which have died."""
+"""Compares the nodes with EC2 and Auto Scaling, to find new instances and dead ones."""
 
 from dataclasses import replace
 
@@ -46,9 +46,8 @@ def check_alive(sync: SyncState, node: Node) -> Node:
 
 
 def add_new_members(sync: SyncState) -> None:
-    known = {
-        node.instance_id for node in sync.nodes_in(LIVE_STATES)
-    } | sync.stored.terminated.keys()
+    known = {node.instance_id for node in sync.nodes_in(LIVE_STATES)}
+    known |= sync.stored.terminated.keys()
     known |= {
         n.instance_id for n in sync.nodes.values() if n.death_evidence is DeathEvidence.TERMINATED
     }
@@ -59,7 +58,7 @@ def add_new_members(sync: SyncState) -> None:
         if member.warm or sync.protected_host_reason(instance.name, instance.address):
             continue
         node = sync.new_node(
-            NodeState.BOOTING, Reason(ReasonCode.LAUNCHED, f"it is in pool {member.pool}")
+            NodeState.BOOTING, Reason(ReasonCode.LAUNCHED, f"new instance in pool {member.pool}")
         )
         sync.nodes[node.id] = replace(
             node,

@@ -1,4 +1,4 @@
-"""What AWS's notices about a node add up to: whether to drain it, and when to evict."""
+"""Combines AWS's notices about a node to decide whether to drain it, and when to evict its jobs."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,14 +11,14 @@ from sqswatcher.model.ledger_state import LedgerState
 from sqswatcher.model.node import Node
 from sqswatcher.model.observation import Observation
 
-# AWS lets no hook wait longer.
+# This is AWS's limit on how long a lifecycle hook can hold an instance.
 LONGEST_HOOK_SECONDS = 48 * 3600
 
 
 def apply_notices(
     node: Node, observed: Observation, stored: LedgerState, settings: Settings
 ) -> Node:
-    """The node with its `notice` up to date."""
+    """Return the node with `interruption` and `hooked_at` brought up to date."""
     member = observed.cloud.members.get(node.instance_id or "")
     if member is None:
         return node
@@ -26,21 +26,19 @@ def apply_notices(
     if held_by_our_hook(node, observed):
         hooked_at = observed.now if hooked_at is None else hooked_at
     elif hooked_at is not None and observed.now > hooked_at + settings.cluster.dead_after:
-        hooked_at = None  # any sooner, a stale read could put it back in service
+        # Clearing this sooner would let a stale read put the node back in service.
+        hooked_at = None
     pool = settings.pools[member.pool]
     requests = [
-        o
-        for o in _drain_requests(node, observed, stored, pool)
-        if o.cause not in node.overridden_notices
+        request
+        for request in _drain_requests(node, observed, stored, pool)
+        if request.cause not in node.overridden_notices
     ]
     if hooked_at is not None:
-        requests.append(
-            DrainRequest(
-                DrainCause.HOOK, True, hooked_at + _hook_seconds(member.pool, observed, pool)
-            )
-        )
+        evict_at = hooked_at + _hook_seconds(member.pool, observed, pool)
+        requests.append(DrainRequest(DrainCause.HOOK, terminate=True, evict_at=evict_at))
     notice = min(requests, key=_urgency, default=None)
-    if notice and node.interruption and _alike(notice, node.interruption):
+    if notice and node.interruption and _same_request(notice, node.interruption):
         notice = node.interruption
     if (notice, hooked_at) == (node.interruption, node.hooked_at):
         return node
@@ -48,13 +46,13 @@ def apply_notices(
 
 
 def held_by_our_hook(node: Node, observed: Observation) -> bool:
-    """If the group's hooks cannot be read, one of them is taken to be ours."""
+    """Whether nodectl's hook holds the instance. Assume so if the group's hooks are unreadable."""
     member = observed.cloud.members.get(node.instance_id or "")
     return bool(member and member.held_by_hook and observed.cloud.hooks.get(member.pool) != ())
 
 
 def received_notices(node: Node, stored: LedgerState) -> list[InterruptionNotice]:
-    """The notices that came by message."""
+    """Return the notices that arrived through SQS, from AWS or from the node's watcher."""
     heartbeat = stored.heartbeats.get(node.instance_id or "")
     return [
         *stored.notices.get(node.instance_id or "", ()),
@@ -66,10 +64,11 @@ def _drain_requests(
     node: Node, observed: Observation, stored: LedgerState, pool: PoolSettings
 ) -> Iterator[DrainRequest]:
     ignored = {DrainCause.REBALANCE: pool.on_rebalance, DrainCause.MAINTENANCE: pool.on_maintenance}
-    # One from before its launch was meant for an earlier life of the instance.
+    # A notice from before the launch time applies to an earlier run of a restarted instance.
     notices = [n for n in received_notices(node, stored) if n.issued_at >= (node.launched_at or 0)]
     if observed.instance_statuses is None and node.interruption and node.interruption.listed:
-        # EC2 had the last word, and cannot be asked: neither undo nor evict until it can.
+        # The notice came from EC2's scheduled events, which were not read in this pass. Keep the
+        # drain, but do not evict until they have been read again.
         notices = [notice for notice in notices if notice.cause is not DrainCause.MAINTENANCE]
         yield replace(node.interruption, evict_at=None)
     listed = (observed.instance_statuses or {}).get(node.instance_id or "", InstanceStatus()).events
@@ -90,10 +89,10 @@ def _drain_requests(
 def _current_notices(
     notices: Sequence[InterruptionNotice], listed: Sequence[InterruptionNotice], now: float
 ) -> list[InterruptionNotice]:
-    """Where EC2 lists a scheduled event, its word replaces that of any message."""
+    """Return the notices in force. EC2's scheduled events override maintenance messages."""
     if any(not event.cancelled for event in listed):
         notices = [notice for notice in notices if notice.cause is not DrainCause.MAINTENANCE]
-    called_off = [event.deadline for event in listed if event.cancelled]
+    cancelled_deadlines = [event.deadline for event in listed if event.cancelled]
     return [
         notice
         for notice in (*notices, *listed)
@@ -102,13 +101,13 @@ def _current_notices(
         and (
             notice in listed
             or notice.cause is not DrainCause.MAINTENANCE
-            or not any(same_time(notice.deadline, deadline) for deadline in called_off)
+            or not any(same_time(notice.deadline, deadline) for deadline in cancelled_deadlines)
         )
     ]
 
 
 def _hook_seconds(name: str, observed: Observation, pool: PoolSettings) -> float:
-    """How long jobs may run on. The hook may have begun a whole timeout before we saw it."""
+    """Return how long jobs may keep running. The hook may have begun a full timeout ago."""
     limits = [
         hook.limit_seconds - hook.timeout_seconds for hook in observed.cloud.hooks.get(name, ())
     ]
@@ -119,5 +118,5 @@ def _urgency(request: DrainRequest) -> tuple[float, bool, int]:
     return request.deadline, not request.terminate, request.precedence
 
 
-def _alike(new: DrainRequest, old: DrainRequest) -> bool:
+def _same_request(new: DrainRequest, old: DrainRequest) -> bool:
     return replace(new, evict_at=old.evict_at) == old and same_time(new.evict_at, old.evict_at)

@@ -1,4 +1,4 @@
-"""Notices that a node has rebooted, or that the scheduler cannot reach it."""
+"""Detects that a node has rebooted, or that the scheduler cannot reach it."""
 
 from dataclasses import replace
 
@@ -22,7 +22,8 @@ def read_boot(sync: SyncState, node: Node) -> Node:
         node = replace(node, reboot=replace(node.reboot, settled_at=now))
     if heartbeat is None or heartbeat.boot_id == node.boot_id:
         return node
-    # Many images reboot as they set up. But a node can get jobs before a pass sees it join.
+    # Ignore the reboot that many images do during setup, unless the node may already have jobs:
+    # it can get them before a pass sees it join.
     setting_up = node.state is NodeState.BOOTING and not (host and (host.jobs or host.read_error))
     if setting_up or not (node.boot_id or _lost_jobs(sync, node, heartbeat)):
         return replace(node, boot_id=heartbeat.boot_id)
@@ -32,7 +33,7 @@ def read_boot(sync: SyncState, node: Node) -> Node:
 
 
 def _lost_jobs(sync: SyncState, node: Node, heartbeat: Heartbeat) -> bool:
-    """Whether a watcher's first word shows a reboot that we missed, and jobs from before it."""
+    """Whether a watcher's first heartbeat shows an unnoticed reboot, with jobs from before it."""
     host = sync.observed.scheduler.hosts.get(node.host or "")
     if not host or not heartbeat.booted_at or (heartbeat.jobs and not heartbeat.former_boots):
         return False
@@ -47,7 +48,7 @@ def time_unreachable(sync: SyncState) -> None:
         node
         for node in sync.nodes_in(LIVE_STATES - {NodeState.BOOTING})
         if node.joined and node.host in hosts
-        if not _is_ending(sync, node) and not sync.in_standby(node)
+        if not _is_shutting_down(sync, node) and not sync.in_standby(node)
     ]
     unreachable_nodes = mass_failure.time_unreachable_nodes(
         fleet,
@@ -57,15 +58,14 @@ def time_unreachable(sync: SyncState) -> None:
     )
     for node in sync.nodes_in(LIVE_STATES):
         unreachable, host = unreachable_nodes.get(node.id), hosts.get(node.host or "")
-        if node.terminate_call and host and not host.reachable and _is_ending(sync, node):
-            unreachable = (
-                node.unreachable
-            )  # the evidence is needed again if a hook holds the instance
+        if node.terminate_call and host and not host.reachable and _is_shutting_down(sync, node):
+            # Keep the evidence, which is needed again if a lifecycle hook holds the instance.
+            unreachable = node.unreachable
         if unreachable != node.unreachable:
             sync.nodes[node.id] = replace(node, unreachable=unreachable)
 
 
-def _is_ending(sync: SyncState, node: Node) -> bool:
+def _is_shutting_down(sync: SyncState, node: Node) -> bool:
     instance = sync.observed.cloud.instances.get(node.instance_id or "")
     return (
         not instance or instance.dying or bool(node.terminate_call and node.terminate_call.accepted)

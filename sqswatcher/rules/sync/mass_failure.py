@@ -1,11 +1,11 @@
-"""Times the silence of nodes, and tells a fault of the network or the head from their own."""
+"""Times unreachable nodes, and tells a network or head failure from failures of single nodes."""
 
 from collections.abc import Sequence
 
 from sqswatcher.model.node import Node, Unreachable
 from sqswatcher.model.observation import Observation
 
-# More silent nodes than both of these are a mass failure.
+# It is a mass failure when the number of unreachable nodes exceeds both of these limits.
 MASS_FAILURE_SHARE = 0.2
 MASS_FAILURE_NODES = 2
 
@@ -17,11 +17,11 @@ def too_many(unreachable: int, fleet: int) -> bool:
 def time_unreachable_nodes(
     fleet: Sequence[Node], observed: Observation, dead_after: float, *, restart: bool
 ) -> dict[int, Unreachable]:
-    """By id, for those of the nodes that the scheduler cannot reach.
+    """Return a record for each node that the scheduler cannot reach, by node id.
 
-    A node stays part of a mass failure until it is heard again, however the fleet changes. The
-    exception is a short one, such as a restart of the master: once enough of the others are back,
-    the last ones are judged singly, and get their full time.
+    A node stays part of a mass failure until it is reachable again, however the fleet changes. The
+    exception is a short outage, such as a restart of the master: once enough nodes are back, the
+    rest are judged individually, and each gets a full dead_after.
     """
     now, hosts = observed.now, observed.scheduler.hosts
     unreachable = [node for node in fleet if not hosts[node.label].reachable]

@@ -1,4 +1,4 @@
-"""The nodes while they are being updated, and the lookups that the steps share."""
+"""The working copy of the nodes during a sync, and the lookups that the sync steps share."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,21 +8,18 @@ from nodecore.settings import ClusterSettings, Settings
 from sqswatcher.model.cloud import InstanceState
 from sqswatcher.model.hostnames import InstanceIndex, matches, short_name
 from sqswatcher.model.ledger_state import LedgerState
-from sqswatcher.model.node import (
-    Node,
-    NodeState,
-)
+from sqswatcher.model.node import Node, NodeState
 from sqswatcher.model.observation import Observation
 from sqswatcher.model.reasons import Reason
 
-# How late a pass may be before we count ourselves as not having watched.
+# How late a pass may be before the gap counts as unobserved time.
 LATE_PASS_SECONDS = 10
-# Reading the cluster counts as watching it, unless it takes longer than any time limit explains.
+# Time spent reading the cluster counts as observed, up to this limit. No timeout explains more.
 LONGEST_READ_SECONDS = 600
 
 
 def longest_gap(cluster: ClusterSettings) -> float:
-    """The longest time between two passes that still counts as watched."""
+    """Return the longest gap between two passes that still counts as observed."""
     return 2 * cluster.reconcile_interval + LATE_PASS_SECONDS
 
 
@@ -36,15 +33,17 @@ class SyncState:
         self.ambiguous: dict[int, list[str]] = {}
         """Nodes that could be any of several hosts."""
         self.faults: dict[int, Exception] = {}
-        """Nodes whose records a bug has kept us from bringing up to date."""
+        """Nodes that could not be updated because of a bug, with the exception."""
 
     @cached_property
     def instance_index(self) -> InstanceIndex:
         """Instances that hold a name and address, stopped ones included."""
         instances = self.observed.cloud.instances.values()
-        over = self.stored.terminated
+        terminated = self.stored.terminated
         return InstanceIndex(
-            i for i in instances if i.state is not InstanceState.TERMINATED and i.id not in over
+            i
+            for i in instances
+            if i.state is not InstanceState.TERMINATED and i.id not in terminated
         )
 
     def protected_host_reason(self, host: str | None, address: str | None) -> str | None:
@@ -78,7 +77,10 @@ class SyncState:
 
     @cached_property
     def unobserved_seconds(self) -> float:
-        """How long nobody watched. Such time is not counted as idle, silent, booting or overdue."""
+        """The gap since the last pass, if it was too long to count as observed; otherwise 0.
+
+        It does not count as idle, unreachable, booting or overdue time.
+        """
         began = max(self.observed.cloud_read_at, self.observed.now - LONGEST_READ_SECONDS)
         gap = began - (self.stored.observed_at or began)
         return gap if gap > longest_gap(self.settings.cluster) else 0
@@ -89,7 +91,7 @@ class SyncState:
 
     @cached_property
     def former_members(self) -> InstanceIndex:
-        """Our groups' dead instances, which EC2 can vouch for even if we never saw them."""
+        """Dead instances of this cluster's groups according to EC2, even if never seen alive."""
         cloud = self.observed.cloud
         return InstanceIndex(
             instance

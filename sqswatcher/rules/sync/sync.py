@@ -1,4 +1,4 @@
-"""The order in which the nodes are updated."""
+"""Runs the sync steps in order."""
 
 from nodecore.settings import Settings
 from sqswatcher.model.ledger_state import LedgerState
