@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 from nodecore.durations import parse_duration
 
 
-def nearest(word: str, choices: Iterable[str]) -> str:
+def suggest_choice(word: str, choices: Iterable[str]) -> str:
     """Return a hint for an error message: the closest valid choice, or else all the choices."""
     choices = sorted(choices)
     close = difflib.get_close_matches(word, choices, n=1, cutoff=0.5)
@@ -21,7 +21,7 @@ def nearest(word: str, choices: Iterable[str]) -> str:
 def one_of(*choices: str) -> BeforeValidator:
     def check(text: str) -> str:
         if text.lower() not in choices:
-            raise ValueError(nearest(text.lower(), choices))
+            raise ValueError(suggest_choice(text.lower(), choices))
         return text.lower()
 
     return BeforeValidator(check)

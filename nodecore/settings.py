@@ -20,8 +20,8 @@ from nodecore.setting_types import (
     SecondsOrNever,
     Section,
     matching,
-    nearest,
     one_of,
+    suggest_choice,
 )
 from schedulers.config import BackendConfig
 from schedulers.registry import BACKENDS
@@ -32,7 +32,7 @@ def _slots(text: str) -> str | int:
         return int(text)
     if text.lower() in ("vcpus", "cores"):
         return text.lower()
-    raise ValueError(nearest(text.lower(), ["vcpus", "cores", "a number above 0"]))
+    raise ValueError(suggest_choice(text.lower(), ["vcpus", "cores", "a number above 0"]))
 
 
 def _address(text: str) -> str:
@@ -142,7 +142,7 @@ def check_settings(path: Path, sections: Mapping[str, dict[str, str]], *, head: 
         if kind == "pool" and name:
             pools[name] = _CheckedSection("pool:NAME", values, f"{path}: [{section}]")
         elif section not in ("cluster", "node"):
-            hint = nearest(section, ["cluster", "node", f"pool:{name or 'NAME'}"])
+            hint = suggest_choice(section, ["cluster", "node", f"pool:{name or 'NAME'}"])
             raise SettingsError(f"{path}: unknown section [{section}]; {hint}")
     cluster = _CheckedSection("cluster", sections.get("cluster", {}), f"{path}: [cluster]")
     node = _CheckedSection("node", sections.get("node", {}), f"{path}: [node]")
@@ -199,7 +199,7 @@ def _suggest_key(key: str, known: Iterable[str]) -> str:
     for kind in SECTIONS:
         if key in section_keys(kind):
             return f"it belongs in [{kind}]"
-    return nearest(key, set(known))
+    return suggest_choice(key, set(known))
 
 
 def _explain(detail: Mapping[str, Any], values: dict[str, str]) -> str:
@@ -207,5 +207,5 @@ def _explain(detail: Mapping[str, Any], values: dict[str, str]) -> str:
     if detail["type"] == "missing":
         return f"{key} is required"
     if detail["type"] == "bool_parsing":
-        return f"{key} = {values[key]!r}: {nearest(values[key].lower(), ['yes', 'no'])}"
+        return f"{key} = {values[key]!r}: {suggest_choice(values[key].lower(), ['yes', 'no'])}"
     return f"{key} = {values[key]!r}: {detail['msg'].removeprefix('Value error, ')}"

@@ -238,7 +238,7 @@ class JobEviction:
 
     host: str
     job: Job
-    fate: JobOutcome
+    outcome: JobOutcome
     note: str = ""
     """Detail to show beside the outcome, such as "not rerunnable"."""
     state_before: str = ""

@@ -28,15 +28,15 @@ class ResourceRequest(NamedTuple):
     """Extra resources, needed once on every node that runs any part."""
     min_nodes: int = 1
     max_nodes: int | None = None
-    least_memory: int = 0
+    min_node_memory: int = 0
     """The total memory, in MiB, that a node must have. The job does not reserve it."""
     exclusive: bool = False
-    wants: tuple[tuple[str, ...], ...] = ()
+    required_labels: tuple[tuple[str, ...], ...] = ()
     """Groups of shell patterns. For each group, a node needs a label that matches one pattern."""
     licences: tuple[tuple[str, float], ...] = ()
 
     @property
-    def least_parts(self) -> int:
+    def min_parts_per_node(self) -> int:
         """The fewest parts that a node must be able to run, given `max_nodes`."""
         return -(-self.parts // (self.max_nodes or self.parts))
 
@@ -84,7 +84,7 @@ class HostCapacity(NamedTuple):
     memory: int
     """Total memory in MiB."""
     labels: frozenset[str]
-    """What `ResourceRequest.wants` is matched against, such as "partition all". Users see them."""
+    """Such as "partition all". Users see them, and jobs' `required_labels` must match them."""
     idle: bool
 
 
@@ -92,7 +92,7 @@ class HostCapacity(NamedTuple):
 class PendingJobs:
     requests: Sequence[PendingJob] = ()
     """In the order in which the scheduler would start them."""
-    rooms: Mapping[str, HostCapacity] = field(default_factory=dict)
+    capacities: Mapping[str, HostCapacity] = field(default_factory=dict)
     """Each host's capacity, by host name, including fenced and unreachable hosts."""
     labels: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """The labels that a new host would have, by pool name."""

@@ -5,7 +5,7 @@ from nodecore.text import first_few, plural
 from nodectl.session import Session
 from sqswatcher.api.health import check_health
 
-MOST_PROBLEMS = 5
+MAX_PROBLEMS = 5
 
 
 def show(session: Session, *, strict: bool) -> None:
@@ -23,4 +23,4 @@ def show(session: Session, *, strict: bool) -> None:
     alerts = f"; {count}, see `nodectl status`" if health.alerts else ""
     out.headline(f"{'unhealthy' if health.problems else 'healthy'}{alerts}")
     if health.problems:
-        raise NodectlError(first_few([each.text for each in health.problems], MOST_PROBLEMS))
+        raise NodectlError(first_few([each.text for each in health.problems], MAX_PROBLEMS))

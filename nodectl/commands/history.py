@@ -22,7 +22,7 @@ def jobs(session: Session, host: str | None, limit: int | None) -> None:
     found = list_evicted_jobs(session.cluster, host, limit)
     session.out.data({"jobs": list(map(job_data, found))})
     rows = [
-        [brief_time(j.at), j.job, j.owner, host_label(j.host), j.fate, _cause_and_note(j)]
+        [brief_time(j.at), j.job, j.owner, host_label(j.host), j.outcome, _cause_and_note(j)]
         for j in found
     ]
     if rows:
@@ -34,8 +34,16 @@ def jobs(session: Session, host: str | None, limit: int | None) -> None:
 
 
 def job_data(job: EvictedJob) -> dict[str, Any]:
-    shown = ("job", "owner", "host", "instance_id", "fate", "cause", "note")
-    return {"time": timestamp(job.at), **{key: getattr(job, key) for key in shown}}
+    return {
+        "time": timestamp(job.at),
+        "job": job.job,
+        "owner": job.owner,
+        "host": job.host,
+        "instance_id": job.instance_id,
+        "fate": job.outcome,
+        "cause": job.cause,
+        "note": job.note,
+    }
 
 
 def event_data(event: Event) -> dict[str, Any]:

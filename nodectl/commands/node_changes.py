@@ -10,7 +10,7 @@ from sqswatcher.api.node_changes import ChangedNodes
 from sqswatcher.api.views import NodeSummary
 from sqswatcher.model.node import Node
 
-MOST_FAILURES = 3
+MAX_FAILURES = 3
 
 
 def print_request(session: Session, verb: str, changed: ChangedNodes) -> None:
@@ -27,4 +27,4 @@ def print_result(out: Output, nodes: Sequence[Node], failures: Sequence[str] = (
     for node in nodes:
         out.line(f"{node.label} is {node.state}: {node.reason.text}")
     if failures:
-        raise NodectlError(first_few(failures, MOST_FAILURES))
+        raise NodectlError(first_few(failures, MAX_FAILURES))

@@ -10,7 +10,7 @@ from nodectl.session import Session
 from sqswatcher.api import reap
 from sqswatcher.api.views import ReapedHost
 
-MOST_PROBLEMS = 3
+MAX_PROBLEMS = 3
 
 
 def reap_dead(session: Session, hosts: Sequence[str], *, requeue: bool, quiet: bool) -> None:
@@ -30,7 +30,7 @@ def reap_dead(session: Session, hosts: Sequence[str], *, requeue: bool, quiet: b
     if result.failure:
         raise result.failure
     if result.problems:
-        raise NodectlError(first_few(result.problems, MOST_PROBLEMS))
+        raise NodectlError(first_few(result.problems, MAX_PROBLEMS))
 
 
 def _print(session: Session, result: reap.ReapResult, *, quiet: bool) -> None:

@@ -16,7 +16,7 @@ from sqswatcher.api.status import Status, read_status
 from sqswatcher.api.views import NodeStatus
 from sqswatcher.model.reason_codes import ReasonCode
 
-MOST_ALERTS = 10
+MAX_ALERTS = 10
 
 
 def show(session: Session, *, with_gone: bool) -> None:
@@ -87,10 +87,10 @@ def _warnings(status: Status) -> Iterator[str]:
     for pool in status.pools:
         if pool.halted and pool.reason_code is not ReasonCode.SCALE_UP_OFF:
             yield f"Pool {pool.name} is not launching nodes: {pool.halted}"
-    for alert in status.alerts[:MOST_ALERTS]:
+    for alert in status.alerts[:MAX_ALERTS]:
         yield f"Alert, {format_duration(time.time() - alert.raised_at)} old: {alert.sentence}"
-    if len(status.alerts) > MOST_ALERTS:
-        yield f"{len(status.alerts) - MOST_ALERTS} more alerts; --json lists them all"
+    if len(status.alerts) > MAX_ALERTS:
+        yield f"{len(status.alerts) - MAX_ALERTS} more alerts; --json lists them all"
 
 
 def _cells(node: NodeStatus, *, full_name: bool) -> list[Cell]:

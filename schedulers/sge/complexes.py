@@ -99,7 +99,7 @@ def interpret(
     if isinstance(need, PendingReason):
         return need
     if queues:
-        need = need._replace(wants=(_queue_patterns(queues),))
+        need = need._replace(required_labels=(_queue_patterns(queues),))
     defaults = {
         name: definition.default
         for name, definition in config.complexes.items()
@@ -139,8 +139,8 @@ def _with_request(
     definition = config.complexes[name]
     if name in MEMORY and definition.consumable == "NO":
         # Only h_vmem and s_vmem are per slot. The others describe the whole host.
-        slots = need.each.slots * need.least_parts if name.endswith("_vmem") else 1
-        return need._replace(least_memory=max(need.least_memory, mebibytes(value) * slots))
+        slots = need.each.slots * need.min_parts_per_node if name.endswith("_vmem") else 1
+        return need._replace(min_node_memory=max(need.min_node_memory, mebibytes(value) * slots))
     if name in config.shared and definition.consumable != "NO":
         slots = need.each.slots * need.parts if definition.consumable == "YES" else 1
         return need._replace(licences=(*need.licences, (name, amount(value) * slots)))
@@ -174,7 +174,7 @@ def _with_consumable(
 
 
 def _with_labels(need: ResourceRequest, patterns: tuple[str, ...]) -> ResourceRequest:
-    return need._replace(wants=(*need.wants, patterns))
+    return need._replace(required_labels=(*need.required_labels, patterns))
 
 
 def _queue_patterns(queues: tuple[str, ...]) -> tuple[str, ...]:

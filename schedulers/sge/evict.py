@@ -89,7 +89,7 @@ class Evictor:
             system_hold = holds.read_held(self._commands)
             for run in [run for run in planned if run.live_hosts and run.job.id not in system_hold]:
                 planned.remove(run)
-                self._record_outcomes([replace(run, fate=JobOutcome.UNTOUCHED)])
+                self._record_outcomes([replace(run, outcome=JobOutcome.UNTOUCHED)])
                 cause = error_for(replies, run.job.id)
                 self._failures[run.host] = f"cannot hold job {run.job.id} ({cause})"
         return planned
@@ -110,14 +110,14 @@ class Evictor:
             refusal = refused.get(run.job.id) or refused.get(run.job.number)
             if refusal and (run.host, run.job.id) in stayed:
                 note = "already being deleted" if "deleted" in refusal else "not rerunnable"
-                to_delete.append(replace(run, fate=JobOutcome.DELETED, note=note))
+                to_delete.append(replace(run, outcome=JobOutcome.DELETED, note=note))
             elif refusal or any(f'"{run.job.id}"' in line for line in lines):
                 # The job ended by itself.
-                self._record_outcomes([replace(run, fate=JobOutcome.UNTOUCHED)])
+                self._record_outcomes([replace(run, outcome=JobOutcome.UNTOUCHED)])
             elif run.job.id not in mentioned and listed.isdisjoint({run.job.id, run.job.number}):
                 # With ENABLE_RESCHEDULE_KILL, qmaster deletes a non-rerunnable job with no message.
                 self._record_outcomes(
-                    [replace(run, fate=JobOutcome.DELETED, note="not rerunnable")]
+                    [replace(run, outcome=JobOutcome.DELETED, note="not rerunnable")]
                 )
         return listing, to_delete
 
@@ -172,7 +172,7 @@ class Evictor:
                 continue
             note = f"its reservation {number} was cancelled"
             earlier = [run for run in self._recorded if run.job.number in {j.id for j in jobs}]
-            to_delete = [replace(r, fate=JobOutcome.DELETED, note=note) for r in earlier]
+            to_delete = [replace(r, outcome=JobOutcome.DELETED, note=note) for r in earlier]
             known = {run.job.number for run in earlier}
             to_delete += [
                 JobEviction(host, j, JobOutcome.DELETED, note) for j in jobs if j.id not in known
@@ -197,7 +197,7 @@ class Evictor:
                     cause = error_for(self._replies, left[0].split()[1])
                     failures[host.name] = self._failures.get(host.name, f"{left[0]}: {cause}")
         withdrawn = [run for run in self._recorded if (run.host, run.job) in stayed]
-        self._record_outcomes([replace(run, fate=JobOutcome.UNTOUCHED) for run in withdrawn])
+        self._record_outcomes([replace(run, outcome=JobOutcome.UNTOUCHED) for run in withdrawn])
         return ChangeResult(snapshot, failures)
 
     def _record_outcomes(self, evictions: list[JobEviction]) -> None:

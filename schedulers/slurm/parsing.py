@@ -90,7 +90,7 @@ class JobRecord:
 @dataclass(frozen=True)
 class JobListing:
     jobs: dict[str, JobRecord]
-    garbled: Mapping[str, frozenset[str]]
+    unreadable: Mapping[str, frozenset[str]]
     """Maps each unreadable row to the words in it that could be node names."""
 
 
@@ -100,7 +100,7 @@ class Reservation:
     future_maintenance: bool = False
     all_nodes: bool = False
     """True for ALL_NODES: Slurm updates the node list as nodes are added and deleted."""
-    garbled: bool = False
+    unreadable: bool = False
     """True if the record is unreadable. `nodes` then has every word that could be a node name."""
 
 
@@ -185,7 +185,7 @@ def _reservation(text: str) -> Reservation:
     try:
         nodes = expand(fields["Nodes"])
     except (KeyError, ValueError):
-        return Reservation(_names_in(re.split("[ =]", text)), garbled=True)
+        return Reservation(_names_in(re.split("[ =]", text)), unreadable=True)
     maintenance = "MAINT" in flags and fields.get("State") == "INACTIVE"
     return Reservation(nodes, future_maintenance=maintenance, all_nodes="ALL_NODES" in flags)
 

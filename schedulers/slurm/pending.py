@@ -258,10 +258,10 @@ def interpret(
         Resources(0, per_node * counts_memory, on_node + on_socket + -(-on_job // nodes)),
         min_nodes=nodes,
         max_nodes=nodes if on_job else max_nodes,
-        least_memory=0 if counts_memory else each + per_node,
+        min_node_memory=0 if counts_memory else each + per_node,
         # A job that requests no specific amount of memory gets all of a node's memory.
         exclusive=request.Exclusive in ("NODE", "TOPO") or (counts_memory and not memory),
-        wants=_wants(request, pinned),
+        required_labels=_wants(request, pinned),
         licences=tuple(map(_licence, _split(request.Licenses))),
     )
     return need.simplified()

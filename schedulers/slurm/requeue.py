@@ -82,7 +82,7 @@ def confirm_evictions(
             confirmed += _outcome(eviction, job)
         elif job.id in waiting:
             note = _why_still_blocked(job, fixes(job))
-            confirmed.append(replace(eviction, fate=JobOutcome.REQUEUED, note=note))
+            confirmed.append(replace(eviction, outcome=JobOutcome.REQUEUED, note=note))
     return confirmed
 
 
@@ -132,12 +132,12 @@ def _outcome(eviction: JobEviction, job: JobRecord) -> list[JobEviction]:
         return []
     restarted = job.restarts > PreEvictionState.of(eviction).restarts
     if restarted and job.state not in ("NODE_FAIL", "CANCELLED"):
-        return [replace(eviction, fate=JobOutcome.REQUEUED, note="")]
+        return [replace(eviction, outcome=JobOutcome.REQUEUED, note="")]
     if job.state == "COMPLETED":
-        return [replace(eviction, fate=JobOutcome.UNTOUCHED)]
+        return [replace(eviction, outcome=JobOutcome.UNTOUCHED)]
     if job.state in ENDED:
         note = "; ".join(filter(None, [eviction.note, f"it ended as {job.state}"]))
-        return [replace(eviction, fate=JobOutcome.DELETED, note=note)]
+        return [replace(eviction, outcome=JobOutcome.DELETED, note=note)]
     if eviction.host in job.hosts:
         return []
-    return [replace(eviction, fate=JobOutcome.CONTINUED, note="it was submitted with --no-kill")]
+    return [replace(eviction, outcome=JobOutcome.CONTINUED, note="it was submitted with --no-kill")]

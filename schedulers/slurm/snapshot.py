@@ -64,13 +64,13 @@ class SlurmSnapshot:
         waiting = sum(job.state == "PENDING" for job in self.listing.jobs.values())
         unreadable = [
             f"squeue has a row that cannot be read: {quote([row])}"
-            for row, names in self.listing.garbled.items()
+            for row, names in self.listing.unreadable.items()
             if names.isdisjoint(real)
         ]
         unreadable += [
             f"the nodes of reservation {quote([name])} cannot be read"
             for name, reservation in self.reservations.items()
-            if reservation.garbled
+            if reservation.unreadable
         ]
         return Snapshot(real, bool(self.leftovers), waiting, unreadable=tuple(unreadable))
 
@@ -149,7 +149,7 @@ class SlurmSnapshot:
             return "its record in `scontrol show node` cannot be read"
         if unknown := node.state - _KNOWN_STATES:
             return f"Slurm has it in state {'+'.join(sorted(unknown))}, which nodectl does not know"
-        for row, names in self.listing.garbled.items():
+        for row, names in self.listing.unreadable.items():
             if node.name in names:
                 return f"squeue has a row that names it and cannot be read: {quote([row])}"
         if self._busy_without_jobs(node):

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from nodecore.errors import NodectlError, SettingsError
-from nodecore.setting_types import nearest
+from nodecore.setting_types import suggest_choice
 from nodecore.settings import PoolSettings
 from schedulers.model import NewHost
 from sqswatcher.api import selection
@@ -21,7 +21,7 @@ from sqswatcher.model.reasons import Reason
 from sqswatcher.model.remote_task import TaskStatus
 from sqswatcher.reconcile.observer import scheduler_errors
 from sqswatcher.rules.lifecycle.booting import join_command
-from sqswatcher.rules.lifecycle.remote_tasks import MOST_AT_ONCE
+from sqswatcher.rules.lifecycle.remote_tasks import MAX_CONCURRENT_TASKS
 
 JOIN_TIMEOUT_SECONDS = 45
 HARDWARE_TIMEOUT_SECONDS = 20
@@ -60,7 +60,7 @@ def _choose_pool(cluster: Cluster, name: str | None) -> str:
             f"give --pool to choose which pool's settings the hosts get: {', '.join(pools)}"
         )
     if name is not None and name not in pools:
-        raise SettingsError(f"there is no pool {name}; {nearest(name, pools)}")
+        raise SettingsError(f"there is no pool {name}; {suggest_choice(name, pools)}")
     return name or next(iter(pools))
 
 
@@ -109,7 +109,7 @@ class _Adder:
         hosts = [
             NewHost(name, self._pool_name, address=address) for name, address in addresses.items()
         ]
-        with ThreadPoolExecutor(MOST_AT_ONCE) as workers:
+        with ThreadPoolExecutor(MAX_CONCURRENT_TASKS) as workers:
             hosts = self._not_failed(list(workers.map(self._read_hardware, hosts)))
             port = scheduler.capabilities.daemon_port
             probes = self._adapters.network.probe(dict(addresses), port)

@@ -29,7 +29,7 @@ class Health:
 def check_health(cluster: Cluster, *, strict: bool) -> Health:
     """Reads only the ledger, so it works during an outage. With `strict`, alerts are problems."""
     ledger = cluster.ledger
-    stored, alerts, now = ledger.state.load(), ledger.alerts.standing(), ledger.now()
+    stored, alerts, now = ledger.state.load(), ledger.alerts.active(), ledger.now()
     running = ledger.locks.daemon_running()
     found = list(problems(cluster.settings.cluster, stored, alerts, now, running=running))
     if strict:

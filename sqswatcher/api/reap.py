@@ -139,7 +139,7 @@ def _reap(cluster: Cluster, pass_options: PassOptions) -> _Findings:
     for job in cluster.ledger.history.evicted_jobs(jobs):
         if job.at >= began:
             age = _age(job.started_at, job.at)
-            jobs[job.node_id].append(ReapedJob(job.job, job.owner, age, job.fate, job.note))
+            jobs[job.node_id].append(ReapedJob(job.job, job.owner, age, job.outcome, job.note))
     cancelled = {
         event.node_id: event.reason.text
         for event in cluster.ledger.history.events([node.id for node in done], None)

@@ -59,7 +59,7 @@ def read_status(cluster: Cluster, snapshot: ClusterSnapshot, *, with_gone: bool)
     return Status(
         nodes=[snapshot.describe(node) for node in sorted(nodes, key=_natural_order)],
         pools=list(_pools(cluster, snapshot)),
-        alerts=ledger.alerts.standing(),
+        alerts=ledger.alerts.active(),
         daemon_running=snapshot.daemon_running,
         last_pass_seconds=snapshot.last_pass_seconds,
         intake_current=snapshot.daemon_running and intake_current,

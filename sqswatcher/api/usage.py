@@ -57,9 +57,9 @@ def build_usage_report(cluster: Cluster, period: tuple[float, float]) -> UsageRe
     runs = {
         (job.job, job.started_at): job
         for job in evicted
-        if period[0] <= job.at < period[1] and job.fate != JobOutcome.CONTINUED
+        if period[0] <= job.at < period[1] and job.outcome != JobOutcome.CONTINUED
     }
-    outcomes = Counter((job.cause, job.fate) for job in runs.values())
+    outcomes = Counter((job.cause, job.outcome) for job in runs.values())
     causes = [
         EvictionCounts(
             cause, outcomes[cause, JobOutcome.REQUEUED], outcomes[cause, JobOutcome.DELETED]

@@ -44,7 +44,7 @@ class CloudReader:
     def read(self, known: Collection[str]) -> CloudSnapshot:
         """`known` lists instances to request by id if the listings leave them out."""
         listing = self._groups.read()
-        own_groups, members = listing.ours, listing.members
+        own_groups, members = listing.managed, listing.members
         with aws_errors("read the EC2 instances"):
             listed = self._describe_instances(list(own_groups.values()), {*known, *members})
         specs: Mapping[str, InstanceSpec] = {}
@@ -62,13 +62,13 @@ class CloudReader:
         for pool in {member.pool for member in members.values() if member.held_by_hook}:
             # LifecycleHookManager reports this error.
             with contextlib.suppress(AwsError):
-                hooks[pool] = self._groups.hooks(pool).ours
+                hooks[pool] = self._groups.hooks(pool).managed
         return CloudSnapshot(
             groups, members, instances, listing.group_errors, listing.clock_lag, hooks
         )
 
     def _group(self, pool: str, listing: GroupListing) -> PoolCapacity:
-        raw = listing.ours[pool]
+        raw = listing.managed[pool]
         suspended = launch_suspended(raw)
         counted = counted_capacity(listing.members)[pool]
         failed = None

@@ -57,7 +57,7 @@ class Metrics(Collector):
             yield _gauge("desired_capacity", "Each group's desired capacity", ["pool"], desired)
 
     def _from_ledger(self) -> Iterator[Metric]:
-        stored, alerts = self._ledger.state.load(), self._ledger.alerts.standing()
+        stored, alerts = self._ledger.state.load(), self._ledger.alerts.active()
         now = self._ledger.now()
         unhealthy = any(health.problems(self._cluster, stored, alerts, now, running=True))
         yield _single("healthy", "1 if `nodectl health` would exit 0", not unhealthy)

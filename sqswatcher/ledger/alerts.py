@@ -19,7 +19,7 @@ class AlertStore:
             rows = connection.execute(query).mappings().all()
         return [codec.from_row(Alert, row) for row in rows]
 
-    def standing(self) -> list[Alert]:
+    def active(self) -> list[Alert]:
         return [alert for alert in self.load() if alert.cleared_at is None]
 
     def replace(self, current: Sequence[Alert], events: Sequence[Event]) -> None:

@@ -54,7 +54,7 @@ class History:
                     host=eviction.host,
                     instance_id=node.instance_id,
                     owner=printable(job.owner),
-                    fate=eviction.fate,
+                    outcome=eviction.outcome,
                     cause=node.eviction_cause,
                     note=eviction.note,
                     state_before=eviction.state_before,
@@ -73,10 +73,10 @@ class History:
         new_events = []
         with self._database.transaction() as connection:
             for row in pending:
-                if outcome := outcomes.get((row.host, row.job_eviction.job)):
-                    final = replace(row, fate=outcome.fate, note=outcome.note, confirmed=True)
+                if outcome := outcomes.get((row.host, row.eviction.job)):
+                    final = replace(row, outcome=outcome.outcome, note=outcome.note, confirmed=True)
                     _write(connection, final)
-                    new_events += [] if outcome.fate is JobOutcome.UNTOUCHED else [final.event]
+                    new_events += [] if outcome.outcome is JobOutcome.UNTOUCHED else [final.event]
             append(connection, new_events)
         return new_events
 
@@ -96,5 +96,5 @@ def _write(connection: Connection, row: EvictedJob) -> None:
     values = codec.to_row(row)
     same_run = [column == values[column.name] for column in evicted_jobs.primary_key]
     connection.execute(evicted_jobs.delete().where(*same_run))
-    if row.fate != JobOutcome.UNTOUCHED:
+    if row.outcome != JobOutcome.UNTOUCHED:
         connection.execute(evicted_jobs.insert(), values)

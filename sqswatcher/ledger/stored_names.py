@@ -169,7 +169,7 @@ FIELDS: Mapping[type, Mapping[str, str]] = {
         "mass_failure_since": "widespread_since",
         "alert": "alert",
     },
-    Reboot: {"booted_at": "booted_at", "settled_at": "settled_at"},
+    Reboot: {"booted_at": "booted_at", "no_dispatch_since": "settled_at"},
     Hold: {"reason": "reason", "until": "until"},
     ActionFailure: {
         "action": "step",
@@ -250,7 +250,7 @@ FIELDS: Mapping[type, Mapping[str, str]] = {
         "waiting": "waiting",
         "running": "running",
         "running_there": "running_there",
-        "beside": "beside",
+        "idle_nodes": "beside",
     },
     HeldJob: {"run": "run", "hosts": "hosts", "since": "since"},
     Job: {
@@ -286,7 +286,7 @@ FIELDS: Mapping[type, Mapping[str, str]] = {
         "host": "host",
         "instance_id": "instance_id",
         "owner": "owner",
-        "fate": "fate",
+        "outcome": "fate",
         "cause": "cause",
         "note": "note",
         "state_before": "memo",

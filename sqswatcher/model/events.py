@@ -33,24 +33,24 @@ class EvictedJob:
     host: str
     instance_id: str | None
     owner: str
-    fate: JobOutcome
+    outcome: JobOutcome
     cause: str
     note: str
     state_before: str
     confirmed: bool
 
     @property
-    def job_eviction(self) -> JobEviction:
+    def eviction(self) -> JobEviction:
         job = Job(self.job, self.owner, self.started_at or None)
-        return JobEviction(self.host, job, self.fate, self.note, self.state_before)
+        return JobEviction(self.host, job, self.outcome, self.note, self.state_before)
 
     @property
     def event(self) -> Event:
         note = f" ({self.note})" if self.note else ""
-        continued = self.fate == JobOutcome.CONTINUED
-        outcome = "keeps running without this host" if continued else f"was {self.fate}"
+        continued = self.outcome == JobOutcome.CONTINUED
+        outcome = "keeps running without this host" if continued else f"was {self.outcome}"
         text = f"job {self.job} of {self.owner} {outcome}{note}, because {self.cause}"
-        reason = Reason(ReasonCode(f"job_{self.fate}"), text)
+        reason = Reason(ReasonCode(f"job_{self.outcome}"), text)
         return Event(reason, self.node_id, self.host, self.instance_id)
 
 

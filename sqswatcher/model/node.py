@@ -110,7 +110,7 @@ class Unreachable:
 class Reboot:
     booted_at: float
     """Epoch seconds."""
-    settled_at: float
+    no_dispatch_since: float
     """No job has been seen in delivery to the node since this time."""
 
 

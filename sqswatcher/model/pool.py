@@ -61,7 +61,7 @@ class LaunchBlock:
     """How many jobs their owner was running then."""
     running_there: int
     """How many of those running jobs were in the blocked pools."""
-    beside: tuple[int, ...] = ()
+    idle_nodes: tuple[int, ...] = ()
     """Idle nodes that did not start the job. They may be faulty, so a trial uses other nodes."""
 
 

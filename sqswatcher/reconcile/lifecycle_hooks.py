@@ -73,10 +73,10 @@ class LifecycleHookManager:
 
     def _for_hooks_of(self, pool: str, call: Callable[[str, LifecycleHook], None]) -> None:
         group, hooks = self._adapters.settings.pools[pool].group, self._adapters.groups.hooks(pool)
-        if hooks.undecided:
+        if hooks.ambiguous:
             raise NodectlError(
-                f"{group} has the terminating hooks {' and '.join(hooks.undecided)};"
+                f"{group} has the terminating hooks {' and '.join(hooks.ambiguous)};"
                 f" set lifecycle_hook in [pool:{pool}] to the one that nodectl should use"
             )
-        for hook in hooks.ours:
+        for hook in hooks.managed:
             call(group, hook)

@@ -128,7 +128,7 @@ class Observer:
 
     def _read_instance_specs(self) -> dict[str, InstanceSpec]:
         specs, failures = {}, []
-        for pool, group in self._adapters.groups.latest.ours.items():
+        for pool, group in self._adapters.groups.latest.managed.items():
             try:
                 if self.settings.pools[pool].scale_up:
                     specs[pool] = self._adapters.instance_types.of_group(group)

@@ -281,7 +281,7 @@ class _Pass(Rounds):
         history = self._ledger.history
         pending = history.unconfirmed()
         if pending and self._may_act:
-            planned = [job.job_eviction for job in pending]
+            planned = [job.eviction for job in pending]
             actual = self._adapters.scheduler.confirm_evictions(planned, self._observed.scheduler)
             for event in history.confirm(pending, actual):
                 self._listener(event)

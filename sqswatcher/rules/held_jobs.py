@@ -37,11 +37,11 @@ def with_new_holds(
     instances = {n.host: n.instance_id for n in stored.nodes.values() if n.state in LIVE_STATES}
     for eviction in evictions:
         job = eviction.job
-        if eviction.fate is JobOutcome.DELETED:
+        if eviction.outcome is JobOutcome.DELETED:
             held.pop(job.id, None)
-        elif eviction.fate is JobOutcome.REQUEUED and eviction.live_hosts:
+        elif eviction.outcome is JobOutcome.REQUEUED and eviction.live_hosts:
             held[job.id] = HeldJob(job, {h: instances.get(h) for h in eviction.live_hosts}, now)
-        elif eviction.fate is JobOutcome.REQUEUED and job.id in held:
+        elif eviction.outcome is JobOutcome.REQUEUED and job.id in held:
             # An earlier attempt placed the hold, but did not requeue the job.
             held[job.id] = replace(held[job.id], since=now)
     return replace(stored, held_jobs=held)

@@ -123,7 +123,7 @@ def deciding(runs):
         )
         for nodes in choose.choices([1, 1, 1, 2, 8], k=500)
     ]
-    scene.wait(*choose.choices(kinds, k=50_000), rooms={n: n % 4 for n in range(4000)})
+    scene.wait(*choose.choices(kinds, k=50_000), capacities={n: n % 4 for n in range(4000)})
     for _ in range(runs):
         began = time.monotonic()
         plan = scene.plan()

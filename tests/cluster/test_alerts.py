@@ -9,11 +9,11 @@ from tests.lab.waiting import until
 def alert(lab, code):
     """Wait until it stands, and return its subject and text."""
 
-    def standing():
+    def active():
         return [each for each in lab.json("status")["alerts"] if each["reason_code"] == code]
 
     until(lambda: f"ALERT {code}" in lab.daemon.output, f"the alert {code}", 120)
-    found = until(standing, f"status to show {code}", poll=1)[0]
+    found = until(active, f"status to show {code}", poll=1)[0]
     return f"{found['subject']}: {found['reason']}"
 
 

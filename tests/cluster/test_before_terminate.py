@@ -27,7 +27,9 @@ def test_it_runs_first_and_one_that_hangs_or_fails_holds_up_no_other_node(lab):
     assert "reprieved" not in lab.daemon.output
     assert [call.parameters["InstanceId"] for call in lab.aws.made(TERMINATE)] == [good.id]
     explanation = lab.nodectl("why", kept.id).stdout
-    assert "kept, since before_terminate failed: it exited 3: disk ?[2Jfull" in explanation
+    assert (
+        "kept, because before_terminate failed: the command exited 3: disk ?[2Jfull" in explanation
+    )
 
     lab.nodectl("drain", kept.id, "--terminate", "--force", "--wait")
     assert lab.aws.state(kept.id) == "terminated"
@@ -42,6 +44,6 @@ def test_by_default_a_node_is_terminated_when_the_command_runs_out_of_time(lab):
     lab.nodectl("drain", node.id, "--terminate", "--wait")
 
     (visit,) = lab.json("why", node.id)["nodes"][0]["visits"]
-    assert visit["detail"].startswith("not done in 3s")
+    assert visit["detail"].startswith("timed out after 3s")
     assert len(visit["output"]) <= 8192
     assert lab.aws.state(node.id) == "terminated"

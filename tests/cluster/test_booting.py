@@ -130,5 +130,5 @@ def test_ssh_config_and_an_agent_are_used_and_a_changed_host_key_is_refused(sge)
     sshd.start(sge.machine(node), "impostor")
     sge.nodectl("drain", node.id, "--terminate", "--wait")
 
-    assert "its host key is not the one" in sge.nodectl("history", node.id).stdout
+    assert "the host key has changed" in sge.nodectl("history", node.id).stdout
     assert not sge.head.path("/opt/lab/home/ran").exists()

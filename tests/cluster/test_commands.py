@@ -107,7 +107,7 @@ def test_a_forced_drain_terminates_with_the_daemon_down(lab):
     command = ("drain", node.id, "--terminate", "--force", "--wait")
     foreseen = lab.nodectl(*command, "--dry-run").stdout
     assert f"which has job {job}" in foreseen
-    assert "would be requeued if rerunnable, else deleted" in foreseen
+    assert "would be requeued if rerunnable, and otherwise deleted" in foreseen
 
     assert f"job {job} of labuser was requeued" in lab.nodectl(*command).stdout
 

@@ -181,7 +181,7 @@ def test_a_restored_ledger_destroys_nothing_and_resuming_drops_its_deadline(sge)
 
     sge.wait_passes()
     assert "restored from a backup" in sge.nodectl("health", expect=1).stderr
-    assert f"{node.name} stays drained, without" in sge.nodectl("resume").stdout
+    assert f"{node.name} stays drained, but its deadline" in sge.nodectl("resume").stdout
     sge.wait_logged("[awaiting_jobs]", node)
     sge.wait_passes()
     assert sge.scheduler.running() == {job: {node.name}}

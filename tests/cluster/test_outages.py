@@ -93,7 +93,7 @@ def test_while_the_queue_is_unreadable_the_dead_are_reaped_but_the_idle_stay(lab
     lab.wait_forgotten(situation.dead)
     lab.wait_passes()
     assert not lab.aws.made(TERMINATE)
-    assert "has not caught up with its queue" in lab.nodectl("status").stdout
+    assert "has not caught up with its SQS queue" in lab.nodectl("status").stdout
 
     lab.aws.faults.clear()
 

@@ -5,7 +5,7 @@ from tests.lab.site import HOME, UNTIL_TOLD
 from tests.lab.waiting import until
 
 
-def fates(lab, node):
+def outcomes(lab, node):
     return {job["job"]: job["fate"] for job in lab.json("why", node.id)["nodes"][0]["evicted"]}
 
 
@@ -25,7 +25,11 @@ def test_a_dead_hosts_jobs_are_requeued_or_ended_and_recorded(lab):
     assert scheduler.forgot(dead.name)
     assert scheduler.wait_running(rerunnable) == {spare.name}
     assert set(scheduler.jobs()) == {rerunnable}
-    assert fates(lab, dead) == {rerunnable: "requeued", once_only: "deleted", cancelled: "deleted"}
+    assert outcomes(lab, dead) == {
+        rerunnable: "requeued",
+        once_only: "deleted",
+        cancelled: "deleted",
+    }
     history = lab.nodectl("history", dead.short).stdout
     assert f"job {once_only} of labuser was deleted" in history
     assert "because its instance was terminated" in history
@@ -47,7 +51,7 @@ def test_array_tasks_on_healthy_hosts_run_on_untouched(lab):
     assert scheduler.forgot(dead.name)
     assert set(scheduler.running()) == survivors
     assert len(starts.read_text().split()) == 8
-    assert fates(lab, dead) == {
+    assert outcomes(lab, dead) == {
         task: "requeued" if task.startswith(arrays[0]) else "deleted" for task in lost
     }
 
@@ -203,7 +207,7 @@ def test_a_new_instance_under_a_dead_ones_name_keeps_its_jobs_and_inherits_no_fe
     lab.wait_serving(new)
     assert scheduler.running() == {genuine: {new.name}}
     assert lab.head.path("/opt/lab/home/starts").read_text() == "started\n"
-    assert fates(lab, old) == {phantom: "deleted"}
+    assert outcomes(lab, old) == {phantom: "deleted"}
     assert f"[{new.name}=8]" in scheduler.configuration()
     assert lab.status()[new.name]["instance_id"] == new.id
 

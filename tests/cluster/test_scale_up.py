@@ -51,10 +51,10 @@ def test_jobs_that_no_new_node_could_start_launch_nothing_and_keep_nothing(growi
     held = scheduler.ask(held=True)
     causes = {
         licensed: "the licence solver",
-        throttled: "as many tasks as it may",
+        throttled: "limit of running tasks",
         held: "it is held",
-        scheduler.ask(after=held): "waits for another job",
-        scheduler.ask(later=True): "start time has not come",
+        scheduler.ask(after=held): "depends on another job",
+        scheduler.ask(later=True): "start time is in the future",
         scheduler.ask(slots=64): "needs 64 slots on one node; the largest pool has 4 slots",
     }
     lab.aws.groups["demo-compute"].max_size = 3
@@ -177,7 +177,7 @@ def test_a_job_that_waits_beside_an_idle_node_launches_no_more_and_lets_it_go(gr
     lab.wait_logged("gone:")
     lab.wait_passes()
     assert asked_for(lab) == [1]
-    assert "which was idle and seemed to fit it" in lab.why(job)
+    assert "was idle and seemed to fit it" in lab.why(job)
 
 
 def test_on_grid_engine_new_hosts_declare_their_memory_and_gpus(sge):

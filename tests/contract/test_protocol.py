@@ -40,20 +40,20 @@ def everything_on(snapshot, node, dead=False):
 
 def settle(backend, journal):
     """Follow evicted jobs to the end, as passes would."""
-    pending, settled = {job_eviction.job.id: job_eviction for job_eviction in journal}, []
+    pending, settled = {eviction.job.id: eviction for eviction in journal}, []
 
     def step():
-        for job_eviction in backend.confirm_evictions(list(pending.values()), backend.snapshot()):
-            settled.append(job_eviction)
-            del pending[job_eviction.job.id]
+        for eviction in backend.confirm_evictions(list(pending.values()), backend.snapshot()):
+            settled.append(eviction)
+            del pending[eviction.job.id]
         return not pending
 
     until(step, "the jobs to settle")
     return settled
 
 
-def fates(journal):
-    return {job_eviction.job.id: job_eviction.fate for job_eviction in journal}
+def outcomes(journal):
+    return {eviction.job.id: eviction.outcome for eviction in journal}
 
 
 def test_the_backlog_shows_what_waits_and_the_room_that_is_left(lab, backend):
@@ -69,7 +69,10 @@ def test_the_backlog_shows_what_waits_and_the_room_that_is_left(lab, backend):
     assert (requests[wide].need.min_nodes, requests[wide].need.each.slots) == (3, 1)
     assert (requests[pair].tasks, requests[pair].need.each.slots) == (5, 2)
     assert requests[held].need == HELD
-    assert (pending_jobs.rooms[node.name].free.slots, pending_jobs.rooms[node.name].idle) == (
+    assert (
+        pending_jobs.capacities[node.name].free.slots,
+        pending_jobs.capacities[node.name].idle,
+    ) == (
         1,
         False,
     )
@@ -143,8 +146,8 @@ def test_eviction_requeues_what_it_may_and_ends_the_rest(lab, backend):
 
     assert not outcome.failures
     assert outcome.snapshot.hosts[dead.name].empty
-    assert fates(journal) == {rerunnable: JobOutcome.REQUEUED, once_only: JobOutcome.DELETED}
-    assert fates(settle(backend, journal)) == fates(journal)
+    assert outcomes(journal) == {rerunnable: JobOutcome.REQUEUED, once_only: JobOutcome.DELETED}
+    assert outcomes(settle(backend, journal)) == outcomes(journal)
     assert lab.scheduler.wait_running(rerunnable) == {spare.name}
     assert once_only not in lab.scheduler.jobs()
 

@@ -66,7 +66,7 @@ def test_a_node_with_every_field_set(ledger):
         hooked_at=T + 7.5,
         unreachable=stored.Unreachable(since=T + 8.5, mass_failure=True),
         boot_id="boot-2",
-        reboot=stored.Reboot(booted_at=T + 9.5, settled_at=T + 10.5),
+        reboot=stored.Reboot(booted_at=T + 9.5, no_dispatch_since=T + 10.5),
         hold=stored.Hold(reason="by alice: debugging", until=T + 11.5),
         action_failure=ActionFailure(
             action="detach", cause="denied", failures=2, retry_at=T + 12.5
@@ -144,7 +144,7 @@ def test_pools_and_stalled_jobs(ledger):
                 waiting=3,
                 running=4,
                 running_there=5,
-                beside=(1, 2),
+                idle_nodes=(1, 2),
             ),
         )
     }
@@ -217,7 +217,7 @@ def test_events_and_evicted_jobs(ledger):
         ("terminating", "asking AWS to terminate it", "alert"),
         *(1, HOST, INSTANCE, "terminating", T + 500),
     )
-    assert sorted((job.job, job.started_at, job.fate, job.note) for job in jobs) == [
+    assert sorted((job.job, job.started_at, job.outcome, job.note) for job in jobs) == [
         ("11", T + 82, "continued", "it was submitted with --no-kill"),
         ("7", T + 80, "requeued", "it stays held"),
         ("9.3", T + 81, "deleted", "not rerunnable"),
@@ -225,8 +225,8 @@ def test_events_and_evicted_jobs(ledger):
     assert {(j.node_id, j.at, j.host, j.instance_id, j.owner, j.cause) for j in jobs} == {
         (1, T + 500, HOST, INSTANCE, "bob", "its instance was stopped")
     }
-    assert (unconfirmed.job, unconfirmed.fate) == ("32_3", "requeued")
-    assert PreEvictionState.of(unconfirmed.job_eviction) == PreEvictionState(
+    assert (unconfirmed.job, unconfirmed.outcome) == ("32_3", "requeued")
+    assert PreEvictionState.of(unconfirmed.eviction) == PreEvictionState(
         restarts=2, release=True, unpin=True, on_live_nodes=True
     )
 

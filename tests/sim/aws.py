@@ -90,7 +90,7 @@ class Aws:
             forgotten = over and self._clock.now > machine.ends_at + LISTED_SECONDS
             if forgotten or self._clock.now < self.unlisted_until.get(machine, 0):
                 continue
-            if "instance-state-name" in filters and not (over and machine.ours):
+            if "instance-state-name" in filters and not (over and machine.managed):
                 continue
             if "instance-id" not in filters or machine.id in filters["instance-id"]:
                 listed.append(_instance(machine, state, launched_at))
@@ -211,6 +211,6 @@ def _instance(machine, state, launched_at):
         "InstanceType": "c5.xlarge",
         "State": {"Name": state},
         "LaunchTime": datetime.fromtimestamp(launched_at, UTC),
-        "Tags": [{"Key": GROUP_TAG, "Value": machine.group.name if machine.ours else "another"}],
+        "Tags": [{"Key": GROUP_TAG, "Value": machine.group.name if machine.managed else "another"}],
         **({} if state == "terminated" else names),
     }

@@ -53,7 +53,7 @@ class Backend:
             for task in (task for task in master.tasks.values() if not task.hosts):
                 need = ResourceRequest(Resources(task.slots), task.nodes, min_nodes=task.nodes)
                 counts[task.number, HELD if task.held else need] += 1
-            rooms = {
+            capacities = {
                 host: HostCapacity(
                     Resources(master.free_slots(host), UNLIMITED), UNLIMITED, frozenset(), idle
                 )
@@ -61,7 +61,7 @@ class Backend:
                 for idle in [not master.on(host)]
             }
         requests = [PendingJob(job, "labuser", need, n) for (job, need), n in counts.items()]
-        return PendingJobs(requests, rooms, dict.fromkeys(self._pools, frozenset()))
+        return PendingJobs(requests, capacities, dict.fromkeys(self._pools, frozenset()))
 
     def retry_jobs(self, jobs):
         """It gives up on no job."""
@@ -148,7 +148,7 @@ class Backend:
     def _evict(self, eviction, journal, requeue):
         master, invariants = self._master, self._world.invariants
         over = master.like_slurm or eviction.host_is_dead or eviction.jobs_are_dead
-        departures = {
+        job_evictions = {
             task: JobEviction(
                 eviction.host,
                 _run(task),
@@ -160,11 +160,11 @@ class Backend:
             for task in master.on(eviction.host)
             if _run(task) in eviction.jobs
         }
-        if departures:
-            journal(list(departures.values()))
-        for task, job_eviction in departures.items():
-            task.held = bool(job_eviction.live_hosts)
-            for machine in master.take_off(task, requeue=job_eviction.fate is JobOutcome.REQUEUED):
+        if job_evictions:
+            journal(list(job_evictions.values()))
+        for task, planned in job_evictions.items():
+            task.held = bool(planned.live_hosts)
+            for machine in master.take_off(task, requeue=planned.outcome is JobOutcome.REQUEUED):
                 invariants.killing(machine, f"job {task.id}")
         if eviction.reservations and (machine := master.hosts[eviction.host].reserved_for):
             master.hosts[eviction.host].reserved_for = None

@@ -23,7 +23,7 @@ from tests.sim.clock import EPOCH, Clock
 from tests.sim.invariants import DEAD_AFTER_SECONDS
 from tests.sim.world import HEAD_ADDRESS, Crash
 
-MOST_BATCHES = 20
+MAX_BATCHES = 20
 
 
 def sections(folder):
@@ -134,7 +134,7 @@ class Head:
 
     def _tend(self):
         with self._surviving():
-            for _ in range(MOST_BATCHES):
+            for _ in range(MAX_BATCHES):
                 self._consumer.receive()
                 if not (self._world.queue.due or self._world.queue.batch_was_full):
                     break

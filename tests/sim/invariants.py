@@ -43,7 +43,7 @@ class Invariants:
         self.require("P4", allowed, f"{name} was called while paused")
 
     def touching(self, machine, what):
-        self.require("P4", machine is None or machine.ours, f"{what} a host that is not ours")
+        self.require("P4", machine is None or machine.managed, f"{what} a host that is not ours")
 
     def killing(self, machine, what):
         self.require("P1", self._time_is_up(machine), f"{what} was killed on {machine.id}")
@@ -103,6 +103,6 @@ class Invariants:
         return not machine.linked and (overdue or (machine.impaired and machine.scaled_in))
 
     def _known_silent(self, machine, at):
-        in_service = machine.ours and machine.group.members.get(machine) == "InService"
+        in_service = machine.managed and machine.group.members.get(machine) == "InService"
         unheard = at > machine.heard_at + UNHEARD_SECONDS + KNOWN_SILENCE_SECONDS
         return in_service and machine.state == "running" and machine.has_served and unheard

@@ -74,7 +74,7 @@ class Machine:
         return f"ip-{self.address.replace('.', '-')}"
 
     @property
-    def ours(self):
+    def managed(self):
         return self.group is not None
 
     @property

@@ -93,7 +93,7 @@ def _live(world, head, clock_steps):
 
 def _amiss(world):
     master, groups = world.master, world.groups
-    alive = [machine for machine in world.machines if machine.ours and machine.powered]
+    alive = [machine for machine in world.machines if machine.managed and machine.powered]
     wrong = {
         "jobs remain": list(master.tasks),
         "zombie hosts": master.hosts.keys() - world.static.keys() - {m.name for m in alive},

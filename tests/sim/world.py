@@ -180,7 +180,7 @@ class SimWorld:
             self._scale(group)
         self.master.tick()
         for machine in self.machines:
-            if self.watchers and machine.ours and machine.powered and machine.linked:
+            if self.watchers and machine.managed and machine.powered and machine.linked:
                 self._report(machine)
         self.aws.remember()
 

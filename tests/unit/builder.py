@@ -82,18 +82,18 @@ class ScenarioBuilder:
         self.remote_tasks[n, kind] = task
         return self
 
-    def wait(self, *needs, tasks=1, rooms=None, licences=None):
-        """Jobs 1, 2 and so on wait. Hosts are empty, unless `rooms` gives their free slots."""
+    def wait(self, *needs, tasks=1, capacities=None, licences=None):
+        """Jobs 1, 2 and so on wait. Hosts are empty, unless `capacities` gives their free slots."""
         requests = [
             PendingJob(str(n), "alice", need, tasks) for n, need in enumerate(needs, start=1)
         ]
-        free = {n: (rooms or {}).get(n, 4) for n in self.hosts}
-        rooms = {
+        free = {n: (capacities or {}).get(n, 4) for n in self.hosts}
+        capacities = {
             host.name: HostCapacity(Resources(free[n], 8192), 8192, frozenset(), idle=free[n] == 4)
             for n, host in self.hosts.items()
         }
         self.observed["pending_jobs"] = PendingJobs(
-            requests, rooms, {"compute": frozenset()}, licences or {}
+            requests, capacities, {"compute": frozenset()}, licences or {}
         )
         self.observed.setdefault("specs", {"compute": InstanceSpec(4, 2, 8192)})
         return self

@@ -56,7 +56,7 @@ def test_what_sns_missed_is_sent_later_in_order(start, topic, ledger):
         alerter.report(Activity.RULES, seen)
         with pytest.raises(AwsError):
             alerter.deliver()
-        assert len(ledger.alerts.standing()) == standing
+        assert len(ledger.alerts.active()) == standing
 
     topic.down = False
     start().deliver()
@@ -86,5 +86,5 @@ def test_a_standing_alerts_text_is_kept_up_to_date_and_is_not_sent_again(start, 
         )
         alerter.deliver()
 
-    assert [alert.text for alert in ledger.alerts.standing()] == ["draining for 8h"]
+    assert [alert.text for alert in ledger.alerts.active()] == ["draining for 8h"]
     assert topic == [("alert", ["node1"])]

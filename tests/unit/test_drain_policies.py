@@ -48,8 +48,8 @@ def test_the_row_alone_decides_whether_a_login_cancels_a_drain(cancelled, outcom
 
 def test_a_safety_check_that_forgets_to_answer_lets_nothing_through():
     scenario = draining(DrainCause.OPERATOR)
+    scenario.expects_bug = True
 
     check = "sqswatcher.rules.lifecycle.terminating.check_safe_to_terminate"
     with mock.patch(check, return_value=None):
-        with pytest.raises(KeyError, match="IDLE"):
-            scenario.settle()
+        assert scenario.settle() == "rule_failed"

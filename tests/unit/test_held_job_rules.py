@@ -20,7 +20,7 @@ def held(ago=20):
     return scenario
 
 
-def fate(scenario):
+def outcome(scenario):
     review = scenario.plan().held
     found = {"released": review.release, "forgotten": review.forget, "held": review.waiting}
     return next((word for word, jobs in found.items() if jobs), None)
@@ -38,27 +38,29 @@ def fate(scenario):
     ],
 )
 def test_only_a_later_and_trusted_report_without_the_job_releases_it(report, expected):
-    assert fate(held().report(**report)) == expected
+    assert outcome(held().report(**report)) == expected
 
 
 def test_the_end_of_the_instance_releases_it_but_its_mere_absence_does_not():
     unlisted = held()
     del unlisted.instances[1]
 
-    assert fate(held().instance(state=InstanceState.TERMINATED)) == "released"
-    assert fate(held().instance(launched_at=NOW - 5)) == "released"
-    assert fate(held().instance(state=InstanceState.SHUTTING_DOWN)) == fate(unlisted) == "held"
+    assert outcome(held().instance(state=InstanceState.TERMINATED)) == "released"
+    assert outcome(held().instance(launched_at=NOW - 5)) == "released"
+    assert (
+        outcome(held().instance(state=InstanceState.SHUTTING_DOWN)) == outcome(unlisted) == "held"
+    )
 
 
 def test_a_requeue_that_did_not_happen_is_undone_once_it_no_longer_can():
-    assert [fate(held(ago).host(jobs=(RUN,))) for ago in (20, 61)] == [None, "released"]
+    assert [outcome(held(ago).host(jobs=(RUN,))) for ago in (20, 61)] == [None, "released"]
 
 
 def test_one_that_a_person_has_released_is_forgotten():
     scenario = held()
     scenario.snapshot.clear()
 
-    assert fate(scenario) == "forgotten"
+    assert outcome(scenario) == "forgotten"
 
 
 def test_the_alert_comes_at_once_without_a_watcher_and_after_dead_after_with_one():
@@ -67,7 +69,7 @@ def test_the_alert_comes_at_once_without_a_watcher_and_after_dead_after_with_one
 
     assert alerts(held()) == alerts(held(601).report(jobs=1)) == ["job 7.2"]
     assert alerts(held().report(jobs=1)) == []
-    assert "End its processes" in held(601).report(jobs=1).plan().held.alerts[0].text
+    assert "Kill its processes" in held(601).report(jobs=1).plan().held.alerts[0].text
 
 
 def test_the_record_outlasts_a_repeated_try_and_goes_with_a_deleted_job():
@@ -79,5 +81,5 @@ def test_the_record_outlasts_a_repeated_try_and_goes_with_a_deleted_job():
 
     assert stored.held_jobs == {"7.2": HeldJob(RUN, {HOST: "i-1", "rack1": None}, 2)}
     assert not held_jobs.with_new_holds(
-        stored, [replace(first, fate=JobOutcome.DELETED)], 3
+        stored, [replace(first, outcome=JobOutcome.DELETED)], 3
     ).held_jobs

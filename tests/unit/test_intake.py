@@ -139,17 +139,17 @@ def test_neither_a_doubted_report_nor_one_from_a_former_boot_replaces_the_true_o
 
 
 def test_a_notice_is_cancelled_by_a_later_word_from_aws_alone(deliver, ledger):
-    def standing():
+    def active():
         return [n for n in ledger.state.load().notices[INSTANCE] if not n.cancelled]
 
     start = time.time() + 86400
     deliver(events.maintenance(INSTANCE, start, age=50))
     deliver(events.maintenance(INSTANCE, start, "closed", age=60))
     deliver(events.maintenance(INSTANCE, start, "closed"), sender="AROAPEOPLE:mallory")
-    assert standing()[0].deadline == pytest.approx(100 + 86400, abs=10)
+    assert active()[0].deadline == pytest.approx(100 + 86400, abs=10)
     deliver(events.maintenance(INSTANCE, start, "closed", age=40))
     deliver(events.maintenance(INSTANCE, start, age=50))
-    assert not standing()
+    assert not active()
 
 
 def test_health_events_that_end_no_job_set_no_deadline():

@@ -56,7 +56,7 @@ def test_a_spot_warning_is_read_past_an_expired_token_junk_and_a_wrong_clock(
     service.token = "renewed"
     service.warn_of_spot(120)
     service.items["events/maintenance/scheduled"] = '[{"State": "active"}]'
-    monkeypatch.setattr("nodewatcher.metadata.time", None)  # the node's own clock is not asked
+    monkeypatch.setattr("nodewatcher.imds.time", None)  # the node's own clock is not asked
 
     with pytest.raises(NodectlError, match="cannot understand a notice"):
         InterruptionPoller(metadata, heard.append).poll()
@@ -165,6 +165,6 @@ def test_under_systemd_a_bare_start_command_gets_a_unit_of_its_own(monkeypatch, 
     until(lambda: not starter.starting, "start_command to end")
     starter.ensure_running(running=False, now=0)
 
-    assert starter.problem.endswith("left no execd: 100% /it's $here .")
+    assert starter.problem.endswith("execd is not running: 100% /it's $here .")
     assert "-pKillMode=process" in (tmp_path / "asked").read_text()
     assert not systemd_unit.is_needed("systemctl restart slurmd")

@@ -12,7 +12,7 @@ from sqswatcher.model.cloud import PoolMember
 from sqswatcher.model.drain import DrainCause, DrainRequest
 from sqswatcher.model.ledger_state import HeldJob
 from sqswatcher.model.node import Action, Hold, NodeState
-from sqswatcher.rules.overdue.pending_jobs import MOST_JOBS
+from sqswatcher.rules.overdue.pending_jobs import MAX_TIMED_JOBS
 from tests.unit.builder import CLOSED, LAUNCHED, NOW, ScenarioBuilder
 
 ONE = ResourceRequest(Resources(slots=1))
@@ -68,7 +68,7 @@ def test_a_job_restarts_the_wait_unless_it_is_completing_or_from_an_earlier_inst
 def test_a_reserved_node_is_not_advised_to_drain_since_the_drain_would_wait_for_the_reservation():
     (alert,) = after(ScenarioBuilder().add().host(reservations=("course",)), 9999)
 
-    assert "kept for reservation course. If it is not wanted, take it out" in alert.text
+    assert "kept for reservation course. If it is not wanted, remove it" in alert.text
 
 
 def test_what_is_meant_to_stay_is_not_reported():
@@ -135,7 +135,10 @@ def test_a_queue_that_cannot_be_read_neither_clears_the_alert_nor_restarts_its_w
 
 
 def test_only_the_front_of_a_long_queue_is_timed():
-    assert len(ScenarioBuilder().wait(*[ONE] * 2 * MOST_JOBS).plan().stored.timers) == MOST_JOBS
+    assert (
+        len(ScenarioBuilder().wait(*[ONE] * 2 * MAX_TIMED_JOBS).plan().stored.timers)
+        == MAX_TIMED_JOBS
+    )
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ def test_lists_of_tasks_are_counted_without_being_spelt_out():
     [
         ({"h_rt": "1:0:0"}, None, ResourceRequest(ONE)),
         ({"h_vmem": "2G", "gpu": "1"}, ("smp", 4), ResourceRequest(Resources(4, 8192, 1))),
-        ({"mem_free": "1.5G"}, ("mpi", 9), ResourceRequest(ONE, 9, least_memory=1536)),
+        ({"mem_free": "1.5G"}, ("mpi", 9), ResourceRequest(ONE, 9, min_node_memory=1536)),
         (
             {"h_vmem": "1G"},
             ("mpi4", 8),
@@ -44,7 +44,7 @@ def test_lists_of_tasks_are_counted_without_being_spelt_out():
         ),
         ({"solver": "1"}, ("smp", 2), ResourceRequest(Resources(2), licences=(("solver", 2),))),
         ({"exclusive": "TRUE"}, None, ResourceRequest(ONE, exclusive=True)),
-        ({"ssd": "true"}, None, ResourceRequest(ONE, wants=(("feature ssd",),))),
+        ({"ssd": "true"}, None, ResourceRequest(ONE, required_labels=(("feature ssd",),))),
     ],
 )
 def test_grid_engine_requests(requests, parallel, need):
@@ -104,12 +104,12 @@ def test_a_grid_engine_request_that_we_cannot_interpret_is_named(requests, paral
 def test_slurm_requests_where_memory_is_counted(columns, max_nodes, need):
     found = pending.interpret(PLAIN._replace(**columns), max_nodes, counts_memory=True)
 
-    assert found == need._replace(wants=(("partition all",),))
+    assert found == need._replace(required_labels=(("partition all",),))
 
 
 def test_slurm_features_are_all_or_any():
     def wants(feature):
-        return pending.interpret(PLAIN._replace(Feature=feature), None, False).wants[1:]
+        return pending.interpret(PLAIN._replace(Feature=feature), None, False).required_labels[1:]
 
     assert wants("a&b") == (("feature a",), ("feature b",))
     assert wants("a|b") == (("feature a", "feature b"),)

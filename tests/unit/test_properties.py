@@ -177,10 +177,10 @@ def test_one_spoiled_field_in_a_grid_engine_listing_makes_no_busy_host_look_empt
 
     assert busy(ElementTree.tostring(listing, "unicode")) >= busy(QSTAT)
     assert_decidable(sge_waiting.parse_requests(listing, SITE, (), {}))
-    rooms, unreadable = sge_waiting.parse_capacities(listing)
+    capacities, unreadable = sge_waiting.parse_capacities(listing)
     for instance in listing.iter("Queue-List"):
         host = instance.findtext("name").partition("@")[2]
-        assert (host in rooms) != any(host in sentence for sentence in unreadable)
+        assert (host in capacities) != any(host in sentence for sentence in unreadable)
 
 
 @quick
@@ -197,7 +197,7 @@ def test_any_grid_engine_request_is_a_need_or_an_obstacle(requests, data):
     else:
         asked = parallel[1] if parallel else 1
         assert asked <= need.parts * need.each.slots < asked + need.each.slots
-        assert all(0 <= amount < math.inf for amount in (*need.each, need.least_memory))
+        assert all(0 <= amount < math.inf for amount in (*need.each, need.min_node_memory))
     assert_decidable([slurm_waiting.PendingJob("1", "al", need)])
 
 
@@ -237,5 +237,5 @@ def test_one_spoiled_field_in_a_slurm_job_never_hides_it_from_its_node(column, v
 
     with contextlib.suppress(SchedulerError):
         listing = slurm.parse_jobs("JOBID|\n" + "|".join(row) + "|\n")
-        named = [*listing.garbled.values(), *(job.hosts for job in listing.jobs.values())]
+        named = [*listing.unreadable.values(), *(job.hosts for job in listing.jobs.values())]
         assert any("n1" in names for names in named)

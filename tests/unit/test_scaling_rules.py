@@ -54,8 +54,8 @@ def reasons(scenario):
         (wide(11), 1, None),
         (ResourceRequest(Resources(slots=1), parts=10, max_nodes=2), 1, None),
         (ResourceRequest(Resources(1, gpus=1)), 1, None),
-        (ONE._replace(least_memory=9000), 1, None),
-        (ONE._replace(wants=(("partition gpu",),)), 1, None),
+        (ONE._replace(min_node_memory=9000), 1, None),
+        (ONE._replace(required_labels=(("partition gpu",),)), 1, None),
     ],
 )
 def test_jobs_are_fitted_node_by_node_and_whole_within_max_size(need, tasks, nodes):
@@ -66,7 +66,7 @@ def test_jobs_go_onto_free_then_booting_then_new_nodes():
     scenario = (
         ScenarioBuilder().add(1).add(2, state=NodeState.BOOTING, since=NOW).host(2, reachable=False)
     )
-    scenario.host(1, jobs=JOB).wait(ONE, tasks=8, rooms={1: 3})
+    scenario.host(1, jobs=JOB).wait(ONE, tasks=8, capacities={1: 3})
 
     assert reasons(scenario) == [(3, "fits"), (4, "awaiting_nodes"), (1, "launching")]
     assert desired(scenario) == 3
@@ -136,7 +136,7 @@ def test_a_surplus_and_weights_are_allowed_for():
     scenario.observed["specs"] = {"compute": InstanceSpec(4, 2, 8192, weight=2)}
     scenario.members[1], scenario.desired = PoolMember("compute", weight=2), 0
 
-    assert desired(scenario.wait(ONE, rooms={1: 0})) == 4
+    assert desired(scenario.wait(ONE, capacities={1: 0})) == 4
 
 
 def test_a_node_that_is_retiring_for_idleness_is_called_back_rather_than_replaced():
@@ -165,7 +165,7 @@ def test_a_job_beside_an_idle_node_bars_the_pool_and_is_later_tried_singly():
 
 
 def test_a_job_that_does_not_start_in_a_busy_hosts_room_gets_a_node():
-    scenario = ScenarioBuilder().add().host(jobs=JOB).wait(ONE, rooms={1: 3})
+    scenario = ScenarioBuilder().add().host(jobs=JOB).wait(ONE, capacities={1: 3})
     assert scenario.run(121).pools[0].desired is None
     scenario.run()
 
@@ -173,7 +173,7 @@ def test_a_job_that_does_not_start_in_a_busy_hosts_room_gets_a_node():
 
 
 def test_idle_nodes_wait_for_a_wide_jobs_busy_ones_only_up_to_the_limit():
-    scenario = ScenarioBuilder().add(1).add(2).host(2, jobs=JOB).wait(wide(2), rooms={2: 0})
+    scenario = ScenarioBuilder().add(1).add(2).host(2, jobs=JOB).wait(wide(2), capacities={2: 0})
     scenario.group["maximum"] = 2
 
     assert scenario.run(1800).scaling_plan.kept == {1: "1"}
@@ -258,14 +258,14 @@ def test_a_node_that_never_comes_to_take_jobs_is_awaited_and_then_counts_as_a_fa
 
 def test_one_node_that_gets_other_work_does_not_hide_a_stall():
     scenario = ScenarioBuilder().add(1).add(2)
-    for rooms in ({}, {1: 0}, {}):
-        scenario.wait(WHOLE, tasks=2, rooms=rooms).run(121)
+    for capacities in ({}, {1: 0}, {}):
+        scenario.wait(WHOLE, tasks=2, capacities=capacities).run(121)
 
     assert reasons(scenario) == [(2, "stalled")]
 
 
 def test_a_bar_outlasts_the_owners_other_jobs_and_its_trial_avoids_the_node_that_failed():
-    scenario = ScenarioBuilder().add(1).add(2).wait(WHOLE, tasks=9, rooms={2: 0})
+    scenario = ScenarioBuilder().add(1).add(2).wait(WHOLE, tasks=9, capacities={2: 0})
     scenario.minimum, scenario.group["maximum"] = 2, 2
     scenario.run(121)
     scenario.run()

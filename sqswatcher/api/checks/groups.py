@@ -15,7 +15,7 @@ def check_groups(adapters: Adapters) -> Iterator[Finding]:
             f" tag it nodectl:cluster={adapters.settings.cluster.name}"
         )
         yield Finding("group_not_ours", error, fix)
-    for pool, group in listing.ours.items():
+    for pool, group in listing.managed.items():
         name = group["AutoScalingGroupName"]
         suspended = {each["ProcessName"] for each in group.get("SuspendedProcesses", [])}
         processes = f"--auto-scaling-group-name {name} --scaling-processes"
@@ -57,11 +57,11 @@ def _competing_policies(adapters: Adapters, group: str, *, fatal: bool) -> Itera
 
 def _hooks(adapters: Adapters, pool: str, group: str) -> Iterator[Finding]:
     hooks, wanted = adapters.groups.hooks(pool), adapters.settings.pools[pool].lifecycle_hook
-    if hooks.undecided:
-        text = f"{group} has several terminating lifecycle hooks: {', '.join(hooks.undecided)}"
+    if hooks.ambiguous:
+        text = f"{group} has several terminating lifecycle hooks: {', '.join(hooks.ambiguous)}"
         fix = f"set lifecycle_hook in [pool:{pool}] to the one that nodectl should use"
         yield Finding("hook_unclear", text, fix)
-    elif not hooks.ours:
+    elif not hooks.managed:
         text = (
             f"{group} has no terminating lifecycle hook {wanted or 'for nodectl'},"
             " so Auto Scaling can terminate nodes that are running jobs"

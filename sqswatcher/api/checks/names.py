@@ -11,7 +11,7 @@ _FIX = (
     "correct the VPC's DNS or /etc/hosts. If you edit /etc/hosts, also set cloud-init's"
     " manage_etc_hosts to false"
 )
-MOST_NAMED = 3
+MAX_NAMED = 3
 
 
 def check_names(expected: Mapping[str, str | None], *, fatal: bool = True) -> Iterator[Finding]:
@@ -35,4 +35,4 @@ def check_names(expected: Mapping[str, str | None], *, fatal: bool = True) -> It
             )
     for code, found in faults.items():
         if found:
-            yield Finding(code, first_few(found, MOST_NAMED), _FIX, fatal)
+            yield Finding(code, first_few(found, MAX_NAMED), _FIX, fatal)

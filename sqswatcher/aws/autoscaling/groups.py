@@ -24,7 +24,7 @@ HOOKS_FRESH_SECONDS = 60
 
 @dataclass(frozen=True)
 class GroupListing:
-    ours: Mapping[str, "AutoScalingGroupTypeDef"]
+    managed: Mapping[str, "AutoScalingGroupTypeDef"]
     """The groups that have this cluster's tag, by pool."""
     members: Mapping[str, PoolMember]
     group_errors: tuple[str, ...]
@@ -33,8 +33,8 @@ class GroupListing:
 
 @dataclass(frozen=True)
 class Hooks:
-    ours: tuple[LifecycleHook, ...]
-    undecided: tuple[str, ...] = ()
+    managed: tuple[LifecycleHook, ...]
+    ambiguous: tuple[str, ...] = ()
     """The candidate hooks' names, if there are several and nodectl cannot tell which is its own."""
 
 

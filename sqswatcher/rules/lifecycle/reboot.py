@@ -25,7 +25,7 @@ def due(node: Node, context: Context) -> bool:
     host, heartbeat = context.host(node), context.stored.heartbeats.get(node.instance_id or "")
     if not host or not _jobs_before_reboot(node, context):
         return True
-    if not heartbeat or heartbeat.sent_at < node.reboot.settled_at + MARGIN_SECONDS:
+    if not heartbeat or heartbeat.sent_at < node.reboot.no_dispatch_since + MARGIN_SECONDS:
         return False
     # Use boot time plus uptime, so that the current skew between the two clocks does not matter.
     counted_at = node.reboot.booted_at + (heartbeat.uptime_seconds or 0) - MARGIN_SECONDS

@@ -16,7 +16,7 @@ from sqswatcher.rules.safety import ALLOWED, Blocked, Check
 PROBE_SECONDS = 5
 CONSOLE_SECONDS = 120
 # The limit is per kind of task, so that hung commands of one kind do not block the others.
-MOST_AT_ONCE = 32
+MAX_CONCURRENT_TASKS = 32
 # A task with no result this long after its time limit died with the process that started it.
 OVERDUE_SECONDS = 10
 BASELINE_RETRY_SECONDS = 600
@@ -46,7 +46,7 @@ def begin(
         context.open_tasks[kind] = sum(
             each.kind is kind and _is_running(each, context) for each in tasks
         )
-    if context.open_tasks[kind] >= MOST_AT_ONCE:
+    if context.open_tasks[kind] >= MAX_CONCURRENT_TASKS:
         return Decision(node, recheck_seconds=2)
     context.open_tasks[kind] += 1
     task = RemoteTask(

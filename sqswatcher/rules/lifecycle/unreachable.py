@@ -22,7 +22,6 @@ from sqswatcher.rules.safety import ALLOWED, Blocked, Check, check_terminate_bac
 # An SSH probe older than this is too stale to use as evidence.
 PROBE_FRESH_SECONDS = 60
 
-# This is compared with the alert stored in the ledger, so the text must not change.
 _MASS_FAILURE = Reason(
     ReasonCode.MASS_FAILURE, "unreachable, like many others, so it is left alone"
 )
@@ -63,7 +62,7 @@ def check_dead_after_elapsed(node: Node, context: Context) -> Check:
     left = unreachable.since + context.settings.cluster.dead_after - context.now
     if left > 0 and not impaired_and_in_hook(node, context):
         # A gap between passes restarts the wait, but must not clear an alert that still applies.
-        if unreachable.alert and (unreachable.alert == _MASS_FAILURE) == unreachable.mass_failure:
+        if unreachable.alert and _is_mass_failure(unreachable.alert) == unreachable.mass_failure:
             return Blocked(wait(node, unreachable.alert, left))
         reason = Reason(
             ReasonCode.UNREACHABLE, "the scheduler cannot reach it; EC2 says it is running"
@@ -130,7 +129,7 @@ def impaired_and_in_hook(node: Node, context: Context) -> bool:
 
 def _await_second_signal(node: Node) -> Blocked:
     alert = node.unreachable and node.unreachable.alert
-    if alert and alert != _MASS_FAILURE:
+    if alert and not _is_mass_failure(alert):
         return Blocked(wait(node, alert))  # Repeating the checks must not clear the alert.
     text = "the scheduler cannot reach it; waiting for a second check"
     reason = Reason(ReasonCode.AWAITING_WITNESSES, text)
@@ -145,6 +144,10 @@ def keep_and_alert(node: Node, host: Host, why: str) -> Blocked:
     )
     reason = Reason(ReasonCode.SILENT_SPARED, text, Severity.ALERT)
     return Blocked(wait(_with_alert(node, reason), reason))
+
+
+def _is_mass_failure(alert: Reason) -> bool:
+    return alert.code is ReasonCode.MASS_FAILURE
 
 
 def _with_alert(node: Node, alert: Reason | None) -> Node:

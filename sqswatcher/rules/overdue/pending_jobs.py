@@ -14,7 +14,7 @@ from sqswatcher.rules.scaling.demand import ScalingPlan
 
 KIND = "waiting"
 # Only this many jobs at the front of the queue are timed. They have usually waited longest.
-MOST_JOBS = 1000
+MAX_TIMED_JOBS = 1000
 
 _COMING = (ReasonCode.LAUNCHING, ReasonCode.AWAITING_NODES)
 _REMEDIES = {
@@ -41,7 +41,7 @@ def alerts(context: Context, scaling_plan: ScalingPlan, timers: Timers) -> Itera
         if not _needs_only_a_node(request, explained):
             continue
         timed.add(request.id)
-        if len(timed) > MOST_JOBS:
+        if len(timed) > MAX_TIMED_JOBS:
             break
         # The key includes the task count, so an array's timer restarts whenever a task starts.
         seconds, reason = timers.seconds(KIND, f"{request.id} {tasks[request.id]}"), explained

@@ -35,7 +35,7 @@ class Bin:
 
     def parts(self, need: ResourceRequest) -> int:
         """Return how many parts of a job fit in this bin."""
-        if (need.exclusive and not self.untouched) or self.installed_memory < need.least_memory:
+        if (need.exclusive and not self.untouched) or self.installed_memory < need.min_node_memory:
             return 0
         slots, memory, gpus = need.each
         memory_left, gpus_left = self.memory - need.per_node.memory, self.gpus - need.per_node.gpus
@@ -112,11 +112,11 @@ class Packer:
 
     def candidates(self, need: ResourceRequest) -> list[Bin]:
         """Return the bins that can take the job's smallest per-node share, in filling order."""
-        seen, bins = self._suiting.get(need.wants, (0, []))
-        bins += [each for each in self._bins[seen:] if suits(each.labels, need.wants)]
+        seen, bins = self._suiting.get(need.required_labels, (0, []))
+        bins += [each for each in self._bins[seen:] if suits(each.labels, need.required_labels)]
         bins = [each for each in bins if each.slots]
-        self._suiting[need.wants] = len(self._bins), bins
-        slots, memory, gpus = need.on_one_node(need.least_parts)
+        self._suiting[need.required_labels] = len(self._bins), bins
+        slots, memory, gpus = need.on_one_node(need.min_parts_per_node)
         bins = [each for each in bins if each.untouched] if need.exclusive else bins
         return [b for b in bins if b.slots >= slots and b.memory >= memory and b.gpus >= gpus]
 
@@ -138,14 +138,16 @@ class Packer:
             result.add(jobs, [each for each, _ in shares])
             count -= jobs
             used = [open_bins.popleft() for _ in shares]
-            open_bins.extendleft(p for p in reversed(used) if p[0].parts(need) >= need.least_parts)
+            open_bins.extendleft(
+                p for p in reversed(used) if p[0].parts(need) >= need.min_parts_per_node
+            )
         return result
 
     @staticmethod
     def _offer(
         need: ResourceRequest, bins: Iterable[Bin], pools: Sequence[PoolHeadroom]
     ) -> Iterator[tuple[Bin, PoolHeadroom | None]]:
-        least = need.least_parts
+        least = need.min_parts_per_node
         yield from ((each, None) for each in bins if each.parts(need) >= least)
         for supply in pools:
             yield from ((supply.bin(), supply) for _ in range(supply.headroom))

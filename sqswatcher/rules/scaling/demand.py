@@ -139,7 +139,7 @@ class _Planner:
         usable = [supply for supply in fitting if supply.pool not in blocked_pools]
         bins = self._packer.candidates(need)
         if stall.block:
-            tried = set(stall.block.beside)
+            tried = set(stall.block.idle_nodes)
             bins = [
                 each
                 for each in bins
@@ -174,7 +174,8 @@ class _Planner:
         fitting = [
             supply
             for supply in self._supplies.values()
-            if suits(supply.labels, need.wants) and supply.bin().parts(need) >= need.least_parts
+            if suits(supply.labels, need.required_labels)
+            and supply.bin().parts(need) >= need.min_parts_per_node
         ]
         return sorted(fitting, key=lambda supply: supply.spec.gpus > 0)
 

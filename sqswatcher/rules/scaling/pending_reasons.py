@@ -38,17 +38,17 @@ def misfit(
 
 
 def _unmet_requirement(need: ResourceRequest, supplies: Sequence[PoolHeadroom]) -> Reason:
-    for group in need.wants:
+    for group in need.required_labels:
         if not any(suits(supply.labels, (group,)) for supply in supplies):
             wanted = " or ".join(group).replace("@*", "")
             return Reason(
                 ReasonCode.NO_POOL, f"it asks for {wanted}, which no pool that can grow provides"
             )
-    specs = [supply.spec for supply in supplies if suits(supply.labels, need.wants)]
-    slots, memory, gpus = need.on_one_node(need.least_parts)
+    specs = [supply.spec for supply in supplies if suits(supply.labels, need.required_labels)]
+    slots, memory, gpus = need.on_one_node(need.min_parts_per_node)
     sizes: list[tuple[int, int, Callable[[int], str]]] = [
         (slots, max((s.slots for s in specs), default=slots), lambda n: plural(n, "slot")),
-        (max(memory, need.least_memory), max((s.memory for s in specs), default=0), _size),
+        (max(memory, need.min_node_memory), max((s.memory for s in specs), default=0), _size),
         (gpus, max((s.gpus for s in specs), default=gpus), lambda n: plural(n, "GPU")),
     ]
     for asked, most, describe in sizes:

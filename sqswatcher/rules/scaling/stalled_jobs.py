@@ -109,15 +109,15 @@ class StallDetector:
         pools: Collection[str],
         why: Reason,
         group: JobGroup,
-        beside: Collection[int],
+        idle_nodes: Collection[int],
     ) -> StalledJobs:
         failures = stall.block.failures + 1 if stall.block else 1
         until = self._context.now + backoff_seconds(
             GRACES_PER_BLOCK * self._grace, failures, LONGEST_BLOCK_SECONDS
         )
         counts = group.size, self._running(group.owner), self._running(group.owner, pools)
-        earlier = stall.block.beside if stall.block else ()
-        nodes = {*beside, *earlier} & self._context.stored.nodes.keys()
+        earlier = stall.block.idle_nodes if stall.block else ()
+        nodes = {*idle_nodes, *earlier} & self._context.stored.nodes.keys()
         block = LaunchBlock(
             tuple(sorted(pools)), why, failures, until, *counts, tuple(sorted(nodes))
         )
@@ -144,6 +144,6 @@ def stall_key(owner: str, need: ResourceRequest) -> str:
         return f"Resources(slots={each.slots}, memory={each.memory}, gpus={each.gpus})"
 
     sizes = [amounts(need.each), need.parts, amounts(need.per_node), need.min_nodes, need.max_nodes]
-    rest = [need.least_memory, need.exclusive, need.wants, need.licences]
+    rest = [need.min_node_memory, need.exclusive, need.required_labels, need.licences]
     text = f"({owner!r}, ({', '.join(map(str, sizes + rest))}))"
     return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -40,7 +40,7 @@ def bins(
 ) -> Iterator[Bin]:
     for node in sorted(stored.nodes.values(), key=lambda node: node.id):
         host = observed.scheduler.hosts.get(node.host or "")
-        capacity = pending_jobs.rooms.get(node.host or "")
+        capacity = pending_jobs.capacities.get(node.host or "")
         supply = supplied.get(node.pool or "")
         if host and capacity and _takes_jobs(node, host, observed):
             labels = capacity.labels | pending_jobs.labels.get(node.pool or "", frozenset())

@@ -19,7 +19,7 @@ def read_boot(sync: SyncState, node: Node) -> Node:
     heartbeat = sync.stored.heartbeats.get(node.instance_id or "")
     host, now = sync.observed.scheduler.hosts.get(node.host or ""), sync.observed.now
     if node.reboot and host and (host.read_error or not all(j.delivered for j in host.jobs)):
-        node = replace(node, reboot=replace(node.reboot, settled_at=now))
+        node = replace(node, reboot=replace(node.reboot, no_dispatch_since=now))
     if heartbeat is None or heartbeat.boot_id == node.boot_id:
         return node
     # Ignore the reboot that many images do during setup, unless the node may already have jobs:
