@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from pydantic import TypeAdapter
 
 from nodecore.durations import format_duration, parse_duration
 from nodecore.errors import SettingsError
@@ -95,9 +96,30 @@ def test_durations_are_shown_in_two_units():
     ]
 
 
-def test_the_manual_documents_every_key_and_no_other():
+def documented_defaults(kind):
+    """Each key in the manual's tables for this section, with the text of its Default column."""
     manual = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
+    section = manual.partition(f"\n## `[{kind}]`\n")[2].partition("\n## ")[0]
+    return re.findall(r"(?m)^\| `([a-z_]+)` \| (.*?) \|", section)
 
-    documented = set(re.findall(r"(?m)^\| `([a-z_]+)` \|", manual))
 
-    assert documented == {key for kind in SECTIONS for key in section_keys(kind)}
+@pytest.mark.parametrize("kind", SECTIONS)
+def test_the_manual_documents_every_key_and_no_other(kind):
+    documented = [key for key, _ in documented_defaults(kind)]
+
+    assert sorted(documented) == sorted(set(section_keys(kind)))
+
+
+@pytest.mark.parametrize("kind", SECTIONS)
+def test_the_manual_gives_the_real_defaults(kind):
+    documented = dict(documented_defaults(kind))
+
+    for model in SECTIONS[kind]:
+        for key, field in model.model_fields.items():
+            if field.is_required():
+                assert documented[key] == "required", key
+            elif field.default in (None, "", ()):
+                assert documented[key] in ("none", "automatic"), key
+            else:
+                parser = TypeAdapter(field.rebuild_annotation())
+                assert parser.validate_python(documented[key].strip("`")) == field.default, key
