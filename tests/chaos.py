@@ -21,7 +21,7 @@ JOB = (
     " [ $? != 99 ] || echo {name} >> twice"
 )
 MAX_NODES = 4
-CALM_SECONDS = 300
+RECOVERY_SECONDS = 300
 
 
 class Chaos:
@@ -29,15 +29,15 @@ class Chaos:
         self.lab = lab
         self.random = random.Random(seed)
         self.jobs = {}
-        """Whether each is rerunnable, by its name."""
-        self.mishaps = Counter()
+        """Whether each job is rerunnable, by job name."""
+        self.fault_counts = Counter()
         self.cut = {}
-        self.broken = []
+        self.violations = []
         lab.aws.groups["demo-compute"].max_size = MAX_NODES
         lab.configure("cluster", dead_after="15s", managed_hosts="ip-*")
         lab.configure("pool:compute", scale_up="yes", idle_time="4s", breaker_failures="99")
         lab.configure("node", heartbeat="2s")
-        lab.aws.faults[TERMINATE] = self._witness
+        lab.aws.faults[TERMINATE] = self._check_terminate
         lab.scheduler.miss_hosts_soon()
         lab.start_daemon()
 
@@ -48,13 +48,13 @@ class Chaos:
             self.jobs[name] = rerun
             lab.scheduler.submit(JOB.format(name=name, seconds=choose.randint(2, 12)), rerun=rerun)
         with lab.aws.lock:
-            self.mend(time.monotonic())
+            self.restore_links(time.monotonic())
             if (nodes := lab.nodes()) and choose.random() < 0.25:
-                mishap = choose.choice(
+                fault = choose.choice(
                     [self.kill_head, self.kill_watcher, self.kill_node, self.cut_link]
                 )
-                self.mishaps[mishap.__name__] += 1
-                mishap(choose.choice(nodes))
+                self.fault_counts[fault.__name__] += 1
+                fault(choose.choice(nodes))
 
     def kill_head(self, _):
         self.lab.daemon.stop(signal.SIGKILL)
@@ -71,7 +71,7 @@ class Chaos:
         self.lab.machine(node).set_link("down")
         self.cut[node] = time.monotonic() + self.random.choice([3, 8, 60])
 
-    def mend(self, now=float("inf")):
+    def restore_links(self, now=float("inf")):
         for node in [node for node, at in self.cut.items() if at <= now]:
             del self.cut[node]
             if self.lab.aws.state(node.id) == "running":
@@ -81,25 +81,29 @@ class Chaos:
         path = self.lab.head.path(f"/opt/lab/home/{name}")
         return Counter(path.read_text().split() if path.exists() else [])
 
-    def _witness(self, call, proceed):
+    def _check_terminate(self, call, proceed):
         with self.lab.aws.lock:
             for node in self.lab.nodes():
                 chosen = node.id == call.parameters["InstanceId"] and node not in self.cut
                 if chosen and self.lab.machine(node).processes("flock"):
-                    self.broken.append(f"{node.id} was terminated under a job")
+                    self.violations.append(f"{node.id} was terminated while it ran a job")
             return proceed()
 
 
-def verdicts(chaos):
+def check_end_state(chaos):
     lab = chaos.lab
     started, done = chaos.lines("started"), chaos.lines("done")
     running = [i.id for i in lab.aws.ec2.all_instances() if i.state != "terminated"]
     causes = {job["cause"] for job in lab.json("history", "--jobs")["jobs"]}
     rerunnable = {name for name, rerun in chaos.jobs.items() if rerun}
     return {
-        "no zombie host or job": [*lab.scheduler.hosts(), *lab.scheduler.jobs()],
-        "no orphan instance": running,
-        "no job lost by our choice": chaos.broken + [c for c in causes if "operator" in c],
+        "no dead host or job is left in the scheduler": [
+            *lab.scheduler.hosts(),
+            *lab.scheduler.jobs(),
+        ],
+        "no instance is left running": running,
+        "no job was lost by nodectl's choice": chaos.violations
+        + [c for c in causes if "operator" in c],
         "every rerunnable job finished": sorted(rerunnable - done.keys()),
         "no other job was rerun": [
             name for name in started if started[name] > 1 and name not in rerunnable
@@ -113,7 +117,7 @@ def verdicts(chaos):
 @click.option("--seconds", type=click.IntRange(1, 3600), default=120, show_default=True)
 @click.option("--seed", type=int, default=0, show_default=True)
 def main(scheduler, seconds, seed):
-    """Make trouble for SECONDS, allow five minutes to recover, and check the end state."""
+    """Inject faults for --seconds, allow five minutes to recover, and check the end state."""
     if obstacle := network.obstacle():
         raise click.ClickException(obstacle)
     with Lab(scheduler) as lab:
@@ -122,20 +126,20 @@ def main(scheduler, seconds, seed):
             chaos.step()
             time.sleep(1)
         with lab.aws.lock:
-            chaos.mend()
-        click.echo(f"{len(chaos.jobs)} jobs; {dict(chaos.mishaps)}")
+            chaos.restore_links()
+        click.echo(f"{len(chaos.jobs)} jobs; {dict(chaos.fault_counts)}")
         with contextlib.suppress(TimeoutError):
             until(
                 lambda: not (lab.scheduler.jobs() or lab.scheduler.hosts() or lab.aws.members()),
-                "calm",
-                CALM_SECONDS,
+                "the cluster to recover",
+                RECOVERY_SECONDS,
                 poll=2,
             )
-        results = verdicts(chaos)
+        results = check_end_state(chaos)
         if any(results.values()):
             click.echo(lab.logs()["sqswatcher"])
-    for claim, exceptions in results.items():
-        click.echo(f"FAILED: {claim}: {exceptions}" if exceptions else f"ok: {claim}")
+    for check, violations in results.items():
+        click.echo(f"FAILED: {check}: {violations}" if violations else f"ok: {check}")
     raise SystemExit(any(results.values()))
 
 

@@ -6,7 +6,7 @@ from tests.lab import network
 from tests.lab.aws import DUMMY_ENVIRONMENT
 from tests.lab.cluster import Lab
 
-OBSTACLE = network.obstacle()
+WHY_NO_LAB = network.obstacle()
 
 
 @pytest.fixture(autouse=True)
@@ -20,16 +20,16 @@ def no_real_aws(monkeypatch):
 
 @pytest.fixture
 def needs_lab():
-    if OBSTACLE and os.environ.get("CI") == "true":
-        pytest.fail(f"CI must run the real-cluster tests, but {OBSTACLE}")
-    if OBSTACLE:
-        pytest.skip(OBSTACLE)
+    if WHY_NO_LAB and os.environ.get("CI") == "true":
+        pytest.fail(f"CI must run the real-cluster tests, but {WHY_NO_LAB}")
+    if WHY_NO_LAB:
+        pytest.skip(WHY_NO_LAB)
 
 
 def running_lab(profile):
-    """A scheduler's name, or that with "stock-" before it.
+    """Yield a lab. `profile` is a scheduler's name, optionally prefixed with "stock-".
 
-    Whatever a test does, the scheduler's master must come through it, no daemon may log a
+    After every test, the scheduler's master must still be healthy, no daemon may log a
     traceback, and the policies that `nodectl init` generates must allow every call to AWS.
     """
     with Lab(profile.removeprefix("stock-"), forked=True, stock="stock" in profile) as lab:
@@ -66,7 +66,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent.name in ("unit", "released") and "needs_lab" not in item.fixturenames:
             item.add_marker("quick")
-    # A long wait costs nothing while other tests run, but all of its length if it comes last.
+    # Start the slow tests first, so that their waits overlap with the other tests.
     items.sort(key=lambda item: not item.get_closest_marker("waits_long"))
 
 
@@ -82,5 +82,5 @@ def pytest_runtest_makereport(item, call):
 
 
 def pytest_terminal_summary(terminalreporter):
-    if OBSTACLE:
-        terminalreporter.write_line(f"Left out: every test on a real cluster, since {OBSTACLE}.")
+    if WHY_NO_LAB:
+        terminalreporter.write_line(f"Skipped all tests on a real cluster, because {WHY_NO_LAB}.")

@@ -9,5 +9,5 @@ def on(*profiles):
 
 
 on_stock_too = on("sge", "slurm", "stock-sge", "stock-slurm")
-# For what does not depend on the scheduler. Grid Engine's lab is the quicker.
+# For tests that do not depend on the scheduler. The Grid Engine lab is faster.
 any_scheduler = on("sge")

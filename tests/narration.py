@@ -1,4 +1,4 @@
-"""How the demo speaks. Every claim is checked before it is printed."""
+"""The demo's output. Every "ok" line is checked before it is printed."""
 
 import click
 
@@ -9,12 +9,12 @@ def chapter(title):
     click.secho(f"\n== {title}", bold=True)
 
 
-def check(claim, condition, poll=0.2, timeout=60):
+def check(statement, condition, poll=0.2, timeout=60):
     try:
-        until(condition, claim, timeout, poll)
+        until(condition, statement, timeout, poll)
     except TimeoutError:
-        raise click.ClickException(f"this did not come true: {claim}") from None
-    click.secho(f"ok: {claim}", fg="green")
+        raise click.ClickException(f"check failed: {statement}") from None
+    click.secho(f"ok: {statement}", fg="green")
 
 
 def show(command, output):

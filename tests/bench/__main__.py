@@ -1,4 +1,4 @@
-"""Each goal, its measure, and whether it was met."""
+"""Runs the benchmarks, and prints each result, its goal, and whether the goal was met."""
 
 import os
 import platform
@@ -12,7 +12,7 @@ from tests.bench import footprint, latency, reaping, scale
 from tests.lab import network
 from tests.lab.cluster import SCHEDULERS, Lab
 
-# Slurm's fence is read back only once a crash could no longer lose it.
+# On Slurm, nodectl waits until slurmctld has saved a fence before it confirms the fence.
 CONFIRM_SECONDS = {"sge": 0, "slurm": 6}
 
 
@@ -26,20 +26,20 @@ def timed(seconds, goal):
 
 
 class Bench:
-    """Each measure yields its figure, its goal, and whether that is met."""
+    """Each measurement yields its figure, its goal, and whether that is met."""
 
     def __init__(self, scheduler, runs):
         self._scheduler = scheduler
         self._runs = runs
 
-    def measures(self, large):
+    def measurements(self, large):
         idle_goal = 3 + CONFIRM_SECONDS[self._scheduler]
         latencies = {
-            "Termination event to clean": (latency.event_to_clean, 3),
+            "Termination event to host removed": (latency.event_to_clean, 3),
             "Idle limit to terminate call": (latency.idle_to_terminate, idle_goal),
             "Requeue to running elsewhere": (latency.requeue_to_running, 5),
             "Watcher start to schedulable": (latency.watcher_to_schedulable, 4),
-            "Spot warning in the metadata to fenced": (
+            "Spot warning by IMDS to fenced": (
                 partial(latency.spot_to_fence, by_watcher=True),
                 5,
             ),
@@ -50,15 +50,15 @@ class Bench:
             ),
             "49 SSH joins beside a hung one": (latency.ssh_joins, 15),
         }
-        measures = {name: partial(self._latency, *how) for name, how in latencies.items()}
-        measures["Steady pass at 5,000 hosts"] = self._steady
+        measurements = {name: partial(self._latency, *how) for name, how in latencies.items()}
+        measurements["Steady pass at 5,000 hosts"] = self._steady
         if self._scheduler == "slurm":
-            return measures | {"Reaping 1,000 hosts": partial(self._reaping, 1000, 15, None)}
-        measures["Reaping 200 hosts"] = partial(self._reaping, 200, 25, 6)
+            return measurements | {"Reaping 1,000 hosts": partial(self._reaping, 1000, 15, None)}
+        measurements["Reaping 200 hosts"] = partial(self._reaping, 200, 25, 6)
         if large:
-            measures["Reaping 1,000 hosts"] = partial(self._reaping, 1000, 25, 40)
+            measurements["Reaping 1,000 hosts"] = partial(self._reaping, 1000, 25, 40)
         # These do not depend on the scheduler.
-        return measures | {
+        return measurements | {
             "Deciding for 5,000 nodes and 50,000 jobs": lambda: [
                 timed(scale.deciding(self._runs), 1)
             ],
@@ -81,17 +81,17 @@ class Bench:
         )
         ratio = median(large) / median(small)
         yield timed(large, 1)
-        yield f"{ratio:.1f} times that at 500", "12", ratio <= 12
+        yield f"{ratio:.1f} times the time for 500 hosts", "12", ratio <= 12
         yield f"{commands} commands", "4", commands <= 4
 
-    def _reaping(self, hosts, most_commands, speed_up):
+    def _reaping(self, hosts, max_commands, speed_up):
         seconds, emulating, commands = self._in_lab(reaping.reap_dead, hosts)
         figure = f"{commands} commands, {seconds:.1f} s ({emulating:.1f} s in the emulator)"
-        yield figure, str(most_commands), commands <= most_commands
+        yield figure, str(max_commands), commands <= max_commands
         if speed_up:
-            theirs, left = self._in_lab(reaping.baseline, hosts)
-            figure = f"{theirs / seconds:.1f} times the baseline ({theirs:.1f} s, {left} left)"
-            yield figure, str(speed_up), theirs / seconds >= speed_up
+            baseline, left = self._in_lab(reaping.baseline, hosts)
+            figure = f"{baseline / seconds:.1f} times the baseline ({baseline:.1f} s, {left} left)"
+            yield figure, str(speed_up), baseline / seconds >= speed_up
 
     def _intake(self):
         rate = scale.intake_rate()
@@ -110,10 +110,8 @@ class Bench:
 @click.command()
 @click.option("--scheduler", type=click.Choice(list(SCHEDULERS)), default="sge", show_default=True)
 @click.option("--runs", type=click.IntRange(1, 20), default=5, show_default=True)
-@click.option(
-    "--only", multiple=True, metavar="WORD", help="Only measures with this in their name."
-)
-@click.option("--large", is_flag=True, help="Also 1,000 hosts against the baseline, which is slow.")
+@click.option("--only", multiple=True, metavar="WORD", help="Only measurements named like this.")
+@click.option("--large", is_flag=True, help="Also run the slow 1,000-host comparison.")
 def main(scheduler, runs, only, large):
     """Measure nodectl on a real scheduler. Exits 1 if the worst run misses a goal."""
     if obstacle := network.obstacle():
@@ -122,7 +120,7 @@ def main(scheduler, runs, only, large):
     machine = f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
     click.echo(f"{scheduler}; {machine}; {runs} runs")
     missed = False
-    for name, measure in Bench(scheduler, runs).measures(large).items():
+    for name, measure in Bench(scheduler, runs).measurements(large).items():
         if not only or any(word.lower() in name.lower() for word in only):
             for figure, goal, met in measure():
                 click.echo(f"{name:<41} {figure:<46} goal {goal:<9} {'met' if met else 'MISSED'}")

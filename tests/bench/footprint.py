@@ -12,7 +12,7 @@ WATCHED_SECONDS = 60
 
 
 def head_megabytes():
-    """After each day of a simulated week."""
+    """sqswatcher's memory after each day of a simulated week."""
     variables = DUMMY_ENVIRONMENT | {"AWS_ENDPOINT_URL": "http://127.0.0.1:9"}
     return json.loads(
         subprocess.check_output([sys.executable, "-m", "tests.bench.week"], env=variables)
@@ -20,7 +20,7 @@ def head_megabytes():
 
 
 def watcher(lab):
-    """Its megabytes and percentage of a core, on a node with a job, at the default heartbeat."""
+    """nodewatcher's megabytes and percent of a core, on a busy node at the default heartbeat."""
     lab.configure("node", heartbeat="")
     lab.start_daemon()
     node = lab.launch()
@@ -37,5 +37,5 @@ def help_seconds(runs):
     for run in range(1 + runs):
         began = time.monotonic()
         subprocess.run([PROGRAMS / "nodectl", "--help"], env={}, check=True, capture_output=True)
-        if run:  # the first may have had to compile
+        if run:  # the first run may include compiling bytecode
             yield time.monotonic() - began

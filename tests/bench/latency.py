@@ -1,4 +1,4 @@
-"""How soon the daemons act, in seconds. Each is taken from outside the product, in a lab."""
+"""How soon the daemons act, in seconds. Each time is measured from outside, in a lab."""
 
 import time
 
@@ -14,14 +14,14 @@ RECONCILE_SECONDS = 10
 
 
 def start_daemon(lab):
-    """With an interval so long that only messages and deadlines can explain what follows."""
+    """Start it with a long interval, so that only messages and deadlines start a pass."""
     lab.configure("cluster", reconcile_interval="10m")
     lab.start_daemon()
     lab.wait_passes(0)
 
 
 def event_to_clean(lab, runs):
-    """From sending a busy node's termination event until the scheduler has no trace of it."""
+    """From sending a busy node's termination event until its host has left the scheduler."""
     lab.events = False
     nodes = lab.running_nodes(runs)
     for node in nodes:
@@ -69,7 +69,7 @@ def requeue_to_running(lab, runs):
 
 
 def watcher_to_schedulable(lab, runs):
-    """From starting nodewatcher, with no word from AWS, until the host can take a job."""
+    """From starting nodewatcher, with no event from AWS, until the host can take a job."""
     lab.events = False
     start_daemon(lab)
     for _ in range(runs):
@@ -90,7 +90,7 @@ def spot_to_fence(lab, runs, by_watcher):
         lab.wait_serving(node)
         lab.scheduler.submit(on=node.name)
         lab.wait_logged("active:", node)
-        time.sleep(2 + 2 * run / runs)  # let the passes die down, and vary the watcher's phase
+        time.sleep(2 + 2 * run / runs)  # let the passes finish, and vary the watcher's phase
         began = time.monotonic()
         if by_watcher:
             lab.metadata[node.id].warn_of_spot(120)
@@ -129,4 +129,4 @@ def ssh_joins(lab, _runs):
     lab.wait_serving(*reversed(others))
     yield time.monotonic() - began
     if not lab.machine(hung).processes("sleep"):
-        raise click.ClickException("the one that should have hung did not")
+        raise click.ClickException("the node whose join_command should have hung did not hang")

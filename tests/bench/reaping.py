@@ -10,7 +10,7 @@ from tests.lab.network import PACKAGES
 
 BUSY = 20
 BASELINE = PACKAGES.parent / "baseline"
-# Only this function is called. Its daemons would ask the real metadata address who they are.
+# Only this function is called. ParallelCluster's daemons would contact the real metadata address.
 REMOVE_HOSTS = """
 import sys
 from common.utils import EventType, Host, UpdateEvent
@@ -21,7 +21,7 @@ update_cluster(len(events), "labuser", events, {"slots": 4, "gpus": 0})
 
 
 def _kill_many(lab, hosts):
-    """Half of the jobs are rerunnable. Hosts without one are registered, but have no machine."""
+    """Half of the jobs are rerunnable. Hosts with no job are registered, but have no machine."""
     lab.events = False
     working = lab.running_nodes(BUSY)
     for number, node in enumerate(working):
@@ -46,7 +46,7 @@ def reap_dead(lab, hosts):
 
 
 def baseline(lab, hosts):
-    """Seconds for its whole process, and how many hosts it leaves."""
+    """Seconds for ParallelCluster's whole process, and how many hosts it fails to remove."""
     if not (BASELINE / "ready").exists():
         subprocess.run([sys.executable, "-m", "venv", "--clear", BASELINE], check=True)
         packages = ["aws-parallelcluster-node==2.10.4", "six"]

@@ -1,4 +1,4 @@
-"""The cost of size, with AWS in this process so that the emulator's own is left out."""
+"""Large clusters. AWS is simulated in this process, to leave out the emulator's overhead."""
 
 import itertools
 import json
@@ -58,8 +58,8 @@ def steady_passes(lab, size, runs):
     return seconds[2:], len(lab.shims.calls())
 
 
-class Backlog:
-    """Heartbeats from 5,000 watchers, behind calls that take as long as SQS's might."""
+class FullSqsQueue:
+    """Heartbeats from 5,000 watchers, with a realistic delay on each SQS call."""
 
     def __init__(self):
         report = {"nodectl": 1, "kind": "status", "cluster": "demo", "boot_id": "a", "jobs": 1}
@@ -79,17 +79,17 @@ class Backlog:
         with self._lock:
             return list(itertools.islice(self._waiting, BATCH_SIZE))
 
-    def acknowledge(self, deliveries):
+    def acknowledge(self, messages):
         time.sleep(ROUND_TRIP_SECONDS)
         with self._lock:
-            self._left -= len(deliveries)
+            self._left -= len(messages)
             if not self._left:
                 self.done.set()
 
 
 def intake_rate():
     """Messages a second, into a ledger on this machine's disk."""
-    queue = Backlog()
+    queue = FullSqsQueue()
 
     def repeat(step):
         while not queue.done.is_set():
@@ -98,35 +98,33 @@ def intake_rate():
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
         settings = SimEnvironment(folder).settings
         ledger = Ledger(settings.cluster, create=True)
-        receiver, began = (
-            SqsConsumer(queue, ledger.database, settings, lambda _: None),
-            time.monotonic(),
-        )
+        consumer = SqsConsumer(queue, ledger.database, settings, lambda _: None)
+        began = time.monotonic()
         for _ in range(EXTRA_CONSUMERS):
-            threading.Thread(target=repeat, args=[receiver.drain_backlog], daemon=True).start()
-        repeat(receiver.receive)
+            threading.Thread(target=repeat, args=[consumer.drain_backlog], daemon=True).start()
+        repeat(consumer.receive)
         seconds = time.monotonic() - began
         if len(ledger.state.load().heartbeats) != 5000:
-            raise click.ClickException("the reports were not all stored")
+            raise click.ClickException("the heartbeats were not all stored")
     return MESSAGES / seconds
 
 
 def deciding(runs):
     """One call of the pure rules: 4,000 busy and 1,000 idle nodes, and 500 kinds of job."""
-    scene, choose = ScenarioBuilder(), random.Random(0)
-    scene.group["maximum"] = 20_000
+    scenario, choose = ScenarioBuilder(), random.Random(0)
+    scenario.group["maximum"] = 20_000
     for n in range(5000):
-        scene.add(n, boot_counted=True).host(n, jobs=(Job(str(n), "bob", NOW),) * (n < 4000))
+        scenario.add(n, boot_counted=True).host(n, jobs=(Job(str(n), "bob", NOW),) * (n < 4000))
     kinds = [
         ResourceRequest(
             Resources(choose.randint(1, 4), choose.randint(1, 8000)), nodes, min_nodes=nodes
         )
         for nodes in choose.choices([1, 1, 1, 2, 8], k=500)
     ]
-    scene.wait(*choose.choices(kinds, k=50_000), capacities={n: n % 4 for n in range(4000)})
+    scenario.wait(*choose.choices(kinds, k=50_000), capacities={n: n % 4 for n in range(4000)})
     for _ in range(runs):
         began = time.monotonic()
-        plan = scene.plan()
+        plan = scenario.plan()
         yield time.monotonic() - began
         if plan.pools[0].desired != 20_000:
             raise click.ClickException("the rules did not ask for nodes")

@@ -5,8 +5,8 @@ import logging
 import tempfile
 
 import psutil
-import sqswatcher.service  # noqa: F401  (all that the daemon loads)
 
+import sqswatcher.daemon.service  # noqa: F401  (all that the daemon loads)
 from nodecore.cli import collect_garbage_less_often
 from sqswatcher.aws.clients import AwsClients
 from tests.bench.scale import fleet
@@ -29,7 +29,7 @@ def week():
         for _ in range(7):
             for _ in range(PASSES_A_DAY):
                 clock.sleep(86400 / PASSES_A_DAY)
-                # The world's own bookkeeping is cut short, since it is measured along with ours.
+                # Trim the simulation's own records, which count towards the measured memory.
                 world.trace.clear()
                 world.machines[:] = group.members
                 for machine in world.machines[:REPLACED_EACH_PASS]:

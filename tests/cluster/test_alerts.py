@@ -1,4 +1,4 @@
-"""No bill and no wait goes unmentioned, whatever its cause."""
+"""An unused instance or a job that gets no node raises an alert, whatever the cause."""
 
 import pytest
 
@@ -7,7 +7,7 @@ from tests.lab.waiting import until
 
 
 def alert(lab, code):
-    """Wait until it stands, and return its subject and text."""
+    """Wait until the alert is active, and return its subject and text."""
 
     def active():
         return [each for each in lab.json("status")["alerts"] if each["reason_code"] == code]
@@ -135,7 +135,9 @@ def test_a_renamed_pool_keeps_its_suspension_and_a_removed_one_is_reported(sge):
     restart(sge)
     sge.wait_logged("ALL CLEAR pool_removed")
     sge.nodectl("resume")
-    until(lambda: not aws.groups["demo-old"].suspended_processes, "our suspension to be lifted")
+    until(
+        lambda: not aws.groups["demo-old"].suspended_processes, "nodectl's suspension to be lifted"
+    )
 
 
 def test_jobs_on_an_instance_that_was_detached_and_has_since_ended_are_reported(sge):
@@ -165,7 +167,7 @@ def test_slow_passes_still_retire_nodes_and_are_reported(sge):
     sge.configure("cluster", scheduler_bin=sge.shims.folder)
     sge.configure("pool:compute", idle_time="5s")
     (node,) = sge.running_nodes(1)
-    sge.shims.on("qhost*", "sleep 13")  # longer than the longest gap that counts as watched
+    sge.shims.on("qhost*", "sleep 13")  # longer than the longest gap that counts as observed
 
     sge.start_daemon()
 
@@ -177,9 +179,10 @@ def test_a_bug_in_one_nodes_rule_is_reported_for_it_and_stops_no_other(sge):
     sge.configure("pool:compute", idle_time="1s")
     unlucky, other = sge.running_nodes(2)
     bug = (
-        "from sqswatcher.rules import idleness\n"
-        "real = idleness.obstacle\n"
-        f"idleness.obstacle = lambda n, *a: 1 / 0 if n.host == {unlucky.name!r} else real(n, *a)"
+        "from sqswatcher.rules.lifecycle import idle\n"
+        "real = idle.not_idle_reason\n"
+        "idle.not_idle_reason = "
+        f"lambda n, *a: 1 / 0 if n.host == {unlucky.name!r} else real(n, *a)"
     )
     sge.expects_traceback = True
 

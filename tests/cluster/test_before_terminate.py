@@ -8,7 +8,7 @@ SAVE_LOGS = "sh /run/behaviour; sleep 2; hostname -s >> saved # a login that its
 
 
 @any_scheduler
-def test_it_runs_first_and_one_that_hangs_or_fails_holds_up_no_other_node(lab):
+def test_the_command_runs_first_and_a_hang_or_failure_delays_no_other_node(lab):
     lab.use_ssh()
     lab.configure("pool:compute", before_terminate=SAVE_LOGS, before_terminate_timeout="1h")
     lab.aws.create_group("demo-careful", "demo")
@@ -43,7 +43,7 @@ def test_by_default_a_node_is_terminated_when_the_command_runs_out_of_time(lab):
 
     lab.nodectl("drain", node.id, "--terminate", "--wait")
 
-    (visit,) = lab.json("why", node.id)["nodes"][0]["visits"]
-    assert visit["detail"].startswith("timed out after 3s")
-    assert len(visit["output"]) <= 8192
+    (task,) = lab.json("why", node.id)["nodes"][0]["visits"]
+    assert task["detail"].startswith("timed out after 3s")
+    assert len(task["output"]) <= 8192
     assert lab.aws.state(node.id) == "terminated"

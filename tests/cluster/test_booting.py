@@ -56,7 +56,7 @@ def test_a_key_that_needs_a_passphrase_is_named_at_once_and_one_hung_join_delays
     lab.configure("pool:compute", join_timeout="1h")
     lab.start_daemon()
 
-    until(lambda: lab.machine(hung).processes("sleep"), "one to hang")
+    until(lambda: lab.machine(hung).processes("sleep"), "one join to hang")
     lab.wait_serving(good)
     assert not lab.scheduler.serving(hung.name)
 
@@ -80,11 +80,11 @@ def test_static_hosts_are_added_and_removed_and_never_reaped(lab):
     lab.join_by_ssh()
     lab.configure("cluster", managed_hosts="*", dead_after="1s")
     kept, off = (lab.static_host(f"10.77.9.{n}", f"rack{n}.lab", enlist=False) for n in (1, 2))
-    (ours,) = lab.running_nodes(1)
-    assert "joins by itself" in lab.nodectl("add", "rack1", ours.short, expect=1).stderr
+    (managed,) = lab.running_nodes(1)
+    assert "joins by itself" in lab.nodectl("add", "rack1", managed.short, expect=1).stderr
     assert "does not resolve" in lab.nodectl("add", "rack[1-3]", expect=1).stderr
     lab.nodectl("add", "rack[1-2]", "--dry-run")
-    assert scheduler.hosts() == {ours.name}
+    assert scheduler.hosts() == {managed.name}
 
     lab.nodectl("add", "rack[1-2]")
 
@@ -95,14 +95,14 @@ def test_static_hosts_are_added_and_removed_and_never_reaped(lab):
     assert scheduler.fenced(kept.name)
     lab.nodectl("add", "rack1")
     lab.wait_serving(kept)
-    assert "use `nodectl drain`" in lab.nodectl("remove", ours.short, expect=1).stderr
+    assert "use `nodectl drain`" in lab.nodectl("remove", managed.short, expect=1).stderr
 
     lab.network.power_off(off.address)
     scheduler.wait_silent(off.name)
     assert "static host" in lab.nodectl("reap-dead", "rack2", expect=1).stderr
     scheduler.cancel(job)
     lab.nodectl("remove", "rack*", "--wait")
-    assert scheduler.hosts() == {ours.name}
+    assert scheduler.hosts() == {managed.name}
     assert not lab.aws.made(TERMINATE)
 
 

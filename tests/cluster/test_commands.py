@@ -25,7 +25,7 @@ def test_status_works_before_any_pass_and_changes_nothing(lab):
 
 
 def test_reap_dead_from_cron_alone_with_a_bare_environment(lab):
-    dead, spare = lab.running_nodes(2)
+    dead, survivor = lab.running_nodes(2)
     job = lab.scheduler.submit(on=dead.name, rerun=True)
     aws = [f"{name}={value}" for name, value in lab.head.env.items() if name.startswith("AWS_")]
     lab.configure("cluster", **lab.scheduler.settings_for_cron)
@@ -43,12 +43,12 @@ def test_reap_dead_from_cron_alone_with_a_bare_environment(lab):
     assert f"{dead.name} ({dead.id})" in output
     assert f"job {job} of labuser" in output
     assert lab.scheduler.forgot(dead.name)
-    assert lab.scheduler.wait_running(job) == {spare.name}
+    assert lab.scheduler.wait_running(job) == {survivor.name}
     assert dead.name not in lab.status()
     assert lab.json("status", "--all")["nodes"][0]["state"] == "gone"
 
 
-def test_reap_dead_can_rehearse_be_limited_and_decline_to_requeue(lab):
+def test_reap_dead_supports_dry_run_named_hosts_and_no_requeue(lab):
     first, second, live = lab.running_nodes(3)
     job = lab.scheduler.submit(on=first.name, rerun=True)
     lab.nodectl("reap-dead")
@@ -68,7 +68,7 @@ def test_reap_dead_can_rehearse_be_limited_and_decline_to_requeue(lab):
     lab.nodectl("reap-dead", first.short)
 
 
-def test_reap_dead_fails_when_a_host_is_left_undone(lab):
+def test_reap_dead_fails_when_a_host_is_not_cleared(lab):
     lab.configure("cluster", scheduler_bin=lab.shims.folder)
     (dead,) = lab.running_nodes(1)
     lab.nodectl("reap-dead")
@@ -101,19 +101,19 @@ def test_drain_lets_jobs_finish_and_undrain_returns_the_nodes(lab):
 
 @on_stock_too
 def test_a_forced_drain_terminates_with_the_daemon_down(lab):
-    node, spare = lab.running_nodes(2)
+    node, survivor = lab.running_nodes(2)
     job = lab.scheduler.submit(on=node.name, rerun=True)
 
     command = ("drain", node.id, "--terminate", "--force", "--wait")
-    foreseen = lab.nodectl(*command, "--dry-run").stdout
-    assert f"which has job {job}" in foreseen
-    assert "would be requeued if rerunnable, and otherwise deleted" in foreseen
+    dry_run = lab.nodectl(*command, "--dry-run").stdout
+    assert f"which has job {job}" in dry_run
+    assert "would be requeued if rerunnable, and otherwise deleted" in dry_run
 
     assert f"job {job} of labuser was requeued" in lab.nodectl(*command).stdout
 
     assert lab.scheduler.forgot(node.name)
     assert (lab.aws.state(node.id), lab.aws.desired()) == ("terminated", 1)
-    assert lab.scheduler.wait_running(job) == {spare.name}
+    assert lab.scheduler.wait_running(job) == {survivor.name}
 
 
 def test_the_daemon_enforces_a_drains_deadline(lab):
@@ -128,26 +128,26 @@ def test_the_daemon_enforces_a_drains_deadline(lab):
 
     until(lambda: job not in lab.scheduler.running(), "the eviction")
     assert time.monotonic() - began >= 8
-    until(lambda: "drained" in lab.codes(node), "the node to be parked", poll=1)
+    until(lambda: "drained" in lab.codes(node), "the node to be drained", poll=1)
     assert "job_deleted" in lab.codes(node)
 
 
 def test_a_cut_off_node_is_terminated_before_its_job_is_requeued(lab):
     seen = []
-    node, spare = lab.running_nodes(2)
+    node, survivor = lab.running_nodes(2)
     job = lab.scheduler.submit(on=node.name, rerun=True)
     lab.machine(node).set_link("down")
     assert "may still run" in lab.nodectl("drain", node.short, "--force", expect=1).stderr
 
-    def witness(_, proceed):
+    def record_running_jobs(_, proceed):
         seen.append(lab.scheduler.running())
         return proceed()
 
-    lab.aws.faults[TERMINATE] = witness
+    lab.aws.faults[TERMINATE] = record_running_jobs
     lab.nodectl("drain", node.short, "--force", "--terminate", "--wait")
 
     assert seen == [{job: {node.name}}]
-    assert lab.scheduler.wait_running(job) == {spare.name}
+    assert lab.scheduler.wait_running(job) == {survivor.name}
 
 
 def test_drain_fails_when_aws_refuses_and_the_node_serves_again(lab):

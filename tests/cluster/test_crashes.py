@@ -46,7 +46,7 @@ def test_a_retirement_is_finished(lab, step, moment):
 
 
 @pytest.mark.parametrize("step", ["fence", "detach"])
-def test_a_retirement_is_undone_if_the_node_is_wanted_meanwhile(lab, step):
+def test_a_retirement_is_undone_if_the_node_is_held_meanwhile(lab, step):
     lab.configure("pool:compute", idle_time="1s")
     (node,) = lab.running_nodes(1)
     before = lab.scheduler.configuration()
@@ -65,7 +65,7 @@ def test_a_retirement_is_undone_if_the_node_is_wanted_meanwhile(lab, step):
 @pytest.mark.parametrize("step", ["fence", "requeue", "delete", "purge"])
 def test_a_reaping_is_finished_without_disturbing_the_new_run(lab, step, moment):
     scheduler, starts = lab.scheduler, lab.head.path("/opt/lab/home/starts")
-    dead, spare = lab.running_nodes(2)
+    dead, survivor = lab.running_nodes(2)
     rerunnable = scheduler.submit("echo start >> starts; sleep 600", on=dead.name, rerun=True)
     once_only = scheduler.submit(on=dead.name, rerun=False)
     until(starts.exists, "the first run")
@@ -81,7 +81,7 @@ def test_a_reaping_is_finished_without_disturbing_the_new_run(lab, step, moment)
     until(lambda: starts.read_text().count("start") >= 2, "the second run")
     lab.wait_passes(2)
     assert scheduler.forgot(dead.name)
-    assert scheduler.running() == {rerunnable: {spare.name}}
+    assert scheduler.running() == {rerunnable: {survivor.name}}
     assert starts.read_text().count("start") == 2
     evicted = lab.json("why", dead.id)["nodes"][0]["evicted"]
     assert sorted((job["job"], job["fate"]) for job in evicted) == [

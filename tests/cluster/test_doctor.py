@@ -18,7 +18,7 @@ def findings(machine, *arguments, role="head"):
     return sorted(each["reason_code"] for each in report["findings"])
 
 
-def put_in_order(lab):
+def fix_stock_warnings(lab):
     lab.aws.groups["demo-compute"].suspended_processes = ["AZRebalance"]
     lab.aws.hooks.define("drain", timeout=3600)
     if lab.scheduler.name == "sge":
@@ -27,13 +27,13 @@ def put_in_order(lab):
         lab.scheduler.append_to_conf("SlurmdTimeout=1500")
 
 
-def test_a_stock_cluster_gets_warnings_and_a_tidy_one_none_until_its_master_stops(lab):
+def test_a_stock_cluster_gets_warnings_and_a_fixed_one_none_until_its_master_stops(lab):
     lab.running_nodes(1)
     stock = {"sge": "not_rerunnable", "slurm": "scheduler_requeues_first"}[lab.scheduler.name]
     assert findings(lab.head) == sorted(["az_rebalance", "no_hook", stock])
     assert "Fix: run: aws autoscaling suspend-processes" in lab.nodectl("doctor").stdout
 
-    put_in_order(lab)
+    fix_stock_warnings(lab)
     assert findings(lab.head) == []
     assert not lab.head.path(LEDGER).exists()
 
@@ -44,7 +44,7 @@ def test_a_stock_cluster_gets_warnings_and_a_tidy_one_none_until_its_master_stop
 
 def test_grid_engines_own_faults(sge):
     scheduler = sge.scheduler
-    put_in_order(sge)
+    fix_stock_warnings(sge)
     scheduler.reconfigure(reschedule_unknown="00:01:00")
     scheduler.create_group("@other")
     sge.configure("cluster", pending_grace="1s")
@@ -60,7 +60,7 @@ def test_grid_engines_own_faults(sge):
 
 
 def test_slurms_own_faults(slurm):
-    put_in_order(slurm)
+    fix_stock_warnings(slurm)
     saving = "SuspendProgram=/bin/true\nResumeProgram=/bin/true"
     slurm.scheduler.append_to_conf(f"JobRequeue=0\n{saving}")
     slurm.configure("cluster", pending_grace="1s")
@@ -73,7 +73,7 @@ def test_slurms_own_faults(slurm):
 
 def test_faults_in_aws(sge):
     aws = sge.aws
-    put_in_order(sge)
+    fix_stock_warnings(sge)
     aws.create_group("untagged", None)
     sge.configure("pool:other", group="untagged")
     sge.configure("cluster", queue="lost")
@@ -97,7 +97,7 @@ def test_faults_in_aws(sge):
 
 
 def test_faults_in_names_files_and_timers(sge):
-    put_in_order(sge)
+    fix_stock_warnings(sge)
     nameless, misnamed = sge.launch(None), sge.launch(None)
     for node in (nameless, misnamed):
         sge.network.unregister(node.address)
@@ -120,7 +120,7 @@ def test_faults_in_names_files_and_timers(sge):
     assert "ledger_failed" in findings(sge.head)
 
 
-def test_on_a_node_it_checks_what_a_node_needs(lab):
+def test_on_a_compute_node_doctor_runs_the_node_checks(lab):
     lab.configure("cluster", ledger="/run/nodectl-state/ledger.db")
     lab.start_daemon()
     node = lab.launch()
@@ -143,7 +143,7 @@ def test_on_a_node_it_checks_what_a_node_needs(lab):
 
 
 def test_slurm_with_no_node_and_no_placeholder_gets_a_warning(slurm):
-    put_in_order(slurm)
+    fix_stock_warnings(slurm)
     slurm.scheduler.expect_no_hosts()
 
     assert findings(slurm.head) == ["no_placeholder"]

@@ -1,4 +1,4 @@
-"""Jobs are taken off hosts, also at the schedulers' stock settings. None runs twice at once."""
+"""Jobs are evicted from hosts, also at the schedulers' stock settings. None runs twice at once."""
 
 import pytest
 
@@ -8,13 +8,13 @@ from tests.marks import on_stock_too
 
 # The kernel holds the lock for as long as any copy of the job lives, on whichever host.
 # The first copy ends when the file `abort` appears.
-ALONE = (
+DETECTS_SECOND_COPY = (
     "flock --nonblock --conflict-exit-code 99 lock sh -c 'hostname -s >> runs;"
     " until [ -e abort ] && [ $(wc -l < runs) = 1 ]; do sleep 1; done';"
     " [ $? != 99 ] || echo twice >> runs"
 )
 # Several of Grid Engine's stock load reports, and a heartbeat.
-PATIENCE_SECONDS = 420
+TIMEOUT_SECONDS = 420
 PASSES_IN_TWO_SCHEDULING_RUNS = 3
 
 pytestmark = pytest.mark.timeout(900)
@@ -26,7 +26,7 @@ def runs(lab, count):
     def enough():
         return path.exists() and path.read_text().split()[count - 1 :]
 
-    until(enough, f"run {count} of the job", PATIENCE_SECONDS)
+    until(enough, f"run {count} of the job", TIMEOUT_SECONDS)
     return path.read_text().split()
 
 
@@ -43,7 +43,7 @@ def test_a_plain_job_is_cleared_from_a_dead_host_as_the_schedulers_default_says(
     nodes = lab.running_nodes(2)
     job = scheduler.submit()
     (host,) = scheduler.wait_running(job)
-    dead, spare = sorted(nodes, key=lambda node: node.name != host)
+    dead, survivor = sorted(nodes, key=lambda node: node.name != host)
     lab.nodectl("reap-dead")
     lab.kill(dead)
 
@@ -51,7 +51,7 @@ def test_a_plain_job_is_cleared_from_a_dead_host_as_the_schedulers_default_says(
 
     assert scheduler.forgot(dead.name)
     if scheduler.reruns:
-        assert scheduler.wait_running(job) == {spare.name}
+        assert scheduler.wait_running(job) == {survivor.name}
     else:
         assert [(j["fate"], j["note"]) for j in line["jobs"]] == [("deleted", "not rerunnable")]
         assert scheduler.jobs() == {}
@@ -60,22 +60,22 @@ def test_a_plain_job_is_cleared_from_a_dead_host_as_the_schedulers_default_says(
 @pytest.mark.waits_long
 @on_stock_too
 def test_a_job_that_is_forced_off_a_node_starts_again_only_after_its_old_run_has_ended(lab):
-    node, spare = watched_nodes(lab, 2)
+    node, survivor = watched_nodes(lab, 2)
     lab.start_daemon()
-    lab.scheduler.submit(ALONE, on=node.name, rerun=True)
+    lab.scheduler.submit(DETECTS_SECOND_COPY, on=node.name, rerun=True)
     runs(lab, 1)
 
     lab.nodectl("drain", node.id, "--force")
 
-    assert runs(lab, 2) == [node.short, spare.short]
+    assert runs(lab, 2) == [node.short, survivor.short]
 
 
 @pytest.mark.waits_long
 @on_stock_too
 def test_a_parallel_job_that_loses_a_secondary_host_never_runs_twice(lab):
     first, dead = lab.running_nodes(2)
-    job = lab.scheduler.submit_wide([first.name, dead.name], ALONE, rerun=True)
-    (spare,) = lab.running_nodes(1)
+    job = lab.scheduler.submit_wide([first.name, dead.name], DETECTS_SECOND_COPY, rerun=True)
+    (survivor,) = lab.running_nodes(1)
     lab.start_daemon()
     lab.wait_logged("[adopted]", times=3)
     lab.start_watcher(first.address)
@@ -88,7 +88,7 @@ def test_a_parallel_job_that_loses_a_secondary_host_never_runs_twice(lab):
     lab.wait_passes(PASSES_IN_TWO_SCHEDULING_RUNS)
     lab.head.write(f"{HOME}/abort", "")
     assert "twice" not in runs(lab, 2)
-    assert lab.scheduler.wait_running(job) == {first.name, spare.name}
+    assert lab.scheduler.wait_running(job) == {first.name, survivor.name}
 
 
 def test_with_no_watcher_to_see_the_old_run_end_a_job_stays_held_and_an_alert_says_so(sge):
@@ -97,7 +97,7 @@ def test_with_no_watcher_to_see_the_old_run_end_a_job_stays_held_and_an_alert_sa
     (node,) = sge.running_nodes(1)
     array = scheduler.submit_array(2, rerun=True)
     until(lambda: len(scheduler.running()) == 2, "both tasks")
-    (spare,) = sge.running_nodes(1)
+    (survivor,) = sge.running_nodes(1)
     sge.start_daemon()
 
     sge.nodectl("drain", node.id, "--force")
@@ -107,7 +107,7 @@ def test_with_no_watcher_to_see_the_old_run_end_a_job_stays_held_and_an_alert_sa
     assert f"may still be alive on {node.name}" in sge.why(array)
     command = sge.json("status")["alerts"][0]["reason"].rpartition("run: ")[2]
     sge.head.run(*command.split())
-    until(lambda: scheduler.running() == {f"{array}.1": {spare.name}}, "that task alone to run")
+    until(lambda: scheduler.running() == {f"{array}.1": {survivor.name}}, "that task alone to run")
 
     sge.kill(node)
 
@@ -126,10 +126,10 @@ def test_an_owner_who_lifts_their_own_hold_does_not_start_a_second_run(sge):
     assert sge.scheduler.jobs() == {job: ("hRq", set())}
 
 
-def test_our_hold_is_not_forgotten_when_both_the_requeue_and_the_release_fail(sge):
+def test_nodectls_job_hold_is_not_forgotten_when_the_requeue_and_release_both_fail(sge):
     sge.configure("cluster", scheduler_bin=sge.shims.folder)
-    node, spare = watched_nodes(sge, 2)
-    sge.scheduler.submit(ALONE, on=node.name, rerun=True)
+    node, survivor = watched_nodes(sge, 2)
+    sge.scheduler.submit(DETECTS_SECOND_COPY, on=node.name, rerun=True)
     runs(sge, 1)
     fail = "echo 'error: failed receiving gdi request' >&2; exit 1"
     sge.shims.once(sge.scheduler.steps["requeue"], fail)
@@ -140,7 +140,7 @@ def test_our_hold_is_not_forgotten_when_both_the_requeue_and_the_release_fail(sg
     sge.start_daemon()
 
     assert "qmod: error: failed receiving" in refused.stdout + refused.stderr
-    assert runs(sge, 2) == [node.short, spare.short]
+    assert runs(sge, 2) == [node.short, survivor.short]
 
 
 def test_an_interactive_job_is_ended_by_a_forced_drain(sge):

@@ -9,12 +9,13 @@ from tests.lab.replies import error
 from tests.lab.waiting import until
 
 
-def die(lab, *nodes):
+def record_and_kill(lab, *nodes):
+    """Run a pass so that the ledger records the nodes, then terminate their instances."""
     lab.nodectl("reap-dead")
     lab.kill(*nodes)
 
 
-def entangle(scheduler, hosts):
+def reference_everywhere(scheduler, hosts):
     """Name the hosts in every place that Grid Engine has."""
     scheduler.create_group("@inner", *hosts)
     scheduler.create_group("@outer", "@inner")
@@ -34,7 +35,7 @@ def entangle(scheduler, hosts):
 def test_a_host_in_many_queues_and_nested_groups_is_removed_and_nothing_else(sge, deaths):
     scheduler = sge.scheduler
     *dead, kept = sge.running_nodes(deaths + 1)
-    entangle(scheduler, [node.name for node in (*dead, kept)])
+    reference_everywhere(scheduler, [node.name for node in (*dead, kept)])
     for node in dead:
         scheduler.submit("sleep 600", "-q", f"nested.q@{node.name}")
         until(lambda node=node: scheduler.jobs_on(node.name), "the job to start")
@@ -42,7 +43,7 @@ def test_a_host_in_many_queues_and_nested_groups_is_removed_and_nothing_else(sge
     for name in (re.escape(node.name) for node in dead):
         expected = re.sub(rf",\[{name}=[^\]]*\]", "", expected)
         expected = re.sub(rf"{name}[ \n]", "", expected)
-    die(sge, *dead)
+    record_and_kill(sge, *dead)
 
     sge.nodectl("reap-dead")
 
@@ -51,22 +52,22 @@ def test_a_host_in_many_queues_and_nested_groups_is_removed_and_nothing_else(sge
 
 def test_a_host_that_another_tool_half_removed_is_cleared_and_qmaster_lives(sge):
     scheduler = sge.scheduler
-    dead, spare = sge.running_nodes(2)
+    dead, survivor = sge.running_nodes(2)
     rerunnable = scheduler.submit(on=dead.name, rerun=True)
     scheduler.submit(on=dead.name)
-    die(sge, dead)
+    record_and_kill(sge, dead)
     scheduler.qconf("-dattr", "hostgroup", "hostlist", dead.name, "@allhosts")
     assert "still referenced" in sge.head.run("qconf", "-de", dead.name, check=False).stderr
 
     sge.nodectl("reap-dead")
 
     assert scheduler.forgot(dead.name)
-    assert scheduler.wait_running(rerunnable) == {spare.name}
+    assert scheduler.wait_running(rerunnable) == {survivor.name}
 
 
 def test_an_override_left_behind_by_a_deleted_host_is_removed(sge):
     (dead,) = sge.running_nodes(1)
-    die(sge, dead)
+    record_and_kill(sge, dead)
     sge.scheduler.qconf("-dattr", "hostgroup", "hostlist", dead.name, "@allhosts")
     sge.scheduler.qconf("-de", dead.name)
 
@@ -82,7 +83,7 @@ def test_an_orphan_with_no_jobs_is_cleared(sge):
     )
     (dead,) = sge.running_nodes(1)
     scheduler.submit(on=dead.name)
-    die(sge, dead)
+    record_and_kill(sge, dead)
     scheduler.qconf("-dattr", "hostgroup", "hostlist", dead.name, "@allhosts")
     scheduler.wait_silent(dead.name)
     until(lambda: not scheduler.jobs(), "Grid Engine to kill the job", timeout=120)
@@ -95,10 +96,10 @@ def test_an_orphan_with_no_jobs_is_cleared(sge):
 
 def test_hosts_whose_names_no_longer_resolve_are_removed(sge):
     scheduler = sge.scheduler
-    *dead, spare = sge.running_nodes(3)
+    *dead, survivor = sge.running_nodes(3)
     job = scheduler.submit(on=dead[0].name, rerun=True)
     scheduler.qconf("-ah", dead[0].name, "-as", dead[1].name)
-    die(sge, *dead)
+    record_and_kill(sge, *dead)
     for node in dead:
         sge.network.unregister(node.address)
     scheduler.stop_master()
@@ -107,7 +108,7 @@ def test_hosts_whose_names_no_longer_resolve_are_removed(sge):
     sge.nodectl("reap-dead")
 
     assert all(scheduler.forgot(node.name) for node in dead)
-    assert scheduler.wait_running(job) == {spare.name}
+    assert scheduler.wait_running(job) == {survivor.name}
 
 
 def test_dependants_of_a_deleted_job_are_held_for_their_owner(sge):
@@ -117,7 +118,7 @@ def test_dependants_of_a_deleted_job_are_held_for_their_owner(sge):
     requeued = scheduler.submit("until [ -e finish ]; do sleep 0.1; done", on=dead.name, rerun=True)
     orphaned = scheduler.submit("touch orphaned", "-hold_jid", lost)
     scheduler.submit("touch follower", "-hold_jid", requeued)
-    die(sge, dead)
+    record_and_kill(sge, dead)
 
     assert f"held its dependants: {orphaned}" in sge.nodectl("reap-dead").stdout
 
@@ -134,7 +135,7 @@ def test_a_failed_requeue_or_hold_deletes_nothing(sge, broken):
     (dead,) = sge.running_nodes(1)
     job = sge.scheduler.submit(on=dead.name, rerun=broken != "qhold*")
     sge.scheduler.submit("true", "-hold_jid", job)
-    die(sge, dead)
+    record_and_kill(sge, dead)
     sge.shims.on(broken, "exit 0")
 
     sge.nodectl("reap-dead", expect=1)
@@ -172,7 +173,7 @@ def test_a_dead_hosts_reservation_goes_only_once_its_jobs_elsewhere_have_ended(s
     stranded = scheduler.submit("sleep 600", "-ar", "1", "-q", f"*@{dead.name}", rerun=True)
     elsewhere = scheduler.submit("sleep 600", "-ar", "1", "-q", f"*@{healthy.name}")
     until(lambda: len(scheduler.running()) == 2, "both jobs to run")
-    die(sge, dead)
+    record_and_kill(sge, dead)
 
     assert "deleting reservation 1" in sge.nodectl("reap-dead", "--dry-run").stdout
     assert f"still runs job {elsewhere}" in sge.nodectl("reap-dead", expect=1).stderr
@@ -190,7 +191,7 @@ def test_one_disabled_queue_blocks_retirement_and_survives_a_refused_termination
     scheduler = sge.scheduler
     sge.configure("pool:compute", idle_time="1s")
     (node,) = sge.running_nodes(1)
-    entangle(scheduler, [node.name, sge.head.name])
+    reference_everywhere(scheduler, [node.name, sge.head.name])
     scheduler.disable(node.name, "direct.q")
     before = sorted(scheduler.configuration().split())
     sge.start_daemon()
@@ -202,7 +203,7 @@ def test_one_disabled_queue_blocks_retirement_and_survives_a_refused_termination
     sge.nodectl("drain", node.short, "--terminate", "--wait", expect=1)
 
     expected = {"all.q": "", "nested.q": "", "direct.q": "d"}
-    until(lambda: scheduler.queues(node.name) == expected, "only our fence to be lifted")
+    until(lambda: scheduler.queues(node.name) == expected, "only nodectl's fence to be lifted")
     assert sorted(scheduler.configuration().split()) == before
 
 
@@ -240,7 +241,7 @@ def test_a_pool_that_cannot_be_added_says_why_and_holds_up_no_other(sge):
     assert "check that all.q uses @alhosts" in sge.status()[bad.name]["reason"]
 
 
-def test_a_job_name_full_of_markup_blinds_nothing(sge):
+def test_a_job_name_full_of_markup_does_not_hide_the_job(sge):
     (node,) = sge.running_nodes(1)
     job = sge.scheduler.submit("sleep 600", "-N", "a<b>&c", on=node.name)
 
@@ -254,7 +255,7 @@ def test_many_dead_hosts_cost_no_more_commands_than_the_budget(sge):
     sge.scheduler.submit("true", "-hold_jid", sge.scheduler.submit(on=busy.name))
     sge.events = False
     others = sge.registered_nodes(40)
-    die(sge, busy, *others)
+    record_and_kill(sge, busy, *others)
     sge.shims.forget_calls()
 
     sge.nodectl("reap-dead")
@@ -275,7 +276,7 @@ def test_a_job_is_cleared_in_whichever_way_qmaster_says_that_it_will_not_rerun_i
     for options in ways:
         scheduler.submit("sleep 600", *options)
     until(lambda: len(scheduler.running()) == len(ways), "every job to run")
-    die(sge, dead)
+    record_and_kill(sge, dead)
 
     (line,) = sge.json("reap-dead")["reaped"]
 
@@ -287,7 +288,7 @@ def test_a_job_that_qmaster_deletes_when_asked_to_requeue_it_is_recorded_as_dele
     sge.scheduler.reconfigure(qmaster_params="ENABLE_RESCHEDULE_KILL=true")
     (dead,) = sge.running_nodes(1)
     job = sge.scheduler.submit(on=dead.name)
-    die(sge, dead)
+    record_and_kill(sge, dead)
 
     (line,) = sge.json("reap-dead")["reaped"]
 

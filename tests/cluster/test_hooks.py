@@ -1,4 +1,4 @@
-"""Auto Scaling removes a node, and a lifecycle hook gives us time."""
+"""Auto Scaling removes a node, and a lifecycle hook gives nodectl time to drain it."""
 
 import signal
 
@@ -23,11 +23,11 @@ def test_a_busy_nodes_hook_is_kept_alive_through_restarts_and_outages_until_its_
     lab.start_daemon()
     lab.wait_logged("[adopted]")
 
-    def witness(_, proceed):
+    def record_host_state(_, proceed):
         seen.append((scheduler.jobs_on(node.name), scheduler.detached(node.name)))
         return proceed()
 
-    lab.aws.faults[COMPLETE] = witness
+    lab.aws.faults[COMPLETE] = record_host_state
     lab.aws.scale_in(node.id)
     until(lambda: scheduler.fenced(node.name), "the fence")
     wait_heartbeats(lab, 1)
@@ -48,13 +48,13 @@ def test_a_busy_nodes_hook_is_kept_alive_through_restarts_and_outages_until_its_
     assert not lab.aws.made(TERMINATE)
 
 
-def test_with_no_message_our_hook_alone_is_completed_for_the_empty_the_dead_and_the_overdue(lab):
+def test_with_no_message_only_nodectls_hook_is_completed_for_empty_dead_and_overdue_nodes(lab):
     scheduler, hooks = lab.scheduler, lab.aws.hooks
     lab.configure("pool:compute", hook_limit="3s")
     hooks.define("drain", timeout=3600)
     hooks.define("ship-logs", timeout=3600, target="arn:aws:sqs:us-west-2:123456789012:other")
     hooks.define("join", timeout=3600, transition="autoscaling:EC2_INSTANCE_LAUNCHING")
-    *leaving, spare = empty, dead, overdue, _ = lab.running_nodes(4)
+    *leaving, survivor = empty, dead, overdue, _ = lab.running_nodes(4)
     jobs = [scheduler.submit(on=node.name, rerun=True) for node in (dead, overdue)]
     lab.nodectl("reap-dead")
     for node in leaving:
@@ -66,13 +66,15 @@ def test_with_no_message_our_hook_alone_is_completed_for_the_empty_the_dead_and_
 
     expected = {(node.id, "drain"): "completed" for node in leaving}
     until(lambda: hooks.outcomes == expected, "the completions")
-    until(lambda: scheduler.running() == {job: {spare.name} for job in jobs}, "both jobs to move")
+    until(
+        lambda: scheduler.running() == {job: {survivor.name} for job in jobs}, "both jobs to move"
+    )
     assert scheduler.detached(empty.name)
     calls = lab.aws.made(HEARTBEAT) + lab.aws.made(COMPLETE)
     assert {call.parameters["LifecycleHookName"] for call in calls} == {"drain"}
 
 
-def test_the_hook_that_our_own_termination_sets_off_is_completed_with_the_daemon_down(lab):
+def test_the_hook_triggered_by_nodectls_termination_is_completed_with_the_daemon_down(lab):
     lab.aws.hooks.define("drain", timeout=3600, target=None)
     (node,) = lab.running_nodes(1)
 

@@ -28,12 +28,12 @@ def test_when_the_terminate_call_arrives_the_host_is_empty_and_detached(eager):
     idle, busy = lab.running_nodes(2)
     job = lab.scheduler.submit(on=busy.name)
 
-    def witness(call, proceed):
+    def record_host_state(call, proceed):
         jobs, detached = lab.scheduler.jobs_on(idle.name), lab.scheduler.detached(idle.name)
         seen.append((call.parameters["InstanceId"], jobs, detached))
         return proceed()
 
-    lab.aws.faults[TERMINATE] = witness
+    lab.aws.faults[TERMINATE] = record_host_state
     lab.start_daemon()
 
     wait_retired(lab, idle)
@@ -114,23 +114,23 @@ def test_a_suspended_job_or_a_secondary_slot_is_work(eager):
 @any_scheduler
 def test_a_login_or_the_hold_file_keeps_a_node_and_why_says_so(eager):
     lab = eager
-    visited, held = lab.running_nodes(2)
-    lab.machine(visited).log_in("alice")
+    logged_in, held = lab.running_nodes(2)
+    lab.machine(logged_in).log_in("alice")
     lab.machine(held).write("/run/nodectl/hold", "")
-    for node in (visited, held):
+    for node in (logged_in, held):
         lab.start_watcher(node.address)
         until(lambda node=node: "is ready" in lab.watchers[node.address].output, "the watcher")
     lab.start_daemon()
-    lab.wait_logged("[logged_in]", visited)
+    lab.wait_logged("[logged_in]", logged_in)
     lab.wait_passes()
 
-    assert "someone is logged in" in lab.nodectl("why", visited.short).stdout
+    assert "someone is logged in" in lab.nodectl("why", logged_in.short).stdout
     assert "the hold file exists" in lab.nodectl("why", held.id).stdout
     assert not lab.aws.made(TERMINATE)
 
-    lab.machine(visited).path("/run/utmp").unlink()
+    lab.machine(logged_in).path("/run/utmp").unlink()
     lab.machine(held).path("/run/nodectl/hold").unlink()
-    wait_retired(lab, visited, held)
+    wait_retired(lab, logged_in, held)
 
 
 def test_a_refused_fence_stops_the_retirement_and_shows_cause_and_remedy(eager):
@@ -243,19 +243,21 @@ def test_each_pool_has_its_own_group_and_idle_time(eager):
 @any_scheduler
 def test_a_session_manager_login_and_an_ordinary_users_hold_file_keep_a_node(eager):
     lab = eager
-    visited, held = nodes = lab.running_nodes(2)
-    session = lab.machine(visited).impersonate("ssm-session-worker", "/usr/bin/ssm-session-worker")
+    logged_in, held = nodes = lab.running_nodes(2)
+    session = lab.machine(logged_in).impersonate(
+        "ssm-session-worker", "/usr/bin/ssm-session-worker"
+    )
     for node in nodes:
         lab.start_watcher(node.address)
         until(lambda node=node: "is ready" in lab.watchers[node.address].output, "the watcher")
     as_user = ["setpriv", "--reuid=labuser", "--regid=labuser", "--clear-groups"]
     lab.machine(held).run(*as_user, "touch", "/run/nodectl/hold")
-    until(lambda: '"hold":true' in str(lab.aws.made("SendMessage")), "word of the hold file")
+    until(lambda: '"hold":true' in str(lab.aws.made("SendMessage")), "a heartbeat with the hold")
 
     lab.start_daemon()
 
-    lab.wait_logged("[logged_in]", visited)
+    lab.wait_logged("[logged_in]", logged_in)
     lab.wait_logged("[hold_file]", held)
     session.stop()
-    wait_retired(lab, visited)
+    wait_retired(lab, logged_in)
     assert lab.aws.state(held.id) == "running"

@@ -1,4 +1,4 @@
-"""The project as users get it: installed outside the checkout, with only its declared needs."""
+"""The project as users get it: installed outside the checkout, with only declared dependencies."""
 
 import os
 import re
@@ -27,7 +27,7 @@ def run(*argv, cwd):
 
 @pytest.fixture
 def source(tmp_path):
-    """A copy of the working tree: uncommitted work is tested, and no build litter is left."""
+    """A copy of the working tree: uncommitted work is tested, and the checkout stays clean."""
     copy = tmp_path / "source"
     shutil.copytree(CHECKOUT, copy, ignore=shutil.ignore_patterns(".*", "*.egg-info", "build"))
     return copy
@@ -41,7 +41,7 @@ def init(lab, source):
 
 
 def reap_by_cron(lab, line):
-    """As cron would, but for the way to the emulator."""
+    """Run the line as cron would, adding only the variables that point to the AWS emulator."""
     command = line.splitlines()[-1].split(maxsplit=6)[6]
     aws = [f"{name}={value}" for name, value in lab.head.env.items() if name.startswith("AWS_")]
     return lab.head.run("env", "-i", "PATH=/usr/bin:/bin", *aws, "/bin/sh", "-c", command).stdout
@@ -51,7 +51,7 @@ def reap_by_cron(lab, line):
 def test_the_generated_user_data_installs_from_wheels_and_brings_up_a_cluster(
     sge, source, tmp_path
 ):
-    # The oldest boto3 that we allow, since an older one refuses some of our calls' arguments.
+    # The oldest boto3 that setup.cfg allows. Older ones refuse some of nodectl's arguments.
     oldest = re.search(r"boto3>=([\d.]+)", (source / "setup.cfg").read_text())[1]
     wanted = [source, f"boto3=={oldest}", f"botocore=={oldest}"]
     run(sys.executable, "-m", "pip", "wheel", "--wheel-dir=wheels", *wanted, cwd=tmp_path)
@@ -70,7 +70,7 @@ def test_the_generated_user_data_installs_from_wheels_and_brings_up_a_cluster(
     assert "Timeline" in sge.head.run(*installed, "report", "--html").stdout
 
 
-def test_the_generated_settings_start_a_node_and_the_cron_line_clears_its_zombie(lab):
+def test_the_generated_settings_start_a_node_and_the_cron_line_reaps_it(lab):
     lab.head.shell('mkdir /opt/nodectl; ln -s "$1" /opt/nodectl/bin', PROGRAMS)
     files = init(lab, "/unused")
     cloudinit.boot(lab.head, files["head-user-data.yaml"])
@@ -110,7 +110,7 @@ def test_the_install_script_takes_a_git_url(source, tmp_path):
     run(tmp_path / "usr/bin/nodectl", "--version", cwd=tmp_path)
 
 
-def test_on_a_cluster_with_hosts_it_proposes_patterns_and_only_observes_at_first(lab):
+def test_on_a_cluster_with_hosts_init_proposes_patterns_and_starts_in_observe_mode(lab):
     lab.running_nodes(1)
     lab.static_host("10.77.9.1", "rack1.lab")
 

@@ -13,7 +13,7 @@ def test_a_spot_warning_fences_at_once_and_evicts_only_at_the_margin(lab):
     scheduler = lab.scheduler
     lab.configure("pool:compute", spot_margin="100s")
     lab.start_daemon()
-    warned, (spare,) = lab.launch(), lab.running_nodes(1)
+    warned, (survivor,) = lab.launch(), lab.running_nodes(1)
     lab.wait_serving(warned)
     scheduler.submit(f"{UNTIL_TOLD}; touch finished", on=warned.name)
     rerunnable = scheduler.submit(on=warned.name, rerun=True)
@@ -27,7 +27,7 @@ def test_a_spot_warning_fences_at_once_and_evicts_only_at_the_margin(lab):
     assert "cannot return" in lab.nodectl("undrain", warned.id, expect=1).stderr
 
     lab.metadata[warned.id].warn_of_spot(seconds=100)
-    until(lambda: scheduler.running().get(rerunnable) == {spare.name}, "the job to move")
+    until(lambda: scheduler.running().get(rerunnable) == {survivor.name}, "the job to move")
     until(lambda: scheduler.detached(warned.name), "the detach")
     until(lambda: not lab.machine(warned).processes("sleep"), "the old runs to be killed")
     jobs = {job["job"]: job for job in lab.json("history", "--jobs")["jobs"]}
@@ -46,31 +46,31 @@ def test_a_spot_warning_fences_at_once_and_evicts_only_at_the_margin(lab):
 def test_only_a_timely_warning_from_aws_evicts_and_never_from_a_node_that_is_cut_off(lab):
     scheduler = lab.scheduler
     lab.configure("pool:compute", spot_margin="2m")
-    nodes = warned, cut_off, doubted, slandered = lab.running_nodes(4)
+    nodes = warned, cut_off, unverified, forged_target = lab.running_nodes(4)
     jobs = {node: scheduler.submit(on=node.name, rerun=True) for node in nodes}
     lab.start_watcher(warned.address)
     lab.start_daemon()
     lab.wait_logged("[adopted]", times=4)
     lab.machine(cut_off).set_link("down")
 
-    lab.aws.send(events.spot_warning(slandered.id), sender=f"{NODE_ROLE}:{warned.id}")
-    lab.aws.send(events.spot_warning(slandered.id, age=3600))
+    lab.aws.send(events.spot_warning(forged_target.id), sender=f"{NODE_ROLE}:{warned.id}")
+    lab.aws.send(events.spot_warning(forged_target.id, age=3600))
     lab.aws.send(events.spot_warning("i-00000000000000000"))
-    lab.aws.send(events.spot_warning(doubted.id), sender="AROASOMEONE:mallory")
+    lab.aws.send(events.spot_warning(unverified.id), sender="AROASOMEONE:mallory")
     for node in (cut_off, warned, warned):
         lab.aws.send(events.spot_warning(node.id))
 
-    until(lambda: scheduler.running().get(jobs[warned]) == {slandered.name}, "the job to move")
+    until(lambda: scheduler.running().get(jobs[warned]) == {forged_target.name}, "the job to move")
     lab.wait_logged("[awaiting_end]", cut_off)
     status = lab.status()
-    assert all(status[node.name]["jobs"] == [jobs[node]] for node in (cut_off, doubted))
-    assert status[doubted.name]["reason_code"] == "notice_unverified"
-    assert scheduler.fenced(doubted.name)
-    assert scheduler.serving(slandered.name)
+    assert all(status[node.name]["jobs"] == [jobs[node]] for node in (cut_off, unverified))
+    assert status[unverified.name]["reason_code"] == "notice_unverified"
+    assert scheduler.fenced(unverified.name)
+    assert scheduler.serving(forged_target.name)
     assert "forged" in lab.json("messages")["messages"][0]["cause"]
 
     lab.kill(cut_off)
-    until(lambda: scheduler.running().get(jobs[cut_off]) == {slandered.name}, "the other job")
+    until(lambda: scheduler.running().get(jobs[cut_off]) == {forged_target.name}, "the other job")
 
 
 @any_scheduler
@@ -79,23 +79,23 @@ def test_a_rebalance_recommendation_drains_without_killing_as_the_pool_says(lab)
     lab.aws.create_group("demo-stubborn", "demo")
     lab.configure("pool:stubborn", group="demo-stubborn", on_rebalance="ignore")
     lab.start_daemon()
-    advised, (overruled,) = lab.launch(), lab.running_nodes(1)
-    (stubborn,) = lab.running_nodes(1, group="demo-stubborn")
-    lab.wait_serving(advised)
-    scheduler.submit(f"{UNTIL_TOLD}; touch finished", on=advised.name)
-    scheduler.submit(on=overruled.name)
+    rebalanced, (undrained,) = lab.launch(), lab.running_nodes(1)
+    (ignoring,) = lab.running_nodes(1, group="demo-stubborn")
+    lab.wait_serving(rebalanced)
+    scheduler.submit(f"{UNTIL_TOLD}; touch finished", on=rebalanced.name)
+    scheduler.submit(on=undrained.name)
 
-    lab.metadata[advised.id].recommend_rebalance()
-    for node in (stubborn, overruled):
+    lab.metadata[rebalanced.id].recommend_rebalance()
+    for node in (ignoring, undrained):
         lab.aws.send(events.rebalance(node.id))
-    until(lambda: all(scheduler.fenced(n.name) for n in (advised, overruled)), "the fences")
-    lab.nodectl("undrain", overruled.id)
+    until(lambda: all(scheduler.fenced(n.name) for n in (rebalanced, undrained)), "the fences")
+    lab.nodectl("undrain", undrained.id)
     lab.head.write("/opt/lab/home/told", "")
 
-    lab.wait_forgotten(advised)
+    lab.wait_forgotten(rebalanced)
     assert lab.head.path("/opt/lab/home/finished").exists()
     assert lab.json("history", "--jobs")["jobs"] == []
-    lab.wait_serving(overruled, stubborn)
+    lab.wait_serving(undrained, ignoring)
 
 
 def test_maintenance_from_any_source_is_undone_if_cancelled_and_evicts_at_its_deadline(lab):

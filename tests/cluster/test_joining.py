@@ -110,17 +110,26 @@ def test_ready_and_terminated_in_any_order_never_bring_a_dead_host_back(lab):
     lab.wait_logged("active:", node)
     ready = lab.aws.made("SendMessage")[0].parameters["MessageBody"]
     legacy = {"Event": "parallelcluster:COMPUTE_READY", "EC2InstanceId": node.id, "Slots": "4"}
-    births = [ready, legacy, group_event(node.id, "LAUNCH"), state_change(node.id, "running")]
-    deaths = [group_event(node.id, "TERMINATE"), state_change(node.id, "terminated")]
-    # A notice that EC2 does not bear out changes nothing.
-    for message in deaths:
+    launch_events = [
+        ready,
+        legacy,
+        group_event(node.id, "LAUNCH"),
+        state_change(node.id, "running"),
+    ]
+    terminate_events = [group_event(node.id, "TERMINATE"), state_change(node.id, "terminated")]
+    # An event that EC2 does not confirm changes nothing.
+    for message in terminate_events:
         lab.aws.send(message)
     lab.wait_passes()
     assert lab.scheduler.serving(node.name)
     lab.kill(node)
     lab.wait_logged("gone:", node)
 
-    for messages in (births + deaths, deaths + births, births + births):
+    for messages in (
+        launch_events + terminate_events,
+        terminate_events + launch_events,
+        launch_events + launch_events,
+    ):
         lab.daemon.stop()
         for message in messages:
             lab.aws.send(message)

@@ -100,7 +100,7 @@ def test_the_report_accounts_for_an_instances_whole_life(sge):
     assert report["jobs"] == [{"cause": "its instance was terminated", "requeued": 0, "lost": 1}]
 
 
-def test_watching_and_waiting_are_plain_text_in_a_pipe_and_lively_on_a_terminal(sge):
+def test_watch_and_wait_print_plain_text_in_a_pipe_and_live_output_on_a_terminal(sge):
     (node,) = sge.running_nodes(1)
     job = sge.scheduler.submit(on=node.name)
     watching = sge.head.spawn(

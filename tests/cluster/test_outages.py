@@ -16,7 +16,7 @@ from tests.marks import any_scheduler
 
 
 class Situation:
-    """One node that is due to retire, one that is due to be reaped, and one at work."""
+    """One node that is due to retire, one that is due to be reaped, and one that is busy."""
 
     def __init__(self, lab):
         self.lab = lab
@@ -86,7 +86,7 @@ def test_while_aws_fails_nothing_is_destroyed(lab):
 
 
 @any_scheduler
-def test_while_the_queue_is_unreadable_the_dead_are_reaped_but_the_idle_stay(lab):
+def test_while_sqs_is_unreadable_dead_nodes_are_reaped_but_idle_nodes_stay(lab):
     situation = Situation(lab)
     lab.aws.faults["sqs"] = lambda *_: error("AccessDenied", "no", 403)
     lab.start_daemon()
@@ -242,4 +242,6 @@ def test_both_daemons_recover_when_credentials_appear_after_they_have_started(sg
     sge.head.write(file, "[default]\naws_access_key_id = lab\naws_secret_access_key = lab\n")
 
     sge.wait_serving(node)
-    until(lambda: sge.json("why", node.id)["nodes"][0]["watcher"], "the watcher's report", poll=1)
+    until(
+        lambda: sge.json("why", node.id)["nodes"][0]["watcher"], "the watcher's heartbeat", poll=1
+    )

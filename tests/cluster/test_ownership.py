@@ -1,4 +1,4 @@
-"""Only ours is touched."""
+"""nodectl changes only the hosts and instances that belong to its own cluster."""
 
 from tests.lab.aws_layer import TERMINATE
 from tests.lab.waiting import until
@@ -6,19 +6,19 @@ from tests.marks import any_scheduler
 
 
 @any_scheduler
-def test_clusters_with_like_names_leave_each_other_alone_and_refuse_a_mix_up(lab):
+def test_clusters_with_similar_names_leave_each_other_alone_and_refuse_a_mix_up(lab):
     for name in ("prod", "prod2"):
         lab.aws.create_group(f"{name}-compute", name)
         lab.aws.create_queue(f"{name}-events", name)
     lab.configure("cluster", name="prod", queue="prod-events")
     lab.configure("pool:compute", group="prod-compute", idle_time="1s")
-    (ours,) = lab.running_nodes(1, group="prod-compute")
-    theirs = lab.launch(None, group="prod2-compute")
+    (managed,) = lab.running_nodes(1, group="prod-compute")
+    foreign = lab.launch(None, group="prod2-compute")
     lab.start_daemon()
-    lab.wait_forgotten(ours)
+    lab.wait_forgotten(managed)
     lab.daemon.stop()
-    assert [call.parameters["InstanceId"] for call in lab.aws.made(TERMINATE)] == [ours.id]
-    assert theirs.name not in lab.scheduler.hosts()
+    assert [call.parameters["InstanceId"] for call in lab.aws.made(TERMINATE)] == [managed.id]
+    assert foreign.name not in lab.scheduler.hosts()
 
     def refusal():
         assert lab.start_daemon().wait() == 2
@@ -35,7 +35,7 @@ def test_clusters_with_like_names_leave_each_other_alone_and_refuse_a_mix_up(lab
     wrong_ledger = "belongs to cluster prod in us-west-2, but the settings are for cluster prod2"
     assert wrong_ledger in refusal()
     assert wrong_ledger in lab.nodectl("status", expect=2).stderr
-    assert lab.aws.state(theirs.id) == "running"
+    assert lab.aws.state(foreign.id) == "running"
 
 
 def test_the_head_and_static_hosts_are_never_altered(lab):
@@ -49,10 +49,10 @@ def test_the_head_and_static_hosts_are_never_altered(lab):
     lab.network.power_off(off.address)
     lab.scheduler.wait_silent(off.name)
     before = lab.scheduler.configuration()
-    (ours,) = lab.running_nodes(1)
+    (managed,) = lab.running_nodes(1)
 
     lab.start_daemon()
-    lab.wait_forgotten(ours)
+    lab.wait_forgotten(managed)
     lab.wait_logged("suspect:", off)
     lab.wait_passes()
     lab.nodectl("reap-dead")
@@ -101,42 +101,42 @@ def test_an_ambiguous_match_permits_nothing(sge):
     assert not lab.aws.made(TERMINATE)
 
 
-def test_naming_unknown_hosts_by_pattern_takes_only_the_zombies(lab):
-    live, stopped, zombie = nodes = lab.running_nodes(3, group=None)
+def test_naming_unknown_hosts_by_pattern_reaps_only_the_dead_ones(lab):
+    live, stopped, dead = nodes = lab.running_nodes(3, group=None)
     static = lab.static_host("10.77.200.1", "ip-10-77-200-1.hpc.example")
     jobs = {lab.scheduler.submit(on=node.name): {node.name} for node in (live, static)}
-    lab.scheduler.submit(on=zombie.name, rerun=False)
+    lab.scheduler.submit(on=dead.name, rerun=False)
     lab.aws.stop(stopped.id)
-    lab.kill(zombie)
+    lab.kill(dead)
     # The same address in another VPC says nothing of this host.
     lab.aws.ec2_api.run_instances(
         ImageId="ami-12345678",
         MinCount=1,
         MaxCount=1,
         SubnetId=lab.aws.create_network(),
-        PrivateIpAddress=zombie.address,
+        PrivateIpAddress=dead.address,
     )
 
     with lab.scheduler.restarted_master(map(lab.machine, (live, static))):
-        lab.scheduler.wait_silent(zombie.name)
+        lab.scheduler.wait_silent(dead.name)
         lab.nodectl("reap-dead", "ip-*")
         assert "not known to be dead" in lab.nodectl("reap-dead", static.short, expect=1).stderr
 
-    assert lab.scheduler.hosts() == {node.name for node in (*nodes, static)} - {zombie.name}
+    assert lab.scheduler.hosts() == {node.name for node in (*nodes, static)} - {dead.name}
     assert lab.scheduler.running() == jobs
 
 
-def test_a_managed_suspect_is_reaped_unasked_after_dead_after(lab):
+def test_a_managed_suspect_is_reaped_automatically_after_dead_after(lab):
     lab.configure("cluster", dead_after="2s", managed_hosts="ip-*")
-    (zombie,) = lab.running_nodes(1, group=None)
-    lab.kill(zombie)
-    lab.scheduler.wait_silent(zombie.name)
+    (dead,) = lab.running_nodes(1, group=None)
+    lab.kill(dead)
+    lab.scheduler.wait_silent(dead.name)
 
     lab.start_daemon()
 
-    lab.wait_logged("gone:", zombie.anonymous)
-    assert lab.scheduler.forgot(zombie.name)
-    assert lab.codes(zombie.anonymous)[:2] == ["suspect", "presumed_dead"]
+    lab.wait_logged("gone:", dead.anonymous)
+    assert lab.scheduler.forgot(dead.name)
+    assert lab.codes(dead.anonymous)[:2] == ["suspect", "presumed_dead"]
 
 
 def test_an_instance_in_standby_is_left_alone_though_its_daemon_is_stopped(lab):

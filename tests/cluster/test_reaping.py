@@ -11,7 +11,7 @@ def outcomes(lab, node):
 
 def test_a_dead_hosts_jobs_are_requeued_or_ended_and_recorded(lab):
     scheduler = lab.scheduler
-    dead, spare = lab.running_nodes(2)
+    dead, survivor = lab.running_nodes(2)
     rerunnable = scheduler.submit(on=dead.name, rerun=True)
     once_only = scheduler.submit(on=dead.name, rerun=False)
     cancelled = scheduler.submit(on=dead.name)
@@ -23,7 +23,7 @@ def test_a_dead_hosts_jobs_are_requeued_or_ended_and_recorded(lab):
 
     lab.wait_logged("gone:", dead)
     assert scheduler.forgot(dead.name)
-    assert scheduler.wait_running(rerunnable) == {spare.name}
+    assert scheduler.wait_running(rerunnable) == {survivor.name}
     assert set(scheduler.jobs()) == {rerunnable}
     assert outcomes(lab, dead) == {
         rerunnable: "requeued",
@@ -62,7 +62,7 @@ def test_a_parallel_job_that_loses_a_secondary_host_is_requeued_or_ended_whole(l
     aborts_once = f"mkdir first-run || exec sleep 600; {UNTIL_TOLD}"
     rerunnable = scheduler.submit_wide([first.name, dead.name], aborts_once, rerun=True)
     once_only = scheduler.submit_wide([first.name, dead.name], rerun=False)
-    (spare,) = lab.running_nodes(1)
+    (survivor,) = lab.running_nodes(1)
     lab.start_watcher(first.address)
     lab.start_daemon()
     lab.wait_logged("[adopted]", times=3)
@@ -71,12 +71,12 @@ def test_a_parallel_job_that_loses_a_secondary_host_is_requeued_or_ended_whole(l
 
     lab.wait_forgotten(dead)
     lab.head.write(f"{HOME}/told", "")
-    assert scheduler.wait_running(rerunnable) == {first.name, spare.name}
+    assert scheduler.wait_running(rerunnable) == {first.name, survivor.name}
     assert once_only not in scheduler.jobs()
 
 
 def test_a_dying_host_is_fenced_at_once_but_its_jobs_wait_for_ec2(lab):
-    dying, spare = lab.running_nodes(2)
+    dying, survivor = lab.running_nodes(2)
     job = lab.scheduler.submit(on=dying.name, rerun=True)
     lab.start_daemon()
     lab.wait_logged("[adopted]", dying)
@@ -88,7 +88,7 @@ def test_a_dying_host_is_fenced_at_once_but_its_jobs_wait_for_ec2(lab):
 
     lab.kill(dying)
     lab.aws.shown_state.clear()
-    until(lambda: lab.scheduler.running() == {job: {spare.name}}, "the job to move")
+    until(lambda: lab.scheduler.running() == {job: {survivor.name}}, "the job to move")
 
 
 def test_jobs_sent_to_a_host_that_looks_healthy_never_return_to_it(lab):
@@ -100,16 +100,16 @@ def test_jobs_sent_to_a_host_that_looks_healthy_never_return_to_it(lab):
     assert not scheduler.silent(dead.name)
     jobs = {scheduler.submit(rerun=True) for _ in range(4)}
     until(lambda: scheduler.jobs_on(dead.name), "jobs to be sent to the dead host")
-    witness = f"{scheduler.is_fenced(dead.name)} || touch /run/unfenced-requeue"
-    lab.shims.on(scheduler.steps["requeue"], f"touch /run/requeued; {witness}")
+    check_fenced = f"{scheduler.is_fenced(dead.name)} || touch /run/unfenced-requeue"
+    lab.shims.on(scheduler.steps["requeue"], f"touch /run/requeued; {check_fenced}")
 
     lab.nodectl("reap-dead")
 
     assert lab.head.path("/run/requeued").exists()
     assert not lab.head.path("/run/unfenced-requeue").exists()
     assert scheduler.forgot(dead.name)
-    (spare,) = lab.running_nodes(1)
-    moved = {job: {spare.name} for job in jobs}
+    (survivor,) = lab.running_nodes(1)
+    moved = {job: {survivor.name} for job in jobs}
     until(lambda: scheduler.running() == moved, "every job to run on the new host")
 
 
@@ -131,7 +131,7 @@ def test_reconciling_repairs_what_happened_while_the_daemon_and_its_messages_wer
     assert lab.scheduler.wait_running(job) <= {new.name, kept.name}
 
 
-def test_with_the_ledger_lost_too_only_what_ec2_vouches_for_is_reaped(lab):
+def test_with_the_ledger_lost_only_hosts_that_ec2_confirms_dead_are_reaped(lab):
     terminated, stopped, kept = lab.running_nodes(3)
     lab.kill(terminated)
     lab.aws.stop(stopped.id)
@@ -212,7 +212,7 @@ def test_a_new_instance_under_a_dead_ones_name_keeps_its_jobs_and_inherits_no_fe
     assert lab.status()[new.name]["instance_id"] == new.id
 
 
-def test_an_heir_that_ec2_does_not_list_yet_keeps_its_jobs(lab):
+def test_a_successor_that_ec2_does_not_list_yet_keeps_its_jobs(lab):
     (old,) = lab.running_nodes(1)
     lab.nodectl("reap-dead")
     lab.kill(old)

@@ -85,7 +85,7 @@ def test_free_slots_that_only_add_up_do_not_count_and_the_pool_that_fits_is_chos
 
 
 @on("old-slurm")
-def test_a_job_that_slurm_shelved_for_want_of_a_large_node_gets_one_and_runs(lab):
+def test_a_job_that_slurm_gave_up_on_as_too_large_gets_a_large_node_and_runs(lab):
     slurm, scheduler = lab, lab.scheduler
     add_pool(slurm, "large", "c5.2xlarge")
     scheduler.expect_no_hosts()  # later versions then refuse every job
@@ -124,7 +124,7 @@ def test_a_wide_jobs_first_nodes_wait_for_its_last_beyond_their_idle_time(growin
 
 
 @any_scheduler
-def test_when_only_three_of_four_nodes_can_be_had_we_back_off_and_let_them_go(growing):
+def test_when_only_three_of_four_nodes_launch_nodectl_backs_off_and_retires_them(growing):
     lab = growing
     lab.use_topic()
     lab.configure("pool:compute", idle_time="1s", gather_limit="12s", launch_backoff="1h")
@@ -147,7 +147,7 @@ def test_when_only_three_of_four_nodes_can_be_had_we_back_off_and_let_them_go(gr
     lab.scheduler.wait_running(job)
 
 
-def test_a_pool_without_capacity_gives_way_to_the_next_and_both_count_cores_alike(growing):
+def test_a_pool_without_capacity_falls_back_to_the_next_and_cores_are_counted_alike(growing):
     lab, scheduler = growing, growing.scheduler
     lab.use_ssh()
     lab.aws.launches.available["demo-compute"] = 0
@@ -165,7 +165,7 @@ def test_a_pool_without_capacity_gives_way_to_the_next_and_both_count_cores_alik
     assert [scheduler.slots(host) for host in scheduler.hosts()] == [4, 4]
 
 
-def test_a_job_that_waits_beside_an_idle_node_launches_no_more_and_lets_it_go(growing):
+def test_a_job_waiting_beside_an_idle_node_launches_no_more_and_the_node_retires(growing):
     lab, scheduler = growing, growing.scheduler
     lab.configure("cluster", pending_grace="6s")
     lab.configure("pool:compute", idle_time="1s")
@@ -200,7 +200,7 @@ def test_on_grid_engine_new_hosts_declare_their_memory_and_gpus(sge):
     assert sge.why(errored) == "it is in an error state"
 
 
-def test_jobs_tells_those_that_run_from_those_that_only_seem_to(lab):
+def test_the_jobs_command_distinguishes_running_jobs_from_phantoms(lab):
     scheduler = lab.scheduler
     alive, dead = lab.running_nodes(2)
     real, phantom = (scheduler.submit(on=node.name, rerun=False) for node in (alive, dead))

@@ -10,7 +10,8 @@ from tests.lab.waiting import until
 HOME = "/opt/lab/home"
 
 
-def die(lab, *nodes):
+def record_and_kill(lab, *nodes):
+    """Run a pass so that the ledger records the nodes, then terminate their instances."""
     lab.nodectl("reap-dead")
     lab.kill(*nodes)
 
@@ -33,8 +34,8 @@ def test_every_kind_of_job_on_a_dead_node_runs_elsewhere_or_visibly_fails(slurm)
     interactive = max(scheduler.running())
     scheduler.as_user("scontrol", "hold", f"{held},{both}")
     scheduler.suspend(f"{suspended},{both}")
-    (spare,) = slurm.running_nodes(1)
-    die(slurm, dead)
+    (survivor,) = slurm.running_nodes(1)
+    record_and_kill(slurm, dead)
     scheduler.cancel(completing)
 
     jobs = reap(slurm)
@@ -46,33 +47,33 @@ def test_every_kind_of_job_on_a_dead_node_runs_elsewhere_or_visibly_fails(slurm)
     assert "NODE_FAIL" in jobs[interactive]["note"]
     assert jobs[held]["note"] == jobs[both]["note"] == "it stays held"
     assert scheduler.forgot(dead.name)
-    moved = {suspended: {spare.name}, pinned: {spare.name}}
+    moved = {suspended: {survivor.name}, pinned: {survivor.name}}
     until(lambda: scheduler.running() == moved, "the jobs to run elsewhere")
     assert {scheduler.job(job)["Reason"] for job in (held, both)} == {"JobHeldUser"}
 
 
 def test_a_dead_node_with_only_a_suspended_job_and_no_name_is_cleared(slurm):
-    dead, spare = slurm.running_nodes(2)
+    dead, survivor = slurm.running_nodes(2)
     job = slurm.scheduler.submit(on=dead.name)
     slurm.scheduler.suspend(job)
     assert "IDLE" in slurm.scheduler.state(dead.name)
-    die(slurm, dead)
+    record_and_kill(slurm, dead)
     slurm.network.unregister(dead.address)
 
     assert reap(slurm)[job]["fate"] == "requeued"
 
     assert slurm.scheduler.forgot(dead.name)
-    assert slurm.scheduler.wait_running(job) == {spare.name}
+    assert slurm.scheduler.wait_running(job) == {survivor.name}
 
 
-def test_a_dead_batch_host_is_deleted_only_once_its_wide_jobs_have_let_go(slurm):
+def test_a_dead_batch_host_is_deleted_only_after_its_multi_node_jobs_have_left(slurm):
     scheduler = slurm.scheduler
     dead, other = slurm.running_nodes(2)
     both = f"{dead.name},{other.name}"
     plain = scheduler.submit_wide([dead.name, other.name])
     headless = scheduler.submit("sleep 600", "-N2", "--no-kill", on=both)
-    (spare,) = slurm.running_nodes(1)
-    die(slurm, dead)
+    (survivor,) = slurm.running_nodes(1)
+    record_and_kill(slurm, dead)
 
     jobs = reap(slurm)
 
@@ -82,13 +83,13 @@ def test_a_dead_batch_host_is_deleted_only_once_its_wide_jobs_have_let_go(slurm)
     }
     assert scheduler.forgot(dead.name)
     for job in (plain, headless):
-        assert scheduler.wait_running(job) == {other.name, spare.name}
+        assert scheduler.wait_running(job) == {other.name, survivor.name}
 
 
 def test_a_no_kill_job_runs_on_without_a_secondary_node(slurm):
     first, dead = slurm.running_nodes(2)
     job = slurm.scheduler.submit("sleep 600", "-N2", "--no-kill", on=f"{first.name},{dead.name}")
-    die(slurm, dead)
+    record_and_kill(slurm, dead)
 
     assert reap(slurm)[job]["fate"] == "continued"
 
@@ -100,7 +101,7 @@ def test_slurms_own_requeue_delay_can_be_kept(slurm):
     slurm.configure("cluster", fast_requeue="no")
     dead, _ = slurm.running_nodes(2)
     job = slurm.scheduler.submit(on=dead.name)
-    die(slurm, dead)
+    record_and_kill(slurm, dead)
 
     assert reap(slurm)[job]["fate"] == "requeued"
 
@@ -111,7 +112,7 @@ def test_a_failed_jobs_dependants_do_not_start(slurm):
     dead, _ = slurm.running_nodes(2)
     lost = slurm.scheduler.submit(on=dead.name, rerun=False)
     dependant = slurm.scheduler.submit("true", f"--dependency=afterok:{lost}")
-    die(slurm, dead)
+    record_and_kill(slurm, dead)
 
     reap(slurm)
 
@@ -128,7 +129,7 @@ def test_a_node_from_slurm_conf_is_left_down_and_resumed_for_the_next_instance(s
     slurm.enlist(old)
     job = scheduler.submit(on=old.name)
     scheduler.disable(old.name)
-    die(slurm, old)
+    record_and_kill(slurm, old)
 
     assert reap(slurm)[job]["fate"] == "requeued"
 
@@ -148,7 +149,7 @@ def test_a_reused_name_keeps_neither_the_old_jobs_nor_fence_nor_cpu_count(slurm)
     phantom = scheduler.submit(on=old.name, rerun=False)
     started = time.time()
     scheduler.disable(old.name)
-    die(slurm, old)
+    record_and_kill(slurm, old)
     until(lambda: time.time() > started + 2.1, "the job to be clearly older than the next launch")
     new = slurm.launch(address=old.address, kind="c5.2xlarge")
     until(lambda: slurm.machine(new).processes("slurmd"), "the new slurmd")
@@ -171,11 +172,11 @@ def test_a_drain_that_slurmctld_forgets_is_made_again_before_any_termination(slu
     slurm.head.shell("cp -a /opt/slurm/state /opt/slurm/saved")
     scheduler.start_master()
 
-    def witness(_, proceed):
+    def record_node_state(_, proceed):
         seen.append((time.monotonic(), scheduler.state(node.name)))
         return proceed()
 
-    slurm.aws.faults[TERMINATE] = witness
+    slurm.aws.faults[TERMINATE] = record_node_state
     slurm.start_daemon()
     slurm.wait_logged("[fenced]")
     slurm.daemon.process.suspend()
@@ -195,14 +196,14 @@ def test_a_drain_that_slurmctld_forgets_is_made_again_before_any_termination(slu
 
 def test_nodes_come_and_go_under_a_wide_job_and_srun_then_spans_old_and_new(slurm):
     scheduler = slurm.scheduler
-    doomed, *old = slurm.running_nodes(3)
+    dying, *old = slurm.running_nodes(3)
     names = ",".join(node.name for node in old)
     script = "srun sh -c 'until [ -e finish ]; do sleep 0.1; done; hostname' > wide"
     job = scheduler.submit(script, "-N2", on=names)
     slurm.start_daemon()
     slurm.wait_logged("[adopted]", times=3)
-    slurm.kill(doomed)
-    slurm.wait_forgotten(doomed)
+    slurm.kill(dying)
+    slurm.wait_forgotten(dying)
     new = slurm.launch()
     slurm.wait_serving(new)
 
@@ -221,7 +222,7 @@ def test_a_reservation_keeps_an_idle_node_and_a_dead_ones_record(slurm):
     when = ["StartTime=now+1day", "Duration=60", "Users=root"]
     scheduler.scontrol("create", "ReservationName=r", *when, f"Nodes={idle.name},{dead.name}")
     before = scheduler.scontrol("show", "reservation")
-    die(slurm, dead)
+    record_and_kill(slurm, dead)
     slurm.start_daemon()
     slurm.wait_logged("[reserved]", dead)
     slurm.wait_passes()
@@ -271,7 +272,7 @@ def test_a_reason_that_is_not_utf8_stops_no_pass(slurm):
     slurm.scheduler.scontrol(
         "update", f"NodeName={drained.name}", "State=DRAIN", "Reason=d\udce9faut"
     )
-    die(slurm, dead)
+    record_and_kill(slurm, dead)
 
     slurm.start_daemon()
 
@@ -283,17 +284,17 @@ def test_a_job_whose_batch_host_another_tool_deleted_is_requeued(slurm):
     scheduler = slurm.scheduler
     dead, other = slurm.running_nodes(2)
     job = scheduler.submit("sleep 600", "-N2", "--no-kill", on=f"{dead.name},{other.name}")
-    (spare,) = slurm.running_nodes(1)
-    die(slurm, dead)
+    (survivor,) = slurm.running_nodes(1)
+    record_and_kill(slurm, dead)
     scheduler.scontrol("update", f"NodeName={dead.name}", "State=DOWN", "Reason=gone")
     scheduler.scontrol("delete", f"NodeName={dead.name}")
 
     assert reap(slurm)[job]["fate"] == "requeued"
 
-    assert scheduler.wait_running(job) == {other.name, spare.name}
+    assert scheduler.wait_running(job) == {other.name, survivor.name}
 
 
-def test_a_running_slurmd_is_registered_again_even_if_the_daemon_is_killed_at_it(slurm):
+def test_a_running_slurmd_is_registered_again_even_if_sqswatcher_is_killed_midway(slurm):
     slurm.configure("cluster", scheduler_bin=slurm.shims.folder)
     (node,) = slurm.running_nodes(1)
     slurm.nodectl("reap-dead")
@@ -351,7 +352,7 @@ def test_maintenance_that_is_far_off_keeps_no_instance_and_no_dead_node(slurm):
     idle, dead = slurm.running_nodes(2)
     when = ["StartTime=now+30days", "Duration=60", "Users=root"]
     scheduler.scontrol("create", "ReservationName=m", *when, "Flags=MAINT", "Nodes=ALL")
-    die(slurm, dead)
+    record_and_kill(slurm, dead)
 
     slurm.start_daemon()
 
@@ -377,7 +378,7 @@ def test_a_job_that_would_run_into_maintenance_gets_no_node_and_a_shorter_one_do
     assert slurm.aws.desired() == 2
 
 
-def test_an_administrators_drain_that_comes_after_our_detach_keeps_the_node(slurm):
+def test_an_administrators_drain_after_nodectls_detach_keeps_the_node(slurm):
     scheduler = slurm.scheduler
     slurm.configure("pool:compute", idle_time="1s")
     slurm.configure("cluster", scheduler_bin=slurm.shims.folder)

@@ -23,23 +23,23 @@ def restart_daemon(lab, **settings):
     lab.start_daemon()
 
 
-def wait_greeted(lab, *nodes):
-    def greeted(node):
-        return [visit["result"] for visit in lab.json("why", node.id)["nodes"][0]["visits"]] == [
+def wait_for_baseline_ssh_probe(lab, *nodes):
+    def probed(node):
+        return [task["result"] for task in lab.json("why", node.id)["nodes"][0]["visits"]] == [
             "done"
         ]
 
-    until(lambda: all(map(greeted, nodes)), "the first probes", poll=1)
+    until(lambda: all(map(probed, nodes)), "the first probes", poll=1)
 
 
 def test_a_node_that_is_cut_off_loses_its_job_only_once_ec2_confirms_the_end(lab):
     scheduler = lab.scheduler
     lab.use_ssh()
     lab.configure("cluster", dead_after="8s")
-    lost, spare = lab.running_nodes(2)
+    lost, survivor = lab.running_nodes(2)
     job = scheduler.submit(on=lost.name, rerun=True)
     lab.start_daemon()
-    wait_greeted(lab, lost)
+    wait_for_baseline_ssh_probe(lab, lost)
 
     def shut_down_slowly(*_):
         lab.aws.shown_state[lost.id] = "shutting-down"
@@ -51,17 +51,17 @@ def test_a_node_that_is_cut_off_loses_its_job_only_once_ec2_confirms_the_end(lab
     lab.wait_passes()
     assert lab.machine(lost).processes("sleep")
     assert scheduler.running() == {job: {lost.name}}
-    assert not lab.machine(spare).processes("sleep")
+    assert not lab.machine(survivor).processes("sleep")
 
     lab.aws.shown_state.clear()
     lab.kill(lost)
 
-    until(lambda: scheduler.running().get(job) == {spare.name}, "the job to move")
+    until(lambda: scheduler.running().get(job) == {survivor.name}, "the job to move")
     lab.wait_forgotten(lost)
     assert "unreachable" in lab.json("history", "--jobs")["jobs"][0]["cause"]
 
 
-def test_dead_nodes_at_min_size_are_replaced_on_the_word_of_a_watcher_or_of_ec2(lab):
+def test_dead_nodes_at_min_size_are_replaced_once_heartbeats_stop_or_ec2_checks_fail(lab):
     scheduler = lab.scheduler
     lab.configure("cluster", dead_after="8s")
     lab.configure("node", heartbeat="1s")
@@ -88,10 +88,10 @@ def test_when_half_the_fleet_is_cut_off_there_is_one_alert_and_nothing_is_termin
     half = nodes[:3]
     job = scheduler.submit(on=half[0].name)
     lab.start_daemon()
-    wait_greeted(lab, *half)
+    wait_for_baseline_ssh_probe(lab, *half)
 
     cut_off(lab, *half)
-    # The scheduler misses them some seconds apart, which is nothing beside the usual dead_after.
+    # The nodes become unreachable a few seconds apart, so dead_after is shortened only now.
     restart_daemon(lab, dead_after="1s")
     until(lab.alerts, "the alert")
     lab.wait_passes()
@@ -158,12 +158,12 @@ def test_a_node_that_reboots_returns_and_one_that_is_stopped_and_started_joins_a
     starts = lab.head.path("/opt/lab/home/starts")
     # Slurm requeues this job by itself, and so keeps it back for two minutes.
     until(lambda: starts.read_text() == "\n\n", f"job {job} to start again", timeout=200)
-    lives = [(row["instance_id"], row["state"]) for row in lab.json("status", "--all")["nodes"]]
-    assert lives == [(rebooted.id, "active"), (stopped.id, "gone"), (stopped.id, "active")]
+    nodes = [(row["instance_id"], row["state"]) for row in lab.json("status", "--all")["nodes"]]
+    assert nodes == [(rebooted.id, "active"), (stopped.id, "gone"), (stopped.id, "active")]
     assert not lab.aws.made(TERMINATE)
 
 
-def test_when_the_head_returns_after_an_hour_no_job_is_harmed_and_old_news_decides_nothing(lab):
+def test_when_the_head_returns_after_an_hour_stale_messages_drain_nothing(lab):
     scheduler = lab.scheduler
     lab.configure("pool:compute", idle_time="30m")
     lab.start_daemon()

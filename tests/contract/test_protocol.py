@@ -1,4 +1,4 @@
-"""What the `Scheduler` protocol promises, shown on each real scheduler and on the simulated."""
+"""The `Scheduler` protocol's guarantees, tested on each real scheduler and the simulated one."""
 
 from dataclasses import replace
 
@@ -27,10 +27,10 @@ def backend(lab, tmp_path):
 
 def fence(backend, *nodes):
     hosts = backend.snapshot().hosts
-    gates = {node.name: hosts[node.name].open_queues for node in nodes}
-    outcome = backend.fence(gates)
+    queues = {node.name: hosts[node.name].open_queues for node in nodes}
+    outcome = backend.fence(queues)
     assert not outcome.failures
-    return gates, outcome.snapshot
+    return queues, outcome.snapshot
 
 
 def everything_on(snapshot, node, dead=False):
@@ -38,25 +38,25 @@ def everything_on(snapshot, node, dead=False):
     return [EvictionRequest(host.name, host.jobs, host.reservations, host_is_dead=dead)]
 
 
-def settle(backend, journal):
-    """Follow evicted jobs to the end, as passes would."""
-    pending, settled = {eviction.job.id: eviction for eviction in journal}, []
+def confirm_all(backend, planned):
+    """Wait until every eviction is confirmed, as successive passes would."""
+    pending, confirmed = {eviction.job.id: eviction for eviction in planned}, []
 
     def step():
         for eviction in backend.confirm_evictions(list(pending.values()), backend.snapshot()):
-            settled.append(eviction)
+            confirmed.append(eviction)
             del pending[eviction.job.id]
         return not pending
 
-    until(step, "the jobs to settle")
-    return settled
+    until(step, "the evictions to be confirmed")
+    return confirmed
 
 
-def outcomes(journal):
-    return {eviction.job.id: eviction.outcome for eviction in journal}
+def outcomes(planned):
+    return {eviction.job.id: eviction.outcome for eviction in planned}
 
 
-def test_the_backlog_shows_what_waits_and_the_room_that_is_left(lab, backend):
+def test_pending_jobs_shows_the_requests_and_the_free_capacity(lab, backend):
     (node,) = lab.running_nodes(1)
     lab.scheduler.wait_running(lab.scheduler.ask(slots=3))
     wide, pair = lab.scheduler.ask(nodes=3), lab.scheduler.ask(slots=2, tasks=5)
@@ -104,19 +104,19 @@ def test_adding_is_safe_to_repeat_and_lets_the_host_serve(lab, backend):
 
 def test_a_fence_keeps_jobs_off_until_it_is_lifted(lab, backend):
     closed, opened = lab.running_nodes(2)
-    gates, snapshot = fence(backend, closed)
+    queues, snapshot = fence(backend, closed)
     assert snapshot.hosts[closed.name].fenced
-    assert snapshot.hosts[closed.name].our_fence(gates[closed.name]) == gates[closed.name]
-    assert not backend.fence(gates).failures
+    assert snapshot.hosts[closed.name].our_fence(queues[closed.name]) == queues[closed.name]
+    assert not backend.fence(queues).failures
 
     assert lab.scheduler.wait_running(lab.scheduler.submit()) == {opened.name}
 
     for _ in range(2):
-        assert not backend.unfence(gates).failures
+        assert not backend.unfence(queues).failures
     lab.wait_serving(closed)
 
 
-def test_an_administrators_fence_is_told_from_ours(lab, backend):
+def test_an_administrators_fence_is_distinguished_from_nodectls(lab, backend):
     (node,) = lab.running_nodes(1)
     lab.scheduler.disable(node.name)
 
@@ -129,43 +129,43 @@ def test_an_administrators_fence_is_told_from_ours(lab, backend):
 
 def test_a_change_that_claims_success_but_did_nothing_is_a_failure(lab, backend):
     (node,) = lab.running_nodes(1)
-    gates = {node.name: backend.snapshot().hosts[node.name].open_queues}
+    queues = {node.name: backend.snapshot().hosts[node.name].open_queues}
     lab.shims.on(lab.scheduler.steps["fence"], "exit 0")
 
-    assert set(backend.fence(gates).failures) == {node.name}
+    assert set(backend.fence(queues).failures) == {node.name}
 
 
-def test_eviction_requeues_what_it_may_and_ends_the_rest(lab, backend):
-    dead, spare = lab.running_nodes(2)
+def test_eviction_requeues_rerunnable_jobs_and_deletes_the_rest(lab, backend):
+    dead, survivor = lab.running_nodes(2)
     rerunnable = lab.scheduler.submit(on=dead.name, rerun=True)
     once_only = lab.scheduler.submit(on=dead.name, rerun=False)
     lab.kill(dead)
-    plan, journal = everything_on(fence(backend, dead)[1], dead, dead=True), []
+    plan, planned = everything_on(fence(backend, dead)[1], dead, dead=True), []
 
-    outcome = backend.evict(plan, journal.extend, requeue=True)
+    outcome = backend.evict(plan, planned.extend, requeue=True)
 
     assert not outcome.failures
     assert outcome.snapshot.hosts[dead.name].empty
-    assert outcomes(journal) == {rerunnable: JobOutcome.REQUEUED, once_only: JobOutcome.DELETED}
-    assert outcomes(settle(backend, journal)) == outcomes(journal)
-    assert lab.scheduler.wait_running(rerunnable) == {spare.name}
+    assert outcomes(planned) == {rerunnable: JobOutcome.REQUEUED, once_only: JobOutcome.DELETED}
+    assert outcomes(confirm_all(backend, planned)) == outcomes(planned)
+    assert lab.scheduler.wait_running(rerunnable) == {survivor.name}
     assert once_only not in lab.scheduler.jobs()
 
 
 def test_a_stale_plan_does_not_disturb_the_jobs_new_run(lab, backend):
-    dead, spare = lab.running_nodes(2)
+    dead, survivor = lab.running_nodes(2)
     job = lab.scheduler.submit(on=dead.name, rerun=True)
     lab.kill(dead)
-    plan, journal = everything_on(fence(backend, dead)[1], dead, dead=True), []
-    backend.evict(plan, journal.extend, requeue=True)
-    settle(backend, journal)
+    plan, planned = everything_on(fence(backend, dead)[1], dead, dead=True), []
+    backend.evict(plan, planned.extend, requeue=True)
+    confirm_all(backend, planned)
     lab.scheduler.wait_running(job)
-    run, journal = backend.snapshot().hosts[spare.name].jobs, []
+    run, planned = backend.snapshot().hosts[survivor.name].jobs, []
 
-    outcome = backend.evict(plan, journal.extend, requeue=True)
+    outcome = backend.evict(plan, planned.extend, requeue=True)
 
-    assert not journal
-    assert outcome.snapshot.hosts[spare.name].jobs == run
+    assert not planned
+    assert outcome.snapshot.hosts[survivor.name].jobs == run
 
 
 def test_nothing_is_evicted_from_an_unfenced_host_or_without_a_record(lab, backend):
@@ -198,8 +198,8 @@ def test_only_the_runs_named_are_evicted(lab, backend):
 def test_restore_undoes_detach(lab, backend):
     (node,) = lab.running_nodes(1)
     before = lab.scheduler.configuration()
-    gates, _ = fence(backend, node)
-    placements = backend.read_detach_undo([node.name])
+    queues, _ = fence(backend, node)
+    undos = backend.read_detach_undo([node.name])
 
     for _ in range(2):
         outcome = backend.detach([node.name])
@@ -209,15 +209,15 @@ def test_restore_undoes_detach(lab, backend):
     assert not outcome.snapshot.hosts[node.name].attached
 
     for _ in range(2):
-        outcome = backend.restore(placements)
+        outcome = backend.restore(undos)
         assert not outcome.failures
     assert outcome.snapshot.hosts[node.name].fenced
-    backend.unfence(gates)
+    backend.unfence(queues)
     lab.wait_serving(node)
     assert lab.scheduler.configuration() == before
 
 
-def test_purge_takes_the_empty_hosts_and_names_the_others(lab, backend):
+def test_purge_deletes_the_empty_hosts_and_reports_the_others(lab, backend):
     empty, busy = lab.running_nodes(2)
     job = lab.scheduler.submit(on=busy.name)
     lab.kill(empty)

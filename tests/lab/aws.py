@@ -36,7 +36,7 @@ class Aws(Layer):
         self.create_group("demo-compute", "demo")
 
     def serve(self, listener):
-        """Let the product in through this socket. Returns the environment that it needs."""
+        """Serve nodectl's programs on this socket. Returns the environment that they need."""
         self._servers.append(Server(listener, self.for_product))
         return DUMMY_ENVIRONMENT | {"AWS_ENDPOINT_URL": self._servers[-1].url}
 
@@ -90,7 +90,7 @@ class Aws(Layer):
         return instance.id
 
     def end(self, *instance_ids):
-        """Terminate behind nodectl's back, with no replacement."""
+        """Terminate instances without going through nodectl, and with no replacement."""
         with self.lock:
             for instance_id in instance_ids:
                 if group := self.group_of(instance_id):
@@ -113,7 +113,7 @@ class Aws(Layer):
             self.after_change()
 
     def scale_in(self, instance_id, notify=True):
-        """Auto Scaling picks this instance."""
+        """Make Auto Scaling choose this instance for scale-in."""
         for hook in self.hold_in_hooks(instance_id):
             if notify:
                 group = self.group_of(instance_id).name
@@ -140,7 +140,7 @@ class Aws(Layer):
             message.sent_timestamp -= seconds * 1000
 
     def backlog(self):
-        """Messages not yet acknowledged."""
+        """How many messages in the SQS queue have not been acknowledged."""
         names = ["ApproximateNumberOfMessages", "ApproximateNumberOfMessagesNotVisible"]
         counts = self.sqs.get_queue_attributes(QueueUrl=self.queue, AttributeNames=names)
         return sum(map(int, counts["Attributes"].values()))

@@ -52,9 +52,9 @@ class Layer:
         self.queues = sqs_backends[DEFAULT_ACCOUNT_ID][REGION].queues
         self.lock = threading.RLock()
         self.calls = []
-        """Those made by the product."""
+        """The calls made by nodectl's programs."""
         self.last_group = {}
-        """By instance, as of the latest call that named it."""
+        """Each instance's group, as of the latest call that named it."""
         self.faults = {}
         """By action or service: a function of (call, proceed) that returns the response."""
         self.unlisted = set()
@@ -63,7 +63,7 @@ class Layer:
         self.impaired = set()
         self.scheduled = {}
         """By instance: the start of its scheduled event, in epoch seconds, and its description."""
-        self.hooks = Hooks(self._let_go)
+        self.hooks = Hooks(self._finish_termination)
         self.launches = Launches(self.groups)
         self.published = []
         self.senders = {}
@@ -105,7 +105,7 @@ class Layer:
                     group.desired_capacity -= decrement
             return hooks
 
-    def _let_go(self, instance_id):
+    def _finish_termination(self, instance_id):
         group = self.group_of(instance_id)
         group.instance_states = [s for s in group.instance_states if s.instance.id != instance_id]
         self.ec2.terminate_instances([instance_id])
@@ -156,8 +156,8 @@ class Layer:
         if call.action == TERMINATE:
             if refusal := self._refuse_termination(parameters):
                 return refusal
-            lowering = parameters["ShouldDecrementDesiredCapacity"] == "true"
-            if self.hold_in_hooks(parameters["InstanceId"], lowering):
+            decrement = parameters["ShouldDecrementDesiredCapacity"] == "true"
+            if self.hold_in_hooks(parameters["InstanceId"], decrement):
                 return autoscaling_reply(call.action, {})
         return None
 
@@ -173,8 +173,8 @@ class Layer:
     def _refuse_termination(self, parameters):
         for group in self.groups.values():
             if parameters["InstanceId"] in [state.instance.id for state in group.instance_states]:
-                lowering = parameters["ShouldDecrementDesiredCapacity"] == "true"
-                if lowering and group.desired_capacity <= group.min_size:
+                decrement = parameters["ShouldDecrementDesiredCapacity"] == "true"
+                if decrement and group.desired_capacity <= group.min_size:
                     return error(
                         "ValidationError", "This would violate group's min size constraint"
                     )

@@ -37,7 +37,7 @@ def boot(machine, user_data):
     machine.write("/run/bin/journalctl", "#!/bin/sh\n", 0o755)
     for file in document["write_files"]:
         machine.write(file["path"], file["content"], int(file["permissions"], 8))
-    # Nothing that leads to the lab's settings or scheduler, which a real boot would not have.
+    # Drop the variables that point to the lab's settings or scheduler. A real boot has none.
     kept = {k: v for k, v in machine.env.items() if k.startswith("AWS_")}
     path = f"/run/bin:{python.parent}:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
     variables = [f"{k}={v}" for k, v in (kept | {"PATH": path, "PIP_COMPILE": "no"}).items()]

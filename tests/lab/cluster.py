@@ -129,7 +129,7 @@ class Lab(contextlib.ExitStack):
         )
 
     def alerts(self, status="alert"):
-        """The reason code of each that has been sent to the topic."""
+        """The reason code of each alert that has been sent to the topic."""
         sent = [message for message in self.aws.published if message["status"] == status]
         return [alert["reason_code"] for message in sent for alert in message["alerts"]]
 
@@ -308,7 +308,7 @@ class Lab(contextlib.ExitStack):
         until(found, f"sqswatcher to log {text!r}")
 
     def wait_passes(self, count=3, result="ok"):
-        """For showing that something does not happen: let the daemon have its chances.
+        """Wait for several passes, to show that something does not happen.
 
         Only whole passes count, and only those that succeed, unless `result` is "failed".
         """
@@ -324,13 +324,13 @@ class Lab(contextlib.ExitStack):
         return {name: float(value) for name, value in pairs}
 
     def tracebacks(self):
-        """The logs that show one. A daemon goes on after any error, so nothing else would."""
+        """The daemon logs with a traceback. A daemon survives any error, so only its log tells."""
         logs = self.logs().items()
-        ours = ("sqswatcher", "nodewatcher")
-        return [text for name, text in logs if name.startswith(ours) and "Traceback (" in text]
+        daemons = ("sqswatcher", "nodewatcher")
+        return [text for name, text in logs if name.startswith(daemons) and "Traceback (" in text]
 
     def calls_beyond_our_rights(self):
-        """Those that no cluster that the settings have named would be allowed."""
+        """The AWS calls that IAM would refuse for every cluster that the settings have named."""
         groups, queues = self._named["group"], self._named["queue"]
         refused = [iam.refused(self.aws, name, groups, queues) for name in self._named["name"]]
         return set.intersection(*refused)

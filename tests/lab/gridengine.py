@@ -69,7 +69,7 @@ class GridEngine(Site):
     programs = ("qconf", "qdel", "qhold", "qhost", "qmod", "qrdel", "qrls", "qrstat", "qstat")
     start_command = f"{BIN}/sge_execd"
     join_command = f"SGE_ROOT={ROOT} SGE_QMASTER_PORT=6444 SGE_EXECD_PORT=6445 {BIN}/sge_execd"
-    settings_for_cron = MappingProxyType({})  # /opt/sge is found unaided
+    settings_for_cron = MappingProxyType({})  # /opt/sge is found without a setting
     reruns, opposite = False, "-r y"
     denial = "no permission"
     # Shell patterns for the command that takes each step.
@@ -200,7 +200,7 @@ class GridEngine(Site):
         self.head.run("qmod", "-e", f"*@{host}")
 
     def refuse_the_user(self):
-        """By a rule that no listing of jobs shows."""
+        """Stop the user's jobs from starting, by a rule that no listing of jobs shows."""
         rules = f"name quota\ndescription NONE\nenabled TRUE\nlimit users {USER} to slots=0\n"
         self.load("-Arqs", f"{{\n{rules}}}\n")
 
@@ -236,7 +236,7 @@ class GridEngine(Site):
         return job
 
     def ask(self, script="sleep 600", **needs):
-        """Submit a job, given what it needs in words that suit either scheduler."""
+        """Submit a job, given what it needs in terms that apply to either scheduler."""
         spellings = {
             "slots": "-pe smp {}",
             "nodes": "-pe mpi {}",
@@ -278,7 +278,7 @@ class GridEngine(Site):
         """Whether a job has been requeued, and will start with no more help."""
         return job not in self.jobs_on(former_host)
 
-    # The witness
+    # Reading the scheduler's state
 
     def _listing(self):
         listing = self.head.run("qstat", "-f", "-xml", "-u", "*", "-s", "a")
@@ -313,14 +313,15 @@ class GridEngine(Site):
         return all("d" in state for state in self.queues(host).values())
 
     def is_fenced(self, host):
-        """The same question as a shell command."""
+        """A shell command that succeeds if the host is fenced."""
         return f"{BIN}/qselect -qs d | grep -q @{host}"
 
     def silent(self, host):
+        """Whether qmaster marks the host as unreachable."""
         return any("u" in state for state in self.queues(host).values())
 
     def miss_hosts_soon(self):
-        """Tests start with the stock five minutes, so that a busy machine makes no host silent."""
+        """Tests start with the stock five minutes, so that load makes no host unreachable."""
         self.reconfigure(max_unheard=6)
 
     def configuration(self):

@@ -1,4 +1,4 @@
-"""Judges recorded AWS calls by the IAM policies that `nodectl init` generates, as IAM would."""
+"""Checks recorded AWS calls against the IAM policies that `nodectl init` generates."""
 
 from fnmatch import fnmatchcase
 
@@ -14,7 +14,7 @@ TOPIC = "demo-events-alerts"
 
 
 def refused(aws, cluster, groups, queues):
-    """The calls that their callers' policies forbid. Both sets are what the settings have named."""
+    """The calls that the caller's policy forbids. `groups` and `queues` are from the settings."""
     site = Site(
         cluster, "us-west-2", "sge", "demo-events", {g: g for g in sorted(groups)}, "/wheels"
     )

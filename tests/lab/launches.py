@@ -12,7 +12,7 @@ class Launches:
         self._groups = groups
         self._activities = {}
         self.available = {}
-        """By group: how many members EC2 has room for."""
+        """By group: how many members EC2 has capacity for."""
 
     def govern(self, name):
         group, activities = self._groups[name], self._activities.setdefault(name, [])
@@ -21,18 +21,18 @@ class Launches:
         def launch_if_possible(count, *arguments):
             if any(each["ProcessName"] == "Launch" for each in group.suspended_processes):
                 return
-            room = max(0, self.available.get(name, 1 << 30) - len(group.instance_states))
+            free = max(0, self.available.get(name, 1 << 30) - len(group.instance_states))
             activity = {"StartTime": datetime.now(UTC).isoformat(), "StatusCode": "Successful"}
-            if count > room:
+            if count > free:
                 activity |= {"StatusCode": "Failed", "StatusMessage": NO_CAPACITY}
             activities.insert(0, activity)
-            if room:
-                launch(min(count, room), *arguments)
+            if free:
+                launch(min(count, free), *arguments)
 
         group.replace_autoscaling_group_instances = launch_if_possible
 
     def serve(self, call):
-        """None if moto can be left to it."""
+        """Returns a response, or None to let moto handle the call."""
         group = self._groups.get(call.parameters.get("AutoScalingGroupName"))
         if call.action == "DescribeScalingActivities":
             return autoscaling_reply(call.action, {"Activities": self._activities[group.name]})

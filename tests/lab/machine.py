@@ -20,8 +20,8 @@ from tests.lab.waiting import until
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 CLONE_NEWNET = 0x40000000
 
-# Process 1 reaps orphans and waits on a pipe from us. However we end, even by SIGKILL, the pipe
-# closes and the kernel destroys the host with every process, mount and link in it.
+# Process 1 reaps orphans and waits on a pipe from the test. However the test ends, even by
+# SIGKILL, the pipe closes and the kernel destroys the host with its processes, mounts and links.
 INIT = "echo up && exec env --ignore-signal=CHLD cat"
 
 

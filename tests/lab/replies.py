@@ -1,4 +1,4 @@
-"""Replies as AWS words them."""
+"""Replies in AWS's formats."""
 
 from xml.sax.saxutils import escape
 
@@ -6,7 +6,7 @@ from werkzeug import Response
 
 
 def error(code, message, status=400):
-    """An error as Auto Scaling words it. EC2's clients read it too."""
+    """An error in Auto Scaling's format. EC2's clients read it too."""
     detail = _xml({"Error": {"Code": code, "Message": message}}, "")
     return Response(f"<ErrorResponse>{detail}<Errors>{detail}</Errors></ErrorResponse>", status)
 

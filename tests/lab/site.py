@@ -1,7 +1,7 @@
 """What every scheduler in the lab has in common.
 
-A site plays the administrator, the user and the witness. It never reads through nodectl's own code.
-A `stock` one keeps the scheduler's default timers, thresholds and policies.
+A site acts as the administrator and the user, and reads the scheduler's state without using
+nodectl's code. A `stock` site keeps the scheduler's default timers, thresholds and policies.
 """
 
 import contextlib
@@ -20,7 +20,7 @@ class Site:
 
     @contextlib.contextmanager
     def restarted_master(self, machines):
-        """Stretch out the moments after a restart, when no host has yet been heard from."""
+        """Prolong the period after a restart in which no host has yet been heard from."""
         daemons = [process for machine in machines for process in machine.processes(self.daemon)]
         for process in daemons:
             process.suspend()
@@ -57,10 +57,11 @@ class Site:
         )
 
     def wait_silent(self, host):
+        """Wait until the master marks the host as unreachable."""
         self.miss_hosts_soon()
         # A new call can cut the last one short, so each is given longer.
         for seconds in (2, 4, 8, 16, 32):
             self.call_hosts()
             with contextlib.suppress(TimeoutError):
                 return until(lambda: self.silent(host), "", seconds, poll=0.5)
-        raise TimeoutError(f"{host} was not missed")
+        raise TimeoutError(f"{host} was not marked unreachable")

@@ -70,7 +70,7 @@ class Slurm(Site):
     # The lab tells each host its size, as its hardware would.
     start_command = 'slurmd -Z --conf "CPUs=$LAB_CPUS RealMemory=$LAB_MEMORY"'
     join_command = f'SLURM_CONF={CONF} /usr/sbin/slurmd -Z --conf "CPUs=$NODECTL_SLOTS"'
-    settings_for_cron = MappingProxyType({})  # /opt/slurm is found unaided
+    settings_for_cron = MappingProxyType({})  # /opt/slurm is found without a setting
     reruns, opposite = True, "--no-requeue"
     denial = "Invalid user id"
     # Shell patterns for the command that takes each step.
@@ -101,7 +101,7 @@ class Slurm(Site):
         self.start_master()
 
     def _disable_cgroups(self):
-        """The lab's hosts would share one tree of them."""
+        """The lab's hosts would share one cgroup tree."""
         self.head.write(f"{ROOT}/etc/cgroup.conf", "CgroupPlugin=disabled\n")
 
     # The daemons
@@ -180,7 +180,7 @@ class Slurm(Site):
         self.scontrol("update", f"NodeName={host}", "State=RESUME")
 
     def refuse_the_user(self):
-        """By a rule that no listing of jobs shows."""
+        """Stop the user's jobs from starting, by a rule that no listing of jobs shows."""
         self.scontrol("update", "PartitionName=all", "MaxCPUsPerNode=0")
 
     def removal_by_hand(self, host):
@@ -214,7 +214,7 @@ class Slurm(Site):
         return job
 
     def ask(self, script="sleep 600", **needs):
-        """Submit a job, given what it needs in words that suit either scheduler."""
+        """Submit a job, given what it needs in terms that apply to either scheduler."""
         spellings = {
             "slots": "--nodes=1 --ntasks={}",
             "nodes": "--nodes={}",
@@ -249,7 +249,7 @@ class Slurm(Site):
         """Whether a job has been requeued, and will start with no more help."""
         return job not in self.jobs_on(former_host) and self.job(job)["Reason"] == "Resources"
 
-    # The witness
+    # Reading the scheduler's state
 
     def job(self, job):
         return dict(re.findall(r"(\w+)=(\S*)", self.scontrol("-o", "show", "job", job)))
@@ -287,10 +287,11 @@ class Slurm(Site):
         return bool(self.state(host) & {"DRAIN", "DOWN"})
 
     def is_fenced(self, host):
-        """The same question as a shell command."""
+        """A shell command that succeeds if the host is fenced."""
         return f"{BIN}/scontrol show node {host} | grep -q State=.*DRAIN"
 
     def silent(self, host):
+        """Whether slurmctld marks the host as unreachable."""
         return "NOT_RESPONDING" in self.state(host)
 
     def configuration(self):
@@ -305,9 +306,9 @@ class Slurm(Site):
 
 
 class OldSlurm(Slurm):
-    """This system's own: 22.05 on Debian 12."""
+    """This system's own Slurm: 22.05 on Debian 12."""
 
     packages = "/opt/lab/packages"
 
     def _disable_cgroups(self):
-        """It uses none unless asked to."""
+        """This version uses no cgroups unless configured to."""

@@ -1,6 +1,6 @@
 """Waiting for conditions, never for fixed times."""
 
-# By name, so that the simulation's clock does not reach them.
+# Imported by name, so that the simulation's patch of the `time` module does not affect them.
 from time import monotonic, sleep
 
 

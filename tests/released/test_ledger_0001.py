@@ -1,4 +1,4 @@
-"""A ledger that commit 6b5c451 wrote opens whole. Enum members are given by their stored values."""
+"""A ledger written by commit 6b5c451 loads in full. Enums are given by their stored values."""
 
 import sqlite3
 from contextlib import closing
@@ -22,7 +22,7 @@ from sqswatcher.model.reasons import Reason
 DUMP = Path(__file__).with_name("ledger-0001.sql")
 T = 1_700_000_000
 INSTANCE, HOST = "i-00000000000000001", "ip-10-0-0-1.example"
-DOUBT = "its sender is unknown"
+UNTRUSTED_BECAUSE = "its sender is unknown"
 CAUSES = "idle boot_timeout operator unreachable aws spot hook maintenance rebalance"
 
 
@@ -60,7 +60,11 @@ def test_a_node_with_every_field_set(ledger):
         detached=True,
         drain_request=DrainRequest(cause="operator", terminate=True, evict_at=T + 5.5),
         interruption=DrainRequest(
-            "maintenance", terminate=False, evict_at=T + 6.5, untrusted_because=DOUBT, listed=True
+            "maintenance",
+            terminate=False,
+            evict_at=T + 6.5,
+            untrusted_because=UNTRUSTED_BECAUSE,
+            listed=True,
         ),
         overridden_notices=tuple(CAUSES.split()),
         hooked_at=T + 7.5,
@@ -150,10 +154,15 @@ def test_pools_and_stalled_jobs(ledger):
     }
 
 
-def test_reports_notices_and_messages(ledger):
+def test_heartbeats_notices_and_messages(ledger):
     stored = ledger.state.load()
     times = {"issued_at": T + 40.5, "deadline": T + 41.5, "expires_at": T + 42.5}
-    notice = {"instance_id": INSTANCE, "cancelled": True, "untrusted_because": DOUBT, **times}
+    notice = {
+        "instance_id": INSTANCE,
+        "cancelled": True,
+        "untrusted_because": UNTRUSTED_BECAUSE,
+        **times,
+    }
 
     assert stored.notices == {
         INSTANCE: [InterruptionNotice(cause="rebalance", event="event-1", **notice)]
@@ -232,10 +241,10 @@ def test_events_and_evicted_jobs(ledger):
 
 
 def test_usage(ledger):
-    life, *_ = usage.instance_usage(ledger.database, (0, T + 1000), longest_gap=float("inf"))
+    instance, *_ = usage.instance_usage(ledger.database, (0, T + 1000), longest_gap=float("inf"))
 
-    assert (life.instance_id, life.host, life.pool) == (INSTANCE, HOST, "compute")
-    assert life.spans == [
+    assert (instance.instance_id, instance.host, instance.pool) == (INSTANCE, HOST, "compute")
+    assert instance.spans == [
         (T, T + 500, "unobserved"),
         (T + 500, T + 520, "draining"),
         (T + 520, T + 540, "unobserved"),

@@ -13,7 +13,7 @@ NODE = (
 EVENT = "time host instance_id state reason reason_code"
 EVICTED = "time job owner host instance_id fate cause note"
 JOB = "id owner state tasks hosts reason reason_code"
-ORDER = {"": "dry_run", "nodes": "host instance_id state reason reason_code"}
+NODE_CHANGE = {"": "dry_run", "nodes": "host instance_id state reason reason_code"}
 STATIC = {"": "dry_run", "hosts": "host error"}
 REAP_LINE = "host instance_id reason jobs"
 
@@ -41,10 +41,10 @@ KEYS = {
         "reaped": REAP_LINE,
         "reaped.jobs": "id owner age_seconds fate note",
     },
-    "hold LIVE": ORDER,
-    "release LIVE": ORDER,
-    "drain LIVE": ORDER,
-    "undrain LIVE": ORDER,
+    "hold LIVE": NODE_CHANGE,
+    "release LIVE": NODE_CHANGE,
+    "drain LIVE": NODE_CHANGE,
+    "undrain LIVE": NODE_CHANGE,
     "add rack1 --slots=1 --dry-run": STATIC,
     "remove rack1": STATIC,
     "health": {"": "healthy", "problems": "reason_code reason", "alerts": ALERT},

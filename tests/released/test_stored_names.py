@@ -33,7 +33,7 @@ def all_stored():
     return sorted(line for name, kind in kinds.items() for line in stored(name, kind))
 
 
-def test_what_is_stored_inside_columns_is_what_is_on_record():
+def test_the_keys_and_values_stored_inside_columns_match_the_released_list():
     """A change here must leave stored values readable: add a default, or write a migration."""
     assert all_stored() == Path(__file__).with_name("stored-names.txt").read_text().splitlines()
 

@@ -1,1 +1,1 @@
-"""The real intake, ledger, rules and passes, in a simulated world that a seed decides."""
+"""The real intake, ledger, rules and passes, run against a simulated cluster driven by a seed."""

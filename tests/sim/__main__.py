@@ -34,7 +34,7 @@ def digests(seeds):
         return "\n".join(f"{seed} {digest_effects(environment, seed)}" for seed in seeds)
 
 
-def without_guard(name, seeds):
+def run_mutation(name, seeds):
     logging.disable()
     with tempfile.TemporaryDirectory() as folder:
         caught = MUTATIONS[name].first_to_catch(SimEnvironment(folder), range(seeds))
@@ -45,13 +45,13 @@ def without_guard(name, seeds):
 @click.command()
 @click.option("--seeds", type=click.IntRange(1), default=10_000, show_default=True)
 @click.option("--seed", type=int, help="Run only this one, and print its trace.")
-@click.option("--guards", is_flag=True, help="Remove each guard, and find a seed that notices.")
+@click.option("--guards", is_flag=True, help="Remove each safety check; find a seed that fails.")
 @click.option("--effects", is_flag=True, help="Print a digest of what nodectl does in each seed.")
 def main(seeds, seed, guards, effects):
-    """Check nodectl's promises in a simulated cluster. Exits 1 if a seed breaks one."""
+    """Check nodectl's invariants in a simulated cluster. Exits 1 if a seed breaks one."""
     if guards:
         with multiprocessing.get_context("fork").Pool() as pool:
-            found = pool.starmap(without_guard, [(name, seeds) for name in MUTATIONS], chunksize=1)
+            found = pool.starmap(run_mutation, [(name, seeds) for name in MUTATIONS], chunksize=1)
         raise SystemExit(not all(found))
     if seed is not None:
         logging.disable()

@@ -13,7 +13,7 @@ POOLS = ("compute", "second")
 HOOK_SECONDS = 120
 STALE_SECONDS = 4
 LISTED_SECONDS = 300
-"""For how long a terminated instance is."""
+"""How long EC2 keeps listing a terminated instance."""
 
 
 def _error(code, message=""):
@@ -48,7 +48,7 @@ class Group:
 
 
 class Aws:
-    """It stands in for `Clients`, and for each client."""
+    """Replaces `AwsClients`, and each of its boto3 clients."""
 
     def __init__(self, world):
         self._world = world
@@ -67,13 +67,13 @@ class Aws:
         views.append((self._clock.now, list(map(_group, self._groups.values())), machines))
 
     def get_paginator(self, name):
-        return SimpleNamespace(paginate=lambda **asked: [self._read(name, **asked)])
+        return SimpleNamespace(paginate=lambda **request: [self._read(name, **request)])
 
-    def _read(self, name, **asked):
+    def _read(self, name, **request):
         with self._world.call(name, _failure):
             self.remember()
             view = self._views[0 if self._world.chance("stale") else -1]
-            return getattr(self, f"_{name}")(view, **asked) | self._metadata()
+            return getattr(self, f"_{name}")(view, **request) | self._metadata()
 
     def _metadata(self):
         date = formatdate(self._clock.now, usegmt=True)
@@ -82,15 +82,15 @@ class Aws:
     def _describe_auto_scaling_groups(self, view, **_):
         return {"AutoScalingGroups": view[1]}
 
-    def _describe_instances(self, view, **asked):
-        filters = {each["Name"]: each["Values"] for each in asked["Filters"]}
+    def _describe_instances(self, view, **request):
+        filters = {each["Name"]: each["Values"] for each in request["Filters"]}
         listed = []
         for machine, state, launched_at in view[2]:
-            over = state == "terminated"
-            forgotten = over and self._clock.now > machine.ends_at + LISTED_SECONDS
+            terminated = state == "terminated"
+            forgotten = terminated and self._clock.now > machine.ends_at + LISTED_SECONDS
             if forgotten or self._clock.now < self.unlisted_until.get(machine, 0):
                 continue
-            if "instance-state-name" in filters and not (over and machine.managed):
+            if "instance-state-name" in filters and not (terminated and machine.managed):
                 continue
             if "instance-id" not in filters or machine.id in filters["instance-id"]:
                 listed.append(_instance(machine, state, launched_at))
@@ -126,13 +126,13 @@ class Aws:
         return {"Output": "no such package"}
 
     def terminate_instance_in_auto_scaling_group(self, **call):
-        lowering, called_at = call["ShouldDecrementDesiredCapacity"], self._clock.now
+        decrement, called_at = call["ShouldDecrementDesiredCapacity"], self._clock.now
         with self._world.call("terminate", _failure):
             members = [machine for group in self._groups.values() for machine in group.members]
             machine = _find(call, members, "No managed instance found")
-            if lowering and machine.group.desired <= machine.group.minimum:
+            if decrement and machine.group.desired <= machine.group.minimum:
                 raise _error("ValidationError", "This would violate group's min size constraint")
-            if lowering:  # AWS does not say whether a repeat lowers it again, so here it does
+            if decrement:  # AWS does not document whether a repeat decrements again; assume so
                 self._world.invariants.decrementing(machine)
                 machine.group.desired -= 1
             self._world.invariants.terminating(machine, called_at)
@@ -177,11 +177,11 @@ class Aws:
         return _find(call, self._named(call).hooked_until, "No active Lifecycle Action found")
 
 
-def _find(call, machines, otherwise):
+def _find(call, machines, message):
     for machine in machines:
         if machine.id == call["InstanceId"]:
             return machine
-    raise _error("ValidationError", otherwise)
+    raise _error("ValidationError", message)
 
 
 def _group(group):

@@ -1,4 +1,4 @@
-"""The `Scheduler` protocol on the simulated master. It passes the contract that the real do."""
+"""The `Scheduler` protocol on the simulated master. It passes the same contract tests."""
 
 from collections import Counter
 from contextlib import contextmanager
@@ -26,10 +26,10 @@ from schedulers.pending import (
 from schedulers.runner import validated_hosts
 from tests.sim.master import Record
 
-GATE = "all"
+QUEUE = "all"
 
 
-def _run(task):
+def _job(task):
     return Job(task.id, "labuser", task.started_at, delivered=not task.undelivered)
 
 
@@ -40,8 +40,8 @@ class Backend:
         self._master = master = world.master
         slurm = master.like_slurm
         self.capabilities = Capabilities(6445, slurm, 6 * slurm, cancels_reservations=not slurm)
-        self.deaf = False
-        """Fences claim to work, and do nothing."""
+        self.ignores_fences = False
+        """If set, a fence reports success but does nothing."""
 
     def snapshot(self):
         with self._call("snapshot"):
@@ -64,13 +64,13 @@ class Backend:
         return PendingJobs(requests, capacities, dict.fromkeys(self._pools, frozenset()))
 
     def retry_jobs(self, jobs):
-        """It gives up on no job."""
+        """The simulated master never gives up on a job, so there is nothing to retry."""
 
     def add(self, hosts):
         master = self._master
         with self._changing("add", [host.name for host in hosts]):
             for host in sorted(hosts, key=lambda host: host.name):
-                machine = self._world.at(host.address) or self._world.holder(host.name)
+                machine = self._world.at(host.address) or self._world.machine_named(host.name)
                 if host.name in master.hosts:
                     record = master.hosts[host.name]
                     if record.fence != "admin":
@@ -81,30 +81,30 @@ class Backend:
                     master.register(machine)
         return ChangeResult(self.snapshot())
 
-    def fence(self, gates):
-        with self._changing("fence", gates) as records:
+    def fence(self, queues):
+        with self._changing("fence", queues) as records:
             for name, record in records:
-                if gates[name] and not record.fence and not self.deaf:
+                if queues[name] and not record.fence and not self.ignores_fences:
                     self._master.change(name, fence="us")
-        return self._outcome(gates, lambda host: not host.open_queues)
+        return self._outcome(queues, lambda host: not host.open_queues)
 
-    def unfence(self, gates):
-        with self._changing("unfence", gates) as records:
+    def unfence(self, queues):
+        with self._changing("unfence", queues) as records:
             for name, record in records:
-                if gates[name] and record.fence:
-                    meant = record.fenced_for if record.fence == "admin" else None
-                    alive = meant and meant.state != "terminated"
+                if queues[name] and record.fence:
+                    fenced_machine = record.fenced_for if record.fence == "admin" else None
+                    alive = fenced_machine and fenced_machine.state != "terminated"
                     self._world.invariants.require("P4", not alive, f"lifted the fence on {name}")
                     attached = record.attached or self._master.like_slurm
                     self._master.change(name, fence=None, attached=attached)
-        return self._outcome(gates, lambda host: not host.closed_queues)
+        return self._outcome(queues, lambda host: not host.closed_queues)
 
-    def evict(self, evictions, journal, *, requeue):
+    def evict(self, evictions, record_planned, *, requeue):
         failures = {}
         with self._changing("evict", [eviction.host for eviction in evictions]):
             for eviction in (e for e in evictions if e.host in self._master.hosts):
                 if self._host(eviction.host).fenced:
-                    self._evict(eviction, journal, requeue)
+                    self._evict(eviction, record_planned, requeue)
                 else:
                     failures[eviction.host] = "it is not fenced"
         return ChangeResult(self.snapshot(), failures)
@@ -115,9 +115,9 @@ class Backend:
                 self._master.tasks[job].held = False
         return ()
 
-    def confirm_evictions(self, announced, latest):
+    def confirm_evictions(self, planned, latest):
         hosts = latest.hosts
-        return [d for d in announced if d.host not in hosts or d.job not in hosts[d.host].jobs]
+        return [e for e in planned if e.host not in hosts or e.job not in hosts[e.host].jobs]
 
     def read_detach_undo(self, hosts):
         with self._call("locate"):
@@ -132,11 +132,11 @@ class Backend:
                     self._master.change(name, attached=False)
         return self._outcome(hosts, lambda host: not host.attached)
 
-    def restore(self, placements):
-        with self._changing("restore", placements) as records:
+    def restore(self, undos):
+        with self._changing("restore", undos) as records:
             for name, record in records:
                 self._master.change(name, attached=True, fence=record.fence or "us")
-        return self._outcome(placements, lambda host: host.attached)
+        return self._outcome(undos, lambda host: host.attached)
 
     def purge(self, hosts):
         with self._changing("purge", hosts) as records:
@@ -145,23 +145,23 @@ class Backend:
                     del self._master.hosts[name]
         return self._outcome(hosts, lambda host: False)
 
-    def _evict(self, eviction, journal, requeue):
+    def _evict(self, eviction, record_planned, requeue):
         master, invariants = self._master, self._world.invariants
-        over = master.like_slurm or eviction.host_is_dead or eviction.jobs_are_dead
+        old_run_has_ended = master.like_slurm or eviction.host_is_dead or eviction.jobs_are_dead
         job_evictions = {
             task: JobEviction(
                 eviction.host,
-                _run(task),
+                _job(task),
                 JobOutcome.REQUEUED,
-                live_hosts=() if over else task.hosts,
+                live_hosts=() if old_run_has_ended else task.hosts,
             )
             if requeue and task.rerun
-            else JobEviction(eviction.host, _run(task), JobOutcome.DELETED)
+            else JobEviction(eviction.host, _job(task), JobOutcome.DELETED)
             for task in master.on(eviction.host)
-            if _run(task) in eviction.jobs
+            if _job(task) in eviction.jobs
         }
         if job_evictions:
-            journal(list(job_evictions.values()))
+            record_planned(list(job_evictions.values()))
         for task, planned in job_evictions.items():
             task.held = bool(planned.live_hosts)
             for machine in master.take_off(task, requeue=planned.outcome is JobOutcome.REQUEUED):
@@ -198,18 +198,20 @@ class Backend:
 
     def _host(self, name):
         master, record = self._master, self._master.hosts[name]
-        gates = (
-            {GATE: QueueState.CLOSED if record.fence else QueueState.OPEN}
+        queues = (
+            {QUEUE: QueueState.CLOSED if record.fence else QueueState.OPEN}
             if record.attached
             else {}
         )
         if master.like_slurm:
-            gates = {
-                GATE: {None: QueueState.OPEN, "us": QueueState.OURS, "admin": QueueState.THEIRS}[
+            queues = {
+                QUEUE: {None: QueueState.OPEN, "us": QueueState.OURS, "admin": QueueState.THEIRS}[
                     record.fence
                 ]
             }
-        jobs = () if record.unreadable else tuple(map(_run, master.on(name)))
-        problem = "its record cannot be read" if record.unreadable else None
+        jobs = () if record.unreadable else tuple(map(_job, master.on(name)))
+        read_error = "its record cannot be read" if record.unreadable else None
         work = jobs, ("1",) if record.reserved_for else ()
-        return Host(name, master.reachable(name), record.attached, gates, *work, read_error=problem)
+        return Host(
+            name, master.reachable(name), record.attached, queues, *work, read_error=read_error
+        )

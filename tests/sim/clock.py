@@ -1,4 +1,4 @@
-"""Simulated time, and the means of making the product live by it."""
+"""Simulated time, and a patch that makes nodectl use it."""
 
 import time
 from unittest import mock
@@ -11,7 +11,7 @@ class Clock:
         self.now = float(EPOCH)
         """The true time, which AWS and the scheduler keep."""
         self.step = 0
-        """How far the head's wall clock is from that."""
+        """How far the head's wall clock is from the true time."""
 
     def time(self):
         return self.now + self.step
@@ -23,5 +23,5 @@ class Clock:
         self.now += seconds
 
     def installed(self):
-        """Within this, the `time` module gives the time as the head sees it."""
+        """Within this context, the `time` module gives the time as the head sees it."""
         return mock.patch.multiple(time, time=self.time, monotonic=self.monotonic, sleep=self.sleep)

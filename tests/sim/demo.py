@@ -1,4 +1,4 @@
-"""The demo's story where there can be no lab: the real rules and commands, in simulated time."""
+"""The demo for machines that cannot run the lab: the real rules and commands, in simulated time."""
 
 import configparser
 import shlex
@@ -18,7 +18,7 @@ from tests.sim.lab import SimulatedLab
 check = partial(narration.check, poll=0)
 
 
-def tell_story(*, like_slurm):
+def run_simulated_demo(*, like_slurm):
     lab = SimulatedLab(like_slurm)
     with tempfile.TemporaryDirectory() as folder:
         environment, settings = SimEnvironment(folder), configparser.ConfigParser()
@@ -39,37 +39,37 @@ def tell_story(*, like_slurm):
             environment.ledger.locks.for_daemon(),
         ):
             lab.meanwhile = Head(environment, lab.world).work
-            _story(lab, nodectl)
+            _run_steps(lab, nodectl)
     lab.world.invariants.raise_if_broken()
-    click.echo("\nEverything came true, on the simulated cluster.")
+    click.echo("\nAll checks passed on the simulated cluster.")
 
 
-def _story(lab, nodectl):
+def _run_steps(lab, nodectl):
     scheduler, group = lab.scheduler, lab.world.group
-    chapter("The cluster has no nodes. One job needs two, and another more than any node has")
+    chapter("The cluster has no nodes. One job needs two, and another is too big for any node")
     wide, huge = scheduler.ask(seconds=10, nodes=2), scheduler.ask(slots=64)
     nodectl("jobs")
     check(f"job {wide} runs on two new nodes", lambda: len(scheduler.running().get(wide, ())) == 2)
     nodectl("why", huge)
     nodectl("status")
-    doomed, survivor = group.in_service
+    dying, survivor = group.in_service
 
-    chapter(f"{doomed.name} takes two jobs, one rerunnable, and dies. We pause nodectl to look")
+    chapter(f"{dying.name} dies with two jobs, one rerunnable. nodectl is paused to show them")
     check(f"job {wide} has finished", lambda: wide not in scheduler.jobs())
-    rerunnable, once_only = (scheduler.submit(40, rerun=r, on=doomed.name) for r in (True, False))
+    rerunnable, once_only = (scheduler.submit(40, rerun=r, on=dying.name) for r in (True, False))
     nodectl("pause", "--reason", "to show the problem")
-    lab.kill(doomed)
+    lab.kill(dying)
     check("the scheduler still says that both jobs run", lambda: len(scheduler.running()) == 2)
     nodectl("jobs")
 
     chapter("nodectl resumes, and clears the dead host by itself")
     nodectl("resume")
-    check("no trace of the host is left in the scheduler", lambda: scheduler.forgot(doomed.name))
+    check("the scheduler no longer lists the dead host", lambda: scheduler.forgot(dying.name))
     check(
         f"job {rerunnable} runs again, on {survivor.name}",
         lambda: scheduler.running().get(rerunnable) == {survivor.name},
     )
-    check(f"job {once_only} was ended, not rerun", lambda: once_only not in scheduler.jobs())
+    check(f"job {once_only} was deleted, not rerun", lambda: once_only not in scheduler.jobs())
     nodectl("history", "--jobs")
 
     chapter(f"The job finishes, and {survivor.name} is retired once it has been idle long enough")

@@ -1,4 +1,4 @@
-"""Everything that a seed can make happen. A mishap returns what would mend it, if anything."""
+"""The faults that a seed can inject. A fault that can end returns the function that ends it."""
 
 from functools import partial
 
@@ -14,42 +14,42 @@ class FaultInjector:
         self._head = head
         self._random = world.random
         self._master = world.master
-        self._mends = []
+        self._repairs = []
         self.head_is_down = False
-        # Telling a machine's jobs from its predecessor's needs a true clock, as the manual says.
+        # Telling a machine's jobs from its predecessor's needs a correct clock, as the manual says.
         clocks_or_boots = [self.clock_step] if clock_steps else [self.reboot, self.stop_and_start]
         kinds = [self.death, self.spot, self.scale_in, self.cut_off, self.daemon_crash]
         kinds += [self.partition, self.login, self.admin_fence, self.unreadable_host]
         kinds += [self.drain, self.drain, self.hold, self.reap_dead, self.junk]
         kinds += [self.master_crash, self.queue_outage, self.head_outage, *clocks_or_boots]
         kinds += [self.pause, self.standby, self.reservation, self.no_capacity]
-        # Some seeds have them all. Others have a few, which then meet each other more often.
+        # Some seeds use every kind of fault. Others use a few, which then coincide more often.
         share = self._random.choice([0.2, 0.5, 1])
         kinds = [kind for kind in kinds if self._random.random() < share]
         self._kinds = kinds + [self.jobs] * (1 + len(kinds) // self._random.choice([2, 5]))
 
     def step(self):
-        self.mend(self._world.clock.now)
+        self.repair(self._world.clock.now)
         running = [m for m in self._world.members if m.state == "running"]
         if self._random.random() < 0.6:
             kind = self._random.choice(self._kinds) if running else self.jobs
             machine = self._random.choice(running) if running else None
             self._world.note(f"* {kind.__name__} ({machine and machine.id})")
-            if mend := kind(machine):
+            if repair := kind(machine):
                 seconds = self._random.choice([5, 20, 60, 120, 200])
-                self._mends.append((self._world.clock.now + seconds, kind.__name__, mend))
+                self._repairs.append((self._world.clock.now + seconds, kind.__name__, repair))
 
-    def mend(self, until=float("inf")):
-        due, self._mends = self._mends, []
-        for at, name, mend in due:
+    def repair(self, until=float("inf")):
+        due, self._repairs = self._repairs, []
+        for at, name, repair in due:
             if at > until:
-                self._mends.append((at, name, mend))
+                self._repairs.append((at, name, repair))
             else:
                 self._world.note(f"* {name} ends")
-                mend()
+                repair()
 
     def follow_alerts(self):
-        """What an operator does about a held job: see that its old run is over, and release it."""
+        """Act as an operator would on a held job: release it once its old run has ended."""
         for alert in self._head.conditions:
             task = self._master.tasks.get(alert.subject.removeprefix("job "))
             if task and not any(task in machine.processes for machine in self._world.machines):
@@ -91,8 +91,10 @@ class FaultInjector:
 
     def stop_and_start(self, machine):
         self._world.power_off(machine, "stopped")
-        # To nodectl it will be a new node, with no order or hold.
-        vars(machine).update(deadline=None, asked=False, held_until=0, has_served=False)
+        # To nodectl it will be a new node, with no drain request or hold.
+        vars(machine).update(
+            deadline=None, terminate_requested=False, held_until=0, has_served=False
+        )
 
         def start():
             if machine.state == "stopped":
@@ -105,16 +107,16 @@ class FaultInjector:
     def cut_off(self, machine):
         machine.impaired = self._random.random() < 0.5
         machine.cut_off_at = self._world.clock.now
-        return _while(machine, linked=False)
+        return _set_until_repaired(machine, linked=False)
 
     def partition(self, _):
         machines = [m for m in self._world.members if m.state == "running"]
-        mends = [self.cut_off(machine) for machine in machines if self._random.random() < 0.7]
-        return lambda: [mend() for mend in mends]
+        repairs = [self.cut_off(machine) for machine in machines if self._random.random() < 0.7]
+        return lambda: [repair() for repair in repairs]
 
     def daemon_crash(self, machine):
         machine.daemon = False
-        return _while(machine, daemon_broken=True)
+        return _set_until_repaired(machine, daemon_broken=True)
 
     def login(self, machine):
         if self._world.watchers and not machine.login_since:
@@ -125,11 +127,16 @@ class FaultInjector:
     def admin_fence(self, machine):
         record = self._master.hosts.get(machine.name)
         nodes = self._head.ledger.state.load().nodes.values()
-        # Grid Engine's fence has no owner, so one set on top of ours is lost, as the manual says.
-        ours = any(node.fence or not node.joined for node in nodes if node.host == machine.name)
+        # Grid Engine's fence has no owner, so one set on top of nodectl's is lost.
+        # The manual lists this as a limit.
+        fenced_by_nodectl = any(
+            node.fence or not node.joined for node in nodes if node.host == machine.name
+        )
         if not record or not machine.answers or record.fence == "admin":
             return None
-        if not self._master.like_slurm and (record.fence or ours or not record.attached):
+        if not self._master.like_slurm and (
+            record.fence or fenced_by_nodectl or not record.attached
+        ):
             return None
         record.fence, record.fenced_for = "admin", machine
 
@@ -151,11 +158,11 @@ class FaultInjector:
         if group.members[machine] != "InService":
             return None
         group.members[machine], group.desired = "Standby", max(group.minimum, group.desired - 1)
-        mend = self.daemon_crash(machine) if self._random.random() < 0.5 else lambda: None
-        self._world.tick(STALE_SECONDS + 1)  # until then, no read need show it
+        repair = self.daemon_crash(machine) if self._random.random() < 0.5 else lambda: None
+        self._world.tick(STALE_SECONDS + 1)  # until then, a stale read may not show Standby
 
         def return_to_service():
-            mend()
+            repair()
             if group.members.get(machine) == "Standby":
                 group.members[machine] = "InService"
                 group.desired = min(group.maximum, group.desired + 1)
@@ -163,7 +170,7 @@ class FaultInjector:
         return return_to_service
 
     def no_capacity(self, machine):
-        return _while(machine.group, has_capacity=False)
+        return _set_until_repaired(machine.group, has_capacity=False)
 
     def pause(self, _):
         self._head.pause(True)
@@ -171,22 +178,26 @@ class FaultInjector:
 
     def unreadable_host(self, machine):
         record = self._master.hosts.get(machine.name)
-        return record and _while(record, unreadable=True)
+        return record and _set_until_repaired(record, unreadable=True)
 
     def drain(self, machine):
         terminate, within = self._random.random() < 0.5, self._random.choice([None, 0, 30])
-        if self._head.order(machine, partial(operator.drain, terminate=terminate, within=within)):
+        if self._head.operator_request(
+            machine, partial(operator.drain, terminate=terminate, within=within)
+        ):
             machine.deadline = None if within is None else self._world.clock.now + within
-            machine.asked = terminate
+            machine.terminate_requested = terminate
 
         def undrain():
-            if self._head.order(machine, operator.undrain):
-                machine.deadline, machine.asked = None, False
+            if self._head.operator_request(machine, operator.undrain):
+                machine.deadline, machine.terminate_requested = None, False
 
         return undrain
 
     def hold(self, machine):
-        if self._head.order(machine, partial(operator.hold, seconds=HOLD_SECONDS, why=None)):
+        if self._head.operator_request(
+            machine, partial(operator.hold, seconds=HOLD_SECONDS, why=None)
+        ):
             machine.held_until = self._world.clock.now + HOLD_SECONDS
 
     def reap_dead(self, _):
@@ -203,17 +214,17 @@ class FaultInjector:
         return partial(setattr, self._master, "up", True)
 
     def queue_outage(self, _):
-        return _while(self._world.queue, up=False)
+        return _set_until_repaired(self._world.queue, up=False)
 
     def head_outage(self, _):
-        return _while(self, head_is_down=True)
+        return _set_until_repaired(self, head_is_down=True)
 
     def clock_step(self, _):
         self._world.clock.step = self._random.choice([-3600, 3600])
         return partial(setattr, self._world.clock, "step", 0)
 
 
-def _while(thing, **changes):
-    """Set flags, and return what sets them back."""
+def _set_until_repaired(thing, **changes):
+    """Set flags, and return a function that sets them back."""
     vars(thing).update(changes)
     return lambda: vars(thing).update({name: not value for name, value in changes.items()})

@@ -1,4 +1,4 @@
-"""The product, wired as the daemon wires it, with its threads' work done in turn."""
+"""nodectl's components, connected as in the daemon, with each thread's work run in turn."""
 
 import contextlib
 from pathlib import Path
@@ -43,7 +43,7 @@ def sections(folder):
 
 
 class SimEnvironment:
-    """Settings and a ledger. Making one is slow, so it is emptied for each run instead."""
+    """Settings and a ledger. Creating a ledger is slow, so it is emptied for each run instead."""
 
     def __init__(self, folder):
         self.settings = check_settings(Path(folder), sections(folder), head=True)
@@ -79,10 +79,10 @@ class Network:
         return {key: instance.name for key, instance in instances.items() if instance.name}
 
     def probe(self, hosts, _port):
-        return {name: self._answer(name, address) for name, address in hosts.items()}
+        return {name: self._probe_result(name, address) for name, address in hosts.items()}
 
-    def _answer(self, name, address):
-        machine = self._world.at(address) or self._world.holder(name)
+    def _probe_result(self, name, address):
+        machine = self._world.at(address) or self._world.machine_named(name)
         if machine is None or not machine.linked:
             return ProbeResult.NO_RESPONSE
         return ProbeResult.OPEN if machine.daemon else ProbeResult.REFUSED
@@ -96,7 +96,7 @@ def simulated_adapters(settings, world):
 
 
 class WatchedReconciler(Reconciler):
-    """Shows each plan before the deferred work begins, in which the daemon may crash."""
+    """Passes each plan to `watch` before the deferred work, during which the daemon may crash."""
 
     def __init__(self, watch, *arguments):
         super().__init__(*arguments)
@@ -122,23 +122,23 @@ class Head:
         self._settings = environment.settings
         self._world = world
         world.queue.before_deleting = self._check_committed
-        world.other_threads = self._tend
+        world.other_threads = self._run_other_threads
         self.conditions = ()
         self._failed_before = 0
         self._start()
 
     def work(self):
         """One turn of each of the daemon's threads."""
-        self._tend()
+        self._run_other_threads()
         self._pass(PassOptions())
 
-    def _tend(self):
-        with self._surviving():
+    def _run_other_threads(self):
+        with self._handling_errors():
             for _ in range(MAX_BATCHES):
                 self._consumer.receive()
                 if not (self._world.queue.due or self._world.queue.batch_was_full):
                     break
-        with self._surviving():
+        with self._handling_errors():
             self._runner.hooks.keep_alive()
 
     def pause(self, paused):
@@ -147,8 +147,8 @@ class Head:
         )
         self._world.invariants.paused = paused
 
-    def order(self, machine, change):
-        """As `nodectl drain` and the like do. Says whether the order was taken."""
+    def operator_request(self, machine, change):
+        """Change a node as `nodectl drain` or `hold` does. Returns whether it was accepted."""
         with self.ledger.locks.for_pass(), contextlib.suppress(NodectlError):
             stored = self.ledger.state.load()
             for node in stored.nodes.values():
@@ -162,7 +162,7 @@ class Head:
         self._pass(PassOptions(reap_only=True))
 
     def _pass(self, pass_options):
-        with self._surviving():
+        with self._handling_errors():
             self._runner.run(pass_options)
 
     def _note_plan(self, plan):
@@ -176,30 +176,30 @@ class Head:
         world = self._world
         adapters = simulated_adapters(self._settings, world)
         reconciler = WatchedReconciler(self._note_plan, adapters, self.ledger, self._note)
-        self._runner = RepeatablePassRunner(reconciler, on_hook_error=self._check_excused)
+        self._runner = RepeatablePassRunner(reconciler, on_hook_error=self._check_error_is_expected)
         self._consumer = SqsConsumer(
             world.queue, self.ledger.database, self._settings, lambda _: None
         )
         self._consumer.mark_behind()
 
     @contextlib.contextmanager
-    def _surviving(self):
+    def _handling_errors(self):
         outer, self._failed_before = self._failed_before, self._world.failed_calls
         try:
             yield
         except Crash:
             self._start()
         except (NodectlError, BadMessageError) as error:
-            self._check_excused(error)
+            self._check_error_is_expected(error)
         finally:
             self._failed_before = outer
 
-    def _check_excused(self, error):
+    def _check_error_is_expected(self, error):
         """The daemon logs an error and tries again. No single host or message may cause one."""
         world = self._world
         all_up = world.master.up and world.queue.up
-        excused = world.failed_calls > self._failed_before or not all_up
-        world.invariants.require("P7", excused, f"everything was held up by: {error}")
+        expected = world.failed_calls > self._failed_before or not all_up
+        world.invariants.require("P7", expected, f"everything was held up by: {error}")
 
     def _note(self, event):
         subject = " ".join(filter(None, [event.host, event.instance_id, event.state]))
@@ -208,6 +208,6 @@ class Head:
 
     def _check_committed(self):
         with self.ledger.inbox() as inbox:
-            filed = sum(inbox.counts().values())
-        holds = filed >= self._world.queue.acknowledged
+            committed = sum(inbox.counts().values())
+        holds = committed >= self._world.queue.acknowledged
         self._world.invariants.require("P6", holds, "a message was acknowledged before its commit")

@@ -1,6 +1,6 @@
-"""The simulated cluster with the real lab's face, for the contract suite and the demo.
+"""The simulated cluster behind the real lab's interface, for the contract tests and the demo.
 
-Time passes whenever the scheduler is looked at.
+Time passes whenever the scheduler is queried.
 """
 
 from types import MappingProxyType, SimpleNamespace
@@ -14,10 +14,10 @@ from tests.sim.world import SimWorld
 class Site:
     steps = MappingProxyType({"fence": "fence"})
 
-    def __init__(self, world, look):
+    def __init__(self, world, advance_time):
         self._world = world
         self._master = world.master
-        self._look = look
+        self._advance_time = advance_time
 
     def submit(self, seconds=600, *, rerun=None, on=None):
         rerun = self._master.like_slurm if rerun is None else rerun
@@ -39,7 +39,7 @@ class Site:
         self._master.up = True
 
     def jobs(self):
-        self._look()
+        self._advance_time()
         return {name: set(task.hosts) for name, task in self._master.tasks.items()}
 
     def running(self):
@@ -49,14 +49,14 @@ class Site:
         return until(lambda: self.running().get(job), f"job {job} to run", poll=0)
 
     def serving(self, host):
-        self._look()
+        self._advance_time()
         return self._master.serving(host)
 
     def detached(self, host):
         return not self._master.hosts[host].attached
 
     def forgot(self, host):
-        self._look()
+        self._advance_time()
         return host not in self._master.hosts
 
     def configuration(self):
@@ -97,4 +97,4 @@ class SimulatedLab:
         until(lambda: all(self.scheduler.serving(node.name) for node in nodes), "service", poll=0)
 
     def _ignore_fences(self, _step, _script):
-        self.backend.deaf = True
+        self.backend.ignores_fences = True

@@ -1,4 +1,4 @@
-"""What is really so: the machines, and the jobs' processes on them."""
+"""The simulation's true state: the machines, and the jobs' processes on them."""
 
 from dataclasses import dataclass, field
 
@@ -28,12 +28,12 @@ class Task:
 @dataclass(eq=False)
 class Machine:
     id: str | None
-    """None for one that is no instance."""
+    """None for a machine that is not an EC2 instance."""
     address: str
     launched_at: float
     ready_at: float
     group: object = None
-    """None if it is not ours."""
+    """None if it is in none of this cluster's groups."""
     state: str = "running"
     ends_at: float | None = None
     """When it will have finished shutting down."""
@@ -48,13 +48,13 @@ class Machine:
     processes: dict = field(default_factory=dict)
     """For each task, when it will end."""
     results: list = field(default_factory=list)
-    """Tasks that have ended, of which the master has yet to hear."""
+    """Tasks that have ended but have not yet been reported to the master."""
     old_runs: dict = field(default_factory=dict)
-    """Those of the processes that the master has requeued, and when it will have them killed."""
+    """The tasks in `processes` that the master has requeued, and when each will be killed."""
     deadline: float | None = None
-    """From when an operator's standing order lets its jobs be ended."""
-    asked: bool = False
-    """An operator has ordered it terminated."""
+    """The time after which an operator's drain request allows its jobs to be evicted."""
+    terminate_requested: bool = False
+    """An operator has asked for it to be terminated."""
     held_until: float = 0
     scaled_in: bool = False
     has_served: bool = False
@@ -63,10 +63,10 @@ class Machine:
     """When the master last heard from it."""
     impaired: bool = False
     """EC2's checks notice when it is cut off."""
-    told: tuple = (None, 0, False)
-    """Its watcher's last report: what it said, when, and whether that was lost."""
+    last_heartbeat: tuple = (None, 0, False)
+    """Its watcher's last heartbeat: its content, its time, and whether it was lost."""
     cut_off_at: float | None = None
-    """When it was last without its link."""
+    """When its network link was last down."""
     decrements: int = 0
 
     @property

@@ -1,11 +1,11 @@
-"""A scheduler's master, in two tempers: like Grid Engine's, and like Slurm's."""
+"""A scheduler's master, which behaves like either Grid Engine's or Slurm's."""
 
 from dataclasses import dataclass
 
 from tests.sim.machines import SLOTS, Task
 
 UNHEARD_SECONDS = 30
-FORGETFUL_SECONDS = 4
+UNSAVED_SECONDS = 4
 # Grid Engine has a requeued job's old run killed only in reply to a later load report.
 OLD_RUN_SECONDS = 75
 
@@ -14,11 +14,11 @@ OLD_RUN_SECONDS = 75
 class Record:
     attached: bool = True
     fence: str | None = None
-    """Who closed its one gate: "us" or "admin"."""
+    """Who closed its only queue: "us" (nodectl) or "admin"."""
     fenced_for: object = None
-    """The machine that an administrator meant."""
+    """The machine that had this name when an administrator fenced the host."""
     reserved_for: object = None
-    """The machine that a reservation of this host meant."""
+    """The machine that had this name when the host was reserved."""
     heard_at: float | None = None
     boot: object = None
     unreadable: bool = False
@@ -32,7 +32,7 @@ class Master:
         self.up = True
         self.hosts = {}
         self.tasks = {}
-        """Every unfinished one, in order."""
+        """Every unfinished task, in order."""
         self.finished = set()
         self._numbers = 0
         self._recent = []
@@ -76,26 +76,26 @@ class Master:
             record.heard_at = None
 
     def register(self, machine):
-        """What a daemon does as it starts. Says whether it stays up."""
+        """What a daemon does as it starts. Returns whether the daemon stays up."""
         if self.like_slurm:
             self.hosts.setdefault(machine.name, Record())
         return machine.name in self.hosts
 
     def take_off(self, task, *, requeue):
-        """Returns the machines that were told to kill it."""
-        machines = [self._world.holder(host) for host in task.hosts]
-        told = [m for m in machines if m and m.answers and task in m.processes]
+        """Remove a task from its hosts. Returns the machines that were told to kill it."""
+        machines = [self._world.machine_named(host) for host in task.hosts]
+        signalled = [m for m in machines if m and m.answers and task in m.processes]
         if requeue and not self.like_slurm:
             for machine in (m for m in machines if m and task in m.processes):
                 delay = self._world.random.uniform(0, OLD_RUN_SECONDS)
                 machine.old_runs[task] = self._clock.now + delay
         else:
-            for machine in told:
+            for machine in signalled:
                 del machine.processes[task]
         task.hosts = ()
         if not requeue:
             del self.tasks[task.id]
-        return told
+        return signalled
 
     def tick(self):
         if self.up:
@@ -103,11 +103,11 @@ class Master:
             self._dispatch()
 
     def _is_recent(self, at):
-        return self._clock.now < at + FORGETFUL_SECONDS
+        return self._clock.now < at + UNSAVED_SECONDS
 
     def _listen(self):
         for host, record in self.hosts.items():
-            machine = self._world.holder(host)
+            machine = self._world.machine_named(host)
             if machine and machine.answers:
                 boot = machine, machine.boots
                 if self.like_slurm and record.boot not in (None, boot):
@@ -137,7 +137,7 @@ class Master:
         self._world.invariants.starting(task, self._world.machines)
         task.hosts, task.started_at = tuple(hosts), float(int(self._clock.now))
         task.undelivered = set(hosts)
-        for machine in map(self._world.holder, hosts):
+        for machine in map(self._world.machine_named, hosts):
             if machine and machine.answers:
                 self._deliver(machine)
 

@@ -1,4 +1,4 @@
-"""Removes each safety guard in turn, to show that the simulation would notice."""
+"""Removes each safety check in turn, to show that the simulation would notice."""
 
 import contextlib
 import pkgutil
@@ -10,7 +10,7 @@ from sqswatcher.intake.validation import BadMessageError
 from sqswatcher.model.node import Action
 from sqswatcher.rules.decision import Decision
 from sqswatcher.rules.safety import ALLOWED
-from tests.sim.invariants import BrokenPromiseError
+from tests.sim.invariants import InvariantError
 from tests.sim.run import simulate
 
 RULES = "sqswatcher.rules"
@@ -19,11 +19,11 @@ LIFECYCLE = f"{RULES}.lifecycle"
 
 @dataclass(frozen=True)
 class Mutation:
-    promise: str
-    """The one that breaks without it."""
+    label: str
+    """The invariant that breaks without this check."""
     targets: str
-    """The dotted names under which it is called, with spaces between."""
-    without: object
+    """The dotted names under which the check is called, separated by spaces."""
+    replacement: object
     """What is called instead. It is given the real function first."""
 
     @contextlib.contextmanager
@@ -31,7 +31,7 @@ class Mutation:
         real = pkgutil.resolve_name(self.targets.split()[0])
 
         def stand_in(*arguments, **options):
-            return self.without(real, *arguments, **options)
+            return self.replacement(real, *arguments, **options)
 
         with contextlib.ExitStack() as patches:
             for target in self.targets.split():
@@ -39,14 +39,14 @@ class Mutation:
             yield
 
     def first_to_catch(self, environment, seeds):
-        """The first seed in which its promise breaks for want of it, and how."""
+        """The first seed that breaks the invariant with this check removed, and the error."""
         for seed in seeds:
             try:
                 with self.removed():
                     simulate(environment, seed)
-            except BrokenPromiseError as error:
-                if error.promise == self.promise:
-                    simulate(environment, seed)  # which must pass, or it was not the guard's doing
+            except InvariantError as error:
+                if error.label == self.label:
+                    simulate(environment, seed)  # the seed must pass with the check in place
                     return seed, error
         return None
 
@@ -76,23 +76,23 @@ def evicting_first(_, node, host, _context):
     return Decision(node, Action.EVICT, EvictionRequest(host.name, host.jobs))
 
 
-def acknowledging_first(real, receiver, deliveries, **options):
-    receiver._queue.acknowledge(deliveries)
-    real(receiver, deliveries, **options)
+def acknowledging_first(real, consumer, messages, **options):
+    consumer._queue.acknowledge(messages)
+    real(consumer, messages, **options)
 
 
-def blind_to_reservations(real, observed, *rest):
+def ignoring_reservations(real, observed, *rest):
     hosts = {
         name: replace(host, reservations=()) for name, host in observed.scheduler.hosts.items()
     }
     return real(replace(observed, scheduler=replace(observed.scheduler, hosts=hosts)), *rest)
 
 
-def deaf_to_watchers(real, observed, stored, *rest):
+def ignoring_heartbeats(real, observed, stored, *rest):
     return real(observed, replace(stored, heartbeats={}), *rest)
 
 
-def unpaused(real, observed, stored, *rest):
+def ignoring_pause(real, observed, stored, *rest):
     plan = real(observed, replace(stored, paused=None), *rest)
     return replace(plan, stored=replace(plan.stored, paused=stored.paused))
 
@@ -117,22 +117,22 @@ MUTATIONS = {
     "keeping the successor's own jobs": Mutation(
         "P1", f"{LIFECYCLE}.reused_names.predates_successor", always(True)
     ),
-    "respect for reservations": Mutation("P1", DECIDE, blind_to_reservations),
+    "respect for reservations": Mutation("P1", DECIDE, ignoring_reservations),
     "keeping hooks alive": Mutation(
         "P1", "sqswatcher.reconcile.lifecycle_hooks.LifecycleHookManager.keep_alive", always(None)
     ),
-    "purging the dead": Mutation("P2", f"{RULES}.decide._apply_if_managed", never_purging),
-    "asking the watcher": Mutation("P3", DECIDE, deaf_to_watchers),
+    "purging dead hosts": Mutation("P2", f"{RULES}.decide._apply_if_managed", never_purging),
+    "asking the watcher": Mutation("P3", DECIDE, ignoring_heartbeats),
     "the ownership test": Mutation(
         "P4", f"{RULES}.sync.state.SyncState.protected_host_reason", always(None)
     ),
     "hold": Mutation("P4", f"{LIFECYCLE}.idle.not_idle_reason", forgetting(hold=None)),
-    "pause": Mutation("P4", DECIDE, unpaused),
+    "pause": Mutation("P4", DECIDE, ignoring_pause),
     "respect for Standby": Mutation("P4", f"{LIFECYCLE}.standby.applies", always(False)),
     "respect for an administrator's fence": Mutation(
         "P4", f"{LIFECYCLE}.idle.not_idle_reason", forgetting(admin_fence=())
     ),
-    "telling an administrator's fence from ours": Mutation(
+    "telling an administrator's fence from nodectl's": Mutation(
         "P4", "schedulers.model.Host.our_fence", lambda _, host, __: host.closed_queues
     ),
     "waiting for EC2 before requeueing": Mutation(

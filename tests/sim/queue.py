@@ -1,4 +1,4 @@
-"""An SQS queue that loses, repeats and reorders."""
+"""An SQS queue that loses, repeats and reorders messages."""
 
 import json
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ class Queue:
         self.before_deleting = lambda: None
 
     def send(self, body, sender="AIDAAWS", *, may_lose=True):
-        """Says whether it was lost."""
+        """Returns whether the message was lost."""
         world, now = self._world, self._clock.now
         if may_lose and world.chance("lost"):
             return True
@@ -50,13 +50,13 @@ class Queue:
                 message.visible_at = now + VISIBILITY_SECONDS
             return [SqsMessage(k, m.body, now - m.sent_at, k, m.sent_at, m.sender) for k, m in due]
 
-    def acknowledge(self, deliveries):
-        if deliveries:
+    def acknowledge(self, messages):
+        if messages:
             with self._call("acknowledge"):
-                self.acknowledged += len(deliveries)
+                self.acknowledged += len(messages)
                 self.before_deleting()
-                for delivery in deliveries:
-                    self._messages.pop(delivery.receipt, None)
+                for message in messages:
+                    self._messages.pop(message.receipt, None)
 
     @property
     def due(self):

@@ -1,4 +1,4 @@
-"""One seed: a stretch of faults, and then calm, in which the cluster must come right."""
+"""One seed: a period with faults, then one without, in which the cluster must converge."""
 
 import random
 
@@ -6,11 +6,11 @@ from tests.sim.aws import POOLS, Group
 from tests.sim.effects import Effects
 from tests.sim.faults import FaultInjector
 from tests.sim.head import Head
-from tests.sim.invariants import BrokenPromiseError
+from tests.sim.invariants import InvariantError
 from tests.sim.world import HEAD_ADDRESS, SimWorld
 
-STORMY_STEPS = 50
-CALM_STEPS = 250
+FAULT_STEPS = 50
+RECOVERY_STEPS = 250
 FAULTS = {
     "crash": 0.015,
     "failure": 0.03,
@@ -27,7 +27,7 @@ FAULTS = {
 
 
 def simulate(environment, seed):
-    """Returns its trace."""
+    """Run one seed, and return its trace."""
     return _run(environment, seed, record=False).trace
 
 
@@ -36,23 +36,23 @@ def digest_effects(environment, seed):
 
 
 def _run(environment, seed, *, record):
-    """Whatever it raises carries the seed and the trace as notes."""
+    """Any exception carries the seed and the trace as notes."""
     choose = random.Random(seed)
     group = Group(minimum=choose.choice([0, 0, 1, 2]), maximum=6, hook=choose.random() < 0.4)
     second = Group(POOLS[1], maximum=choose.choice([0, 0, 3]), hook=choose.random() < 0.4)
-    temper = {"like_slurm": choose.random() < 0.5, "watchers": choose.random() < 0.8}
-    world = SimWorld(seed, group=group, second=second, **temper)
+    options = {"like_slurm": choose.random() < 0.5, "watchers": choose.random() < 0.8}
+    world = SimWorld(seed, group=group, second=second, **options)
     clock_steps = choose.random() < 0.2
-    # Each seed leaves some faults out, since a world that has them all at once gets little done.
+    # Each seed leaves some faults out, since a cluster that has them all at once gets little done.
     world.odds = {fault: odds for fault, odds in FAULTS.items() if choose.random() < 0.7}
     if clock_steps:
         world.odds.pop("reuse", None)
-    world.note(f"{temper}, {vars(group)}, {vars(second)}, {world.odds}")
+    world.note(f"{options}, {vars(group)}, {vars(second)}, {world.odds}")
     world.effects = Effects(world) if record else None
     environment.empty()
     try:
         with world.clock.installed():
-            _live(world, Head(environment, world), clock_steps)
+            _run_steps(world, Head(environment, world), clock_steps)
     except Exception as error:
         error.add_note("\n".join(world.trace))
         error.add_note(f"Seed {seed}. Repeat it with: scripts/simulate --seed {seed}")
@@ -60,15 +60,15 @@ def _run(environment, seed, *, record):
     return world
 
 
-def _live(world, head, clock_steps):
+def _run_steps(world, head, clock_steps):
     world.add_static(HEAD_ADDRESS, "i-000000000000000aa")
     world.add_static("10.0.9.2").state = "stopped"
     world.add_static("10.0.9.3", "i-000000000000000bb").state = "stopped"
-    # One bad host is never mended, and the others must come right in spite of it.
+    # One bad host is never repaired, and the others must converge in spite of it.
     world.master.hosts[world.add_static("10.0.9.4").name].unreadable = True
     faults = FaultInjector(world, head, clock_steps=clock_steps)
     world.between_calls = faults.race
-    for _ in range(STORMY_STEPS):
+    for _ in range(FAULT_STEPS):
         faults.step()
         world.tick(world.random.choice([1, 3, 7, 10, 10, 15]))
         if faults.head_is_down:
@@ -76,27 +76,27 @@ def _live(world, head, clock_steps):
         else:
             head.work()
         world.invariants.raise_if_broken()
-    world.note("* calm")
+    world.note("* the faults stop")
     world.odds = {}
-    faults.mend()
+    faults.repair()
     for machine in world.members:
         machine.daemon_broken = False
-    for _ in range(CALM_STEPS):
+    for _ in range(RECOVERY_STEPS):
         world.tick(25)
         head.work()
         faults.follow_alerts()
         world.invariants.raise_if_broken()
-        if not (amiss := _amiss(world)):
+        if not (problems := _remaining_problems(world)):
             return
-    raise BrokenPromiseError("P2", f"the cluster does not converge: {amiss}")
+    raise InvariantError("P2", f"the cluster does not converge: {problems}")
 
 
-def _amiss(world):
+def _remaining_problems(world):
     master, groups = world.master, world.groups
     alive = [machine for machine in world.machines if machine.managed and machine.powered]
     wrong = {
         "jobs remain": list(master.tasks),
-        "zombie hosts": master.hosts.keys() - world.static.keys() - {m.name for m in alive},
+        "dead hosts remain": master.hosts.keys() - world.static.keys() - {m.name for m in alive},
         "instances that do not serve": [m.id for m in alive if not master.serving(m.name)],
         "groups that are not at their MinSize": [
             group.name

@@ -2,13 +2,13 @@ import logging
 
 import pytest
 
-from tests.sim.demo import tell_story
+from tests.sim.demo import run_simulated_demo
 from tests.sim.head import SimEnvironment
 from tests.sim.mutations import MUTATIONS
 from tests.sim.run import simulate
 
 SEEDS = range(300)
-# Only to save time: `scripts/simulate --guards` prints them afresh.
+# Seeds to try first, only to save time. `scripts/simulate --guards` prints the current ones.
 LIKELY_SEEDS = {
     "the read after the fence": [46],
     "the second check of an unreachable node": [120],
@@ -34,24 +34,24 @@ def environment(tmp_path, caplog):
 
 
 @pytest.mark.parametrize("first", [pytest.param(0, marks=pytest.mark.quick), *SEEDS[25::25]])
-def test_every_promise_holds_at_every_step_and_the_cluster_converges(environment, first):
+def test_every_invariant_holds_at_every_step_and_the_cluster_converges(environment, first):
     traces = [simulate(environment, seed) for seed in range(first, first + 25)]
 
     assert any("was requeued" in line for trace in traces for line in trace)
 
 
-def test_a_seed_always_tells_the_same_story(environment):
+def test_a_seed_always_gives_the_same_trace(environment):
     first, other, again = (simulate(environment, seed) for seed in (1, 2, 1))
 
     assert first == again != other
 
 
 @pytest.mark.parametrize("name", MUTATIONS)
-def test_the_removal_of_a_guard_is_noticed(environment, name):
+def test_removing_a_safety_check_breaks_its_invariant(environment, name):
     assert MUTATIONS[name].first_to_catch(environment, [*LIKELY_SEEDS.get(name, []), *SEEDS])
 
 
-def test_the_demos_story_comes_true_on_the_simulated_cluster(capsys):
-    tell_story(like_slurm=False)
+def test_the_demo_passes_on_the_simulated_cluster(capsys):
+    run_simulated_demo(like_slurm=False)
 
     assert "ok: the cluster is back to no nodes" in capsys.readouterr().out

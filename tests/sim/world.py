@@ -1,4 +1,4 @@
-"""The simulated world, which goes on by itself: machines boot, jobs run, and groups launch."""
+"""The simulated cluster, which runs by itself: machines boot, jobs run, and groups launch."""
 
 import itertools
 import random
@@ -15,7 +15,7 @@ from tests.sim.queue import Queue
 HEAD_ADDRESS = "10.0.9.1"
 HEARTBEAT_SECONDS = 10
 SHUTDOWN_SECONDS = 12
-# A slow call takes one of these. A terminate call is given up sooner.
+# A slow call takes one of these. A terminate call times out sooner.
 SLOW_SECONDS = (2, 8, 24)
 SLOWEST_TERMINATE_SECONDS = 8
 
@@ -28,7 +28,7 @@ class SimWorld:
     def __init__(self, seed=0, *, like_slurm=False, watchers=True, group=None, second=None):
         self.random = random.Random(seed)
         self.odds = {}
-        """Of each kind of fault. With none, the world behaves."""
+        """The probability of each kind of fault. If empty, nothing goes wrong."""
         self.clock = Clock()
         self.invariants = Invariants(self)
         self.group = group or Group()
@@ -60,7 +60,7 @@ class SimWorld:
 
     @contextmanager
     def call(self, name, failure):
-        """Around each call that nodectl makes. `failure` is told whether it took effect."""
+        """Wraps each call that nodectl makes. `failure` is told whether it took effect."""
         self.invariants.calling(name)
         self.record(name)
         self.between_calls(name)
@@ -97,7 +97,7 @@ class SimWorld:
     def members(self):
         return [machine for group in self.groups for machine in group.members]
 
-    def holder(self, name):
+    def machine_named(self, name):
         return next((m for m in self.machines if m.name == name and m.powered), None)
 
     def at(self, address):
@@ -121,11 +121,11 @@ class SimWorld:
         if self.chance("unlisted"):
             self.aws.unlisted_until[machine] = now + self.random.uniform(0, 45)
         self.note(f"{machine.id} launches as {machine.name}")
-        self._announce(machine)
+        self._send_state_change(machine)
         return machine
 
     def add_static(self, address, instance_id=None):
-        """A host that is not ours, and is as tempting as can be: unheard, and named like ours."""
+        """An unmanaged host that looks like a dead node: unreachable, and named like a node."""
         machine = Machine(instance_id, address, 0, 0, daemon_broken=True)
         self.machines.append(machine)
         self.static[machine.name] = machine
@@ -148,13 +148,13 @@ class SimWorld:
         machine.group.members[machine] = "Terminating"
         if machine.state in ("running", "stopped"):
             machine.state, machine.ends_at = "shutting-down", self.clock.now + seconds
-            self._announce(machine)
+            self._send_state_change(machine)
 
     def power_off(self, machine, state="terminated"):
         machine.lose_power()
         machine.state, machine.ends_at = state, self.clock.now
         self.note(f"{machine.id} is {state}")
-        self._announce(machine)
+        self._send_state_change(machine)
 
     def power_on(self, machine):
         machine.lose_power()
@@ -165,7 +165,7 @@ class SimWorld:
         when = datetime.fromtimestamp(int(self.clock.now), UTC).isoformat()
         self.queue.send({"detail-type": kind, "time": when, "detail": detail})
 
-    def _announce(self, machine):
+    def _send_state_change(self, machine):
         detail = {"instance-id": machine.id, "state": machine.state}
         self.event("EC2 Instance State-change Notification", detail)
 
@@ -181,7 +181,7 @@ class SimWorld:
         self.master.tick()
         for machine in self.machines:
             if self.watchers and machine.managed and machine.powered and machine.linked:
-                self._report(machine)
+                self._send_heartbeat(machine)
         self.aws.remember()
 
     def _run(self, machine):
@@ -226,10 +226,10 @@ class SimWorld:
                 break
             self.launch(group)
 
-    def _report(self, machine):
-        now, (said, said_at, lost) = self.clock.now, machine.told
-        says = bool(machine.processes), bool(machine.login_since), machine.spot_at, machine.boots
-        if now < machine.ready_at or (says == said and now < said_at + HEARTBEAT_SECONDS):
+    def _send_heartbeat(self, machine):
+        now, (previous, sent_at, lost) = self.clock.now, machine.last_heartbeat
+        current = bool(machine.processes), bool(machine.login_since), machine.spot_at, machine.boots
+        if now < machine.ready_at or (current == previous and now < sent_at + HEARTBEAT_SECONDS):
             return
         spot = [{"kind": "spot", "seconds_left": machine.spot_at - now}] if machine.spot_at else []
         report = {
@@ -241,15 +241,15 @@ class SimWorld:
             "sequence": int(1000 * self.clock.monotonic()),
             "jobs": len(machine.processes),
             "job_numbers": sorted({task.number for task in machine.processes}),
-            "logins": int(says[1]),
+            "logins": int(current[1]),
             "hold": False,
             "quiet_seconds": now - machine.quiet_since,
             "heartbeat_seconds": HEARTBEAT_SECONDS,
             "uptime_seconds": now - machine.booted_at,
             "notices": spot,
         }
-        machine.told = (
-            says,
+        machine.last_heartbeat = (
+            current,
             now,
             self.queue.send(report, f"AROANODES:{machine.id}", may_lose=not lost),
         )

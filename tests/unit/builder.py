@@ -1,4 +1,4 @@
-"""A small world for the pure rules: set the facts, decide once, and look at the verdict."""
+"""Scenarios for testing the rules: set the facts, decide once, and check the decision."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -72,7 +72,7 @@ class ScenarioBuilder:
         self.instances[n] = replace(self.instances[n], **changes)
         return self
 
-    def report(self, n=1, ago=1, quiet=9999, **seen):
+    def heartbeat(self, n=1, ago=1, quiet=9999, **seen):
         self.heartbeats[n] = Heartbeat(f"i-{n}", "b", 1, NOW - ago, NOW - ago - quiet, 60, **seen)
         return self
 
@@ -99,17 +99,17 @@ class ScenarioBuilder:
         return self
 
     def run(self, seconds=0):
-        """Record a pass, with none of its effects, and let the clock run on, watched."""
+        """Record a pass, with none of its effects, and advance the clock with nodectl observing."""
         plan = self.plan()
         pools = {decision.pool: decision.record for decision in plan.pools}
-        self.nodes = dict(plan.stored.with_nodes(v.node for v in plan.decisions).nodes)
+        self.nodes = dict(plan.stored.with_nodes(d.node for d in plan.decisions).nodes)
         self.now += seconds
         self.stored |= {"pools": pools, "stalls": plan.stored.stalls, "timers": plan.stored.timers}
         self.stored |= {"observed_at": self.now, "intake_until": self.now + 10}
         return plan
 
-    def settle(self, n=1):
-        """The verdict once no more changes follow without an effect."""
+    def final_outcome(self, n=1):
+        """The outcome after repeating the decision until it needs no further round."""
         while (plan := self.plan()).needs_another_round:
             self.nodes = {decision.node.id: decision.node for decision in plan.decisions}
         return self.outcome(n)
@@ -124,9 +124,14 @@ class ScenarioBuilder:
             hooks=self.hooks,
         )
         snapshot = Snapshot({host.name: host for host in self.hosts.values()}, **self.snapshot)
-        reports = {report.instance_id: report for report in self.heartbeats.values()}
+        heartbeats = {each.instance_id: each for each in self.heartbeats.values()}
         stored = LedgerState(
-            self.nodes, 1000, 0, heartbeats=reports, remote_tasks=self.remote_tasks, **self.stored
+            self.nodes,
+            1000,
+            0,
+            heartbeats=heartbeats,
+            remote_tasks=self.remote_tasks,
+            **self.stored,
         )
         observed = Observation(
             self.now,
@@ -140,7 +145,7 @@ class ScenarioBuilder:
         return plan
 
     def decision(self, n=1, **pass_options):
-        return next(v for v in self.plan(**pass_options).decisions if v.node.id == n)
+        return next(d for d in self.plan(**pass_options).decisions if d.node.id == n)
 
     def outcome(self, n=1, **pass_options):
         decision = self.decision(n, **pass_options)

@@ -25,11 +25,11 @@ def topic():
 
 @pytest.fixture
 def start(settings, ledger, topic):
-    hasty = settings.cluster.model_copy(update={"reconcile_interval": 0})
-    return lambda: Alerter(hasty, ledger.alerts, topic)
+    no_delay = settings.cluster.model_copy(update={"reconcile_interval": 0})
+    return lambda: Alerter(no_delay, ledger.alerts, topic)
 
 
-def test_a_passing_fault_alerts_nobody(settings, ledger, topic):
+def test_a_transient_fault_raises_no_alert(settings, ledger, topic):
     alerter = Alerter(settings.cluster, ledger.alerts, topic)
 
     for error in (AwsError("throttled"), None):
@@ -52,11 +52,11 @@ def test_alerts_that_come_together_are_sent_together_and_once_across_a_restart(s
 
 def test_what_sns_missed_is_sent_later_in_order(start, topic, ledger):
     alerter, topic.down = start(), True
-    for seen, standing in [([STUCK], 1), ([], 0)]:
+    for seen, active in [([STUCK], 1), ([], 0)]:
         alerter.report(Activity.RULES, seen)
         with pytest.raises(AwsError):
             alerter.deliver()
-        assert len(ledger.alerts.active()) == standing
+        assert len(ledger.alerts.active()) == active
 
     topic.down = False
     start().deliver()
@@ -65,7 +65,7 @@ def test_what_sns_missed_is_sent_later_in_order(start, topic, ledger):
     assert ledger.alerts.load() == []
 
 
-def test_a_full_disk_is_announced_though_it_cannot_be_recorded(start, topic, ledger):
+def test_a_full_disk_alert_is_sent_though_it_cannot_be_recorded(start, topic, ledger):
     alerter = start()
     with ledger.database.transaction() as connection:
         connection.connection.execute("PRAGMA query_only = ON")
@@ -78,7 +78,7 @@ def test_a_full_disk_is_announced_though_it_cannot_be_recorded(start, topic, led
     assert topic == [("alert", [None])]
 
 
-def test_a_standing_alerts_text_is_kept_up_to_date_and_is_not_sent_again(start, topic, ledger):
+def test_an_active_alerts_text_is_updated_and_is_not_sent_again(start, topic, ledger):
     alerter = start()
     for hours in (7, 8):
         alerter.report(

@@ -32,24 +32,24 @@ def test_a_cause_with_no_policy_is_an_error_and_is_not_taken_for_idleness():
     with mock.patch.dict(DRAIN_POLICIES):
         del DRAIN_POLICIES[DrainCause.IDLE]
         with pytest.raises(KeyError, match="IDLE"):
-            scenario.settle()
+            scenario.final_outcome()
 
 
 @pytest.mark.parametrize(
     ("cancelled", "outcome"),
     [(Cancelled.NEVER, Action.DETACH), (Cancelled.WHEN_NOT_IDLE, Action.UNFENCE)],
 )
-def test_the_row_alone_decides_whether_a_login_cancels_a_drain(cancelled, outcome):
-    scenario = draining(DrainCause.IDLE).report(logins=1)
+def test_the_policy_alone_decides_whether_a_login_cancels_a_drain(cancelled, outcome):
+    scenario = draining(DrainCause.IDLE).heartbeat(logins=1)
 
     with mock.patch.dict(DRAIN_POLICIES, {DrainCause.IDLE: DrainPolicy(cancelled)}):
-        assert scenario.settle() == outcome
+        assert scenario.final_outcome() == outcome
 
 
-def test_a_safety_check_that_forgets_to_answer_lets_nothing_through():
+def test_a_safety_check_that_returns_none_allows_nothing():
     scenario = draining(DrainCause.OPERATOR)
     scenario.expects_bug = True
 
     check = "sqswatcher.rules.lifecycle.terminating.check_safe_to_terminate"
     with mock.patch(check, return_value=None):
-        assert scenario.settle() == "rule_failed"
+        assert scenario.final_outcome() == "rule_failed"

@@ -37,8 +37,8 @@ def outcome(scenario):
         ({"jobs": 0, "untrusted": True}, "held"),
     ],
 )
-def test_only_a_later_and_trusted_report_without_the_job_releases_it(report, expected):
-    assert outcome(held().report(**report)) == expected
+def test_only_a_later_trusted_heartbeat_without_the_job_releases_it(report, expected):
+    assert outcome(held().heartbeat(**report)) == expected
 
 
 def test_the_end_of_the_instance_releases_it_but_its_mere_absence_does_not():
@@ -52,11 +52,11 @@ def test_the_end_of_the_instance_releases_it_but_its_mere_absence_does_not():
     )
 
 
-def test_a_requeue_that_did_not_happen_is_undone_once_it_no_longer_can():
+def test_the_hold_is_released_once_a_requeue_can_no_longer_take_effect():
     assert [outcome(held(ago).host(jobs=(RUN,))) for ago in (20, 61)] == [None, "released"]
 
 
-def test_one_that_a_person_has_released_is_forgotten():
+def test_a_job_that_a_person_has_released_is_forgotten():
     scenario = held()
     scenario.snapshot.clear()
 
@@ -67,12 +67,12 @@ def test_the_alert_comes_at_once_without_a_watcher_and_after_dead_after_with_one
     def alerts(scenario):
         return [condition.subject for condition in scenario.plan().held.alerts]
 
-    assert alerts(held()) == alerts(held(601).report(jobs=1)) == ["job 7.2"]
-    assert alerts(held().report(jobs=1)) == []
-    assert "Kill its processes" in held(601).report(jobs=1).plan().held.alerts[0].text
+    assert alerts(held()) == alerts(held(601).heartbeat(jobs=1)) == ["job 7.2"]
+    assert alerts(held().heartbeat(jobs=1)) == []
+    assert "Kill its processes" in held(601).heartbeat(jobs=1).plan().held.alerts[0].text
 
 
-def test_the_record_outlasts_a_repeated_try_and_goes_with_a_deleted_job():
+def test_the_record_survives_a_retry_and_is_dropped_when_the_job_is_deleted():
     stored = ScenarioBuilder().add().plan().stored
     first = JobEviction(HOST, RUN, JobOutcome.REQUEUED, live_hosts=(HOST, "rack1"))
 

@@ -1,4 +1,4 @@
-"""`nodectl init` away from any scheduler."""
+"""`nodectl init` on a machine with no scheduler."""
 
 import json
 import re
@@ -37,7 +37,7 @@ def generated():
     return load_settings(Path("nodectl-setup/nodectl.cfg"), head=True)
 
 
-def test_it_can_be_repeated_but_overwrites_nothing_unasked(init):
+def test_init_can_be_repeated_but_overwrites_nothing_without_force(init):
     init(*SITE, "--dry-run")
     assert not Path("nodectl-setup").exists()
     init(*SITE)

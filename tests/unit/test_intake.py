@@ -84,7 +84,7 @@ def test_a_bad_message_has_its_cause(body, cause):
         decode(body, 0)
 
 
-def test_reports_are_ordered_by_sequence_within_a_boot_and_by_time_across_boots(deliver, ledger):
+def test_heartbeats_are_ordered_by_sequence_within_a_boot_and_by_time_across_boots(deliver, ledger):
     def logins():
         return ledger.state.load().heartbeats[INSTANCE].logins
 
@@ -115,7 +115,7 @@ def test_a_heartbeat_that_changes_nothing_wakes_no_pass(deliver):
         (f"AROANODES:{INSTANCE}", ("AROANODES",), True),
     ],
 )
-def test_only_aws_and_the_node_itself_are_believed(sender, trusted, believed):
+def test_only_aws_and_the_node_itself_are_trusted(sender, trusted, believed):
     assert (why_untrusted(sender, INSTANCE, trusted) is None) == believed
 
 
@@ -127,7 +127,7 @@ def test_one_node_cannot_report_for_another(deliver, ledger):
         assert inbox.rejected()[0].cause.startswith("forged")
 
 
-def test_neither_a_doubted_report_nor_one_from_a_former_boot_replaces_the_true_one(deliver, ledger):
+def test_a_heartbeat_is_not_replaced_by_an_untrusted_or_earlier_boots_one(deliver, ledger):
     deliver(report(boot_id="b", sequence=2**60), sender="AROAPEOPLE:mallory")
     deliver(report(boot_id="a"))
     deliver(report(boot_id="b", logins=1), sent_at=200)
@@ -138,7 +138,7 @@ def test_neither_a_doubted_report_nor_one_from_a_former_boot_replaces_the_true_o
     assert ledger.state.load().heartbeats[INSTANCE].logins == 1
 
 
-def test_a_notice_is_cancelled_by_a_later_word_from_aws_alone(deliver, ledger):
+def test_only_a_later_event_from_aws_cancels_a_notice(deliver, ledger):
     def active():
         return [n for n in ledger.state.load().notices[INSTANCE] if not n.cancelled]
 
@@ -161,7 +161,7 @@ def test_health_events_that_end_no_job_set_no_deadline():
     assert read(service="RDS") == read(eventTypeCategory="issue") == InterruptionEvent(())
 
 
-def test_a_watchers_notices_wake_a_pass_once_and_outlast_a_report_that_cannot_tell(deliver, ledger):
+def test_a_watchers_notices_wake_one_pass_and_survive_a_heartbeat_without_any(deliver, ledger):
     def spot(seconds):
         return [{"kind": "spot", "seconds_left": seconds}, {"kind": "meteor"}]
 
@@ -183,8 +183,8 @@ def test_another_clusters_messages_are_counted_and_dropped(deliver, ledger):
         assert (inbox.counts(), inbox.rejected()) == ({"foreign": 2}, [])
 
 
-def test_intake_is_current_only_once_the_backlog_is_gone(ledger, settings):
-    class Backlog:
+def test_intake_is_current_only_once_the_sqs_queue_is_empty(ledger, settings):
+    class FakeSqsQueue:
         def __init__(self):
             self.batches = [[], [SqsMessage("m", report(), 600, "receipt", 0, "")], []]
             self.acknowledge = lambda _: None
@@ -192,9 +192,9 @@ def test_intake_is_current_only_once_the_backlog_is_gone(ledger, settings):
         def receive(self, _):
             return self.batches.pop(0)
 
-    receiver, current = SqsConsumer(Backlog(), ledger.database, settings, lambda _: None), []
+    consumer, current = SqsConsumer(FakeSqsQueue(), ledger.database, settings, lambda _: None), []
     for _ in range(3):
-        receiver.receive()
+        consumer.receive()
         current.append(ledger.state.load().intake_until is not None)
 
     assert current == [True, False, True]

@@ -19,7 +19,7 @@ def notice(cause, left=None, issued_at=LAUNCHED, **more):
     return InterruptionNotice("i-1", cause, "", issued_at, left and NOW + left, **more)
 
 
-def warned(*notices, jobs=JOB, pool=None, **node):
+def with_notices(*notices, jobs=JOB, pool=None, **node):
     scenario = ScenarioBuilder(pool).add(**{"fence": ("all.q",), "idle_since": NOW} | node)
     scenario.stored["notices"] = {"i-1": notices}
     scenario.observed["probe_results"] = {"ip-10-0-0-1": ProbeResult.OPEN}
@@ -27,7 +27,7 @@ def warned(*notices, jobs=JOB, pool=None, **node):
 
 
 @pytest.mark.parametrize(
-    ("heard", "outcome"),
+    ("received", "outcome"),
     [
         (notice(DrainCause.SPOT, 31), "awaiting_jobs"),
         (notice(DrainCause.SPOT, 30), Action.EVICT),
@@ -39,67 +39,68 @@ def warned(*notices, jobs=JOB, pool=None, **node):
         (notice(DrainCause.MAINTENANCE, 30, cancelled=True), Action.UNFENCE),
     ],
 )
-def test_what_a_notice_does_to_a_busy_node(heard, outcome):
-    assert warned(heard).settle() == outcome
+def test_what_a_notice_does_to_a_busy_node(received, outcome):
+    assert with_notices(received).final_outcome() == outcome
 
 
-def test_ec2s_own_word_on_maintenance_beats_a_message():
-    scenario = warned(notice(DrainCause.MAINTENANCE, 10))
+def test_ec2s_instance_status_overrides_a_maintenance_message():
+    scenario = with_notices(notice(DrainCause.MAINTENANCE, 10))
 
     scenario.observed["instance_statuses"] = {
         "i-1": InstanceStatus(events=(notice(DrainCause.MAINTENANCE, 9999),))
     }
-    assert scenario.settle() == "awaiting_jobs"
+    assert scenario.final_outcome() == "awaiting_jobs"
     scenario.observed["instance_statuses"] = {
         "i-1": InstanceStatus(events=(notice(DrainCause.MAINTENANCE, 11, cancelled=True),))
     }
-    assert scenario.settle() is Action.UNFENCE
+    assert scenario.final_outcome() is Action.UNFENCE
 
 
-def test_while_ec2_cannot_be_asked_its_last_word_on_maintenance_stands_but_evicts_nothing():
+def test_maintenance_stays_in_force_but_evicts_nothing_while_ec2_cannot_be_read():
     listed = DrainRequest(DrainCause.MAINTENANCE, terminate=True, evict_at=NOW - 1, listed=True)
 
     assert (
-        warned(notice(DrainCause.MAINTENANCE, 10), interruption=listed).settle() == "awaiting_jobs"
+        with_notices(notice(DrainCause.MAINTENANCE, 10), interruption=listed).final_outcome()
+        == "awaiting_jobs"
     )
 
 
-def test_one_lost_probe_at_the_deadline_does_not_cost_the_requeue():
-    scenario = warned(notice(DrainCause.SPOT, 20))
+def test_one_lost_probe_at_the_deadline_does_not_prevent_the_requeue():
+    scenario = with_notices(notice(DrainCause.SPOT, 20))
     scenario.observed["probe_results"] = {"ip-10-0-0-1": ProbeResult.NO_RESPONSE}
-    assert scenario.settle() == "awaiting_end"
+    assert scenario.final_outcome() == "awaiting_end"
 
     scenario.observed["probe_results"] = {"ip-10-0-0-1": ProbeResult.OPEN}
 
-    assert scenario.settle() is Action.EVICT
+    assert scenario.final_outcome() is Action.EVICT
 
 
 def test_an_operators_drain_gains_a_notices_deadline_and_outlasts_it():
-    scenario = warned(
+    scenario = with_notices(
         notice(DrainCause.SPOT, 5),
         state=NodeState.DRAINING,
         drain_request=DrainRequest(DrainCause.OPERATOR, False),
     )
-    assert scenario.settle() is Action.EVICT
+    assert scenario.final_outcome() is Action.EVICT
     assert "Spot" in scenario.decision().node.eviction_cause
 
     scenario.stored["notices"] = {}
 
-    assert scenario.settle() == "awaiting_jobs"
+    assert scenario.final_outcome() == "awaiting_jobs"
 
 
-def test_advice_terminates_an_empty_node_only_if_nobody_wants_it():
-    def advised(**node):
-        return warned(notice(DrainCause.REBALANCE), jobs=(), **node)
+def test_rebalance_terminates_an_empty_node_only_with_no_hold_fence_or_login():
+    def rebalancing(**node):
+        return with_notices(notice(DrainCause.REBALANCE), jobs=(), **node)
 
-    assert advised().settle() is Action.DETACH
-    assert advised(hold=Hold("by al")).settle() == "held"
-    assert advised(fence=()).settle() == "admin_fence"
-    assert advised().report(logins=1).settle() == "logged_in"
+    assert rebalancing().final_outcome() is Action.DETACH
+    assert rebalancing(hold=Hold("by al")).final_outcome() == "held"
+    assert rebalancing(fence=()).final_outcome() == "admin_fence"
+    assert rebalancing().heartbeat(logins=1).final_outcome() == "logged_in"
     assert (
-        advised(
+        rebalancing(
             state=NodeState.DRAINING, drain_request=DrainRequest(DrainCause.OPERATOR, False)
-        ).settle()
+        ).final_outcome()
         == "drained"
     )
 
@@ -113,20 +114,20 @@ def test_advice_terminates_an_empty_node_only_if_nobody_wants_it():
         ((), 0, "awaiting_end"),
     ],
 )
-def test_jobs_under_a_hook_run_on_within_our_limit_and_awss(hooks, hooked_ago, outcome):
-    scenario = warned(hooked_at=NOW - hooked_ago)
+def test_jobs_run_during_a_hook_until_hook_limit_or_the_aws_limit(hooks, hooked_ago, outcome):
+    scenario = with_notices(hooked_at=NOW - hooked_ago)
     scenario.members[1], scenario.hooks["compute"] = (
         PoolMember("compute", member_state("Terminating:Wait")),
         hooks,
     )
 
-    assert scenario.settle() == outcome
+    assert scenario.final_outcome() == outcome
 
 
 def test_a_stale_read_does_not_put_a_hooked_node_back_in_service():
-    scenario = warned(jobs=(), hooked_at=NOW - 20, detached=True).host(attached=False)
+    scenario = with_notices(jobs=(), hooked_at=NOW - 20, detached=True).host(attached=False)
 
-    assert scenario.settle() == "awaiting_end"
+    assert scenario.final_outcome() == "awaiting_end"
 
 
 def test_a_warm_instance_has_its_hook_completed_only_as_it_is_terminated():
@@ -150,17 +151,19 @@ def test_a_warm_instance_has_its_hook_completed_only_as_it_is_terminated():
         (TaskStatus.FAILED, 1, 0, Action.TERMINATE),
     ],
 )
-def test_our_own_session_is_not_a_user_but_one_that_outlasts_it_is(status, ago, logins, outcome):
+def test_nodectls_ssh_session_is_not_a_login_but_one_that_outlasts_it_is(
+    status, ago, logins, outcome
+):
     retiring = {
         "state": NodeState.TERMINATING,
         "drain_request": DrainRequest(DrainCause.IDLE, True),
         "detached": True,
     }
     running = Reason(ReasonCode.BEFORE_TERMINATE, "")
-    scenario = warned(jobs=(), pool={"before_terminate": "true"}, reason=running, **retiring)
+    scenario = with_notices(jobs=(), pool={"before_terminate": "true"}, reason=running, **retiring)
 
-    scenario.host(attached=False).report(logins=logins).task(
+    scenario.host(attached=False).heartbeat(logins=logins).task(
         TaskKind.BEFORE_TERMINATE, status, ago=ago
     )
 
-    assert scenario.settle() == outcome
+    assert scenario.final_outcome() == outcome

@@ -20,7 +20,7 @@ from sqswatcher.model.node import Action, Node, NodeState
 from sqswatcher.model.reason_codes import ReasonCode
 from sqswatcher.model.reasons import Reason, Severity
 
-TROUBLE = values.ActionFailure(Action.FENCE, "denied", 2, 9.5)
+FAILURE = values.ActionFailure(Action.FENCE, "denied", 2, 9.5)
 FULL = Node(
     *(1, NodeState.TERMINATING, 5.0, Reason(ReasonCode.BUSY, "text", Severity.ALERT)),
     *("i-1", "compute", "host", "10.0.0.1", 1.0, True, 2.0, 3.0, ("all.q",), 4.0, ("b.q",)),
@@ -40,8 +40,8 @@ FULL = Node(
     join_failure=Reason(ReasonCode.JOIN_FAILED, "SSH: refused"),
     activity=values.UsageCategory.DRAINING,
     hold=values.Hold("why", 8.0),
-    action_failure=TROUBLE,
-    terminate_refusal=TROUBLE,
+    action_failure=FAILURE,
+    terminate_refusal=FAILURE,
     terminate_call=values.TerminateCall(6.0, decrement=True, accepted=True),
     death_evidence=values.DeathEvidence.STOPPED,
 )
@@ -83,7 +83,7 @@ def test_held_jobs_and_timers_survive_a_restart(ledger, settings):
     assert (stored.held_jobs, stored.timers) == ({"7.2": held}, {"unused i-1": 4.0})
 
 
-def test_changes_become_events_but_ticks_do_not(ledger):
+def test_changes_of_reason_become_events_but_transient_and_repeated_ones_do_not(ledger):
     node = Node(1, NodeState.ACTIVE, 0, Reason(ReasonCode.JOINED, "joined"))
     reasons = [Reason(ReasonCode.IDLE, f"{n}s", Severity.TRANSIENT) for n in range(2)]
     reasons += [Reason(ReasonCode.LOGGED_IN, f"{n}") for n in range(2)]
@@ -125,7 +125,9 @@ def test_the_steady_clock_never_runs_backwards_across_a_reboot(ledger, settings)
         ("UPDATE cluster SET region = 'eu-west-1'", "demo in eu-west-1, but .* demo in us-west-2"),
     ],
 )
-def test_a_ledger_that_is_not_ours_to_use_is_refused(ledger, settings, statement, message):
+def test_a_ledger_from_a_newer_version_another_program_or_cluster_is_refused(
+    ledger, settings, statement, message
+):
     edit(ledger, statement)
 
     with pytest.raises(SettingsError, match=message):
@@ -165,7 +167,7 @@ def test_one_damaged_value_gets_the_message_for_a_damaged_ledger(ledger, nodectl
     assert "is damaged" in nodectl("health", expect=1).stderr
 
 
-def test_a_value_of_the_wrong_type_gets_that_message_too(ledger, nodectl):
+def test_a_value_of_the_wrong_type_is_reported_as_damage(ledger, nodectl):
     save(ledger, FULL)
     with closing(sqlite3.connect(ledger.database.path, isolation_level=None)) as connection:
         connection.execute("PRAGMA writable_schema = ON")
@@ -199,11 +201,11 @@ def test_an_empty_file_is_damaged_and_not_a_new_ledger(settings, nodectl):
     assert settings.cluster.ledger.stat().st_size == 0
 
 
-@pytest.mark.parametrize(("order", "paused"), [(FULL.drain_request, True), (None, False)])
-def test_a_copy_that_has_no_mark_is_paused_if_an_order_in_it_would_destroy(
-    ledger, settings, order, paused
+@pytest.mark.parametrize(("drain_request", "paused"), [(FULL.drain_request, True), (None, False)])
+def test_an_unmarked_copy_is_paused_if_it_has_a_destructive_drain_request(
+    ledger, settings, drain_request, paused
 ):
-    save(ledger, replace(FULL, drain_request=order))
+    save(ledger, replace(FULL, drain_request=drain_request))
     copy = settings.cluster.ledger.with_name("copy.db")
     edit(ledger, f"VACUUM INTO '{copy}'")
 

@@ -1,4 +1,4 @@
-"""The ledger over years, and the checks that need no cluster."""
+"""Ledger pruning, backups and damage, and the other checks that need no cluster."""
 
 import stat
 import subprocess
@@ -39,7 +39,7 @@ def node(n, state, since):
     )
 
 
-def test_what_is_older_than_the_retention_goes_and_what_is_live_or_recent_stays(ledger):
+def test_pruning_removes_old_records_and_keeps_live_and_recent_ones(ledger):
     then = ledger.now() - 2 * YEAR
     save(ledger, node(1, NodeState.GONE, then), node(2, NodeState.ACTIVE, then))
     with ledger.database.transaction() as connection:
@@ -61,7 +61,9 @@ def test_what_is_older_than_the_retention_goes_and_what_is_live_or_recent_stays(
         assert connection.scalar(select(func.count()).select_from(schema.activities)) == 2
 
 
-def test_a_backup_is_whole_and_private_and_replaces_nothing_unasked(ledger, settings, nodectl):
+def test_a_backup_is_complete_and_private_and_overwrites_nothing_by_default(
+    ledger, settings, nodectl
+):
     save(ledger, node(1, NodeState.ACTIVE, 0))
     path = settings.cluster.ledger
     copy = path.with_name("copy.db")
@@ -78,7 +80,7 @@ def test_a_backup_is_whole_and_private_and_replaces_nothing_unasked(ledger, sett
 
 
 @pytest.mark.parametrize("offset", [0, 4096])
-def test_a_damaged_ledger_is_refused_with_the_way_out_and_left_as_it_is(settings, nodectl, offset):
+def test_a_damaged_ledger_is_refused_with_advice_and_left_unchanged(settings, nodectl, offset):
     Ledger(settings.cluster, create=True).database.close()
     path = settings.cluster.ledger
     damaged = path.read_bytes()[:offset].ljust(path.stat().st_size, b"x")

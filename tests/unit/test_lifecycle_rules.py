@@ -14,10 +14,10 @@ from sqswatcher.rules import action_results
 from tests.unit.builder import CLOSED, NOW, ScenarioBuilder
 
 IDLE = DrainRequest(DrainCause.IDLE, terminate=True)
-ASKED = DrainRequest(DrainCause.OPERATOR, terminate=True)
+BY_OPERATOR = DrainRequest(DrainCause.OPERATOR, terminate=True)
 
 
-def detached(count=1, drain_request=ASKED, **node):
+def detached(count=1, drain_request=BY_OPERATOR, **node):
     scenario = ScenarioBuilder()
     for n in range(1, count + 1):
         scenario.add(
@@ -32,18 +32,18 @@ def detached(count=1, drain_request=ASKED, **node):
     return scenario
 
 
-def test_a_long_idle_node_is_fenced_with_the_intent_on_record():
+def test_a_long_idle_node_is_fenced_and_the_fence_is_recorded():
     decision = ScenarioBuilder().add().decision()
 
     assert (decision.action, decision.node.state) == (Action.FENCE, NodeState.DRAINING)
     assert decision.node.fence == ("all.q",)
 
 
-def test_the_next_look_is_at_the_idle_limit():
+def test_the_next_check_is_at_the_idle_limit():
     assert ScenarioBuilder().add(idle_since=NOW - 590).decision().recheck_seconds == 10
 
 
-def test_time_that_nobody_watched_is_neither_idle_nor_boot_time():
+def test_unobserved_time_counts_as_neither_idle_nor_boot_time():
     scenario = (
         ScenarioBuilder()
         .add(1)
@@ -65,17 +65,17 @@ def test_time_that_nobody_watched_is_neither_idle_nor_boot_time():
         ({"logins": 1, "ago": 3600}, NOW - 5, "logged_in"),
     ],
 )
-def test_a_watchers_word_lapses_only_after_silence_that_we_could_hear(
-    report, intake_since, outcome
-):
-    scenario = ScenarioBuilder().add().report(**report)
+def test_a_heartbeat_expires_only_while_intake_is_current(report, intake_since, outcome):
+    scenario = ScenarioBuilder().add().heartbeat(**report)
     scenario.stored["intake_since"] = intake_since
 
     assert scenario.outcome() == outcome
 
 
-def test_a_short_dead_after_does_not_lapse_a_watcher_between_heartbeats():
-    assert ScenarioBuilder(dead_after="5s").add().report(hold=True, ago=50).outcome() == "hold_file"
+def test_a_short_dead_after_does_not_expire_a_heartbeat_before_the_next_is_due():
+    assert (
+        ScenarioBuilder(dead_after="5s").add().heartbeat(hold=True, ago=50).outcome() == "hold_file"
+    )
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_a_short_dead_after_does_not_lapse_a_watcher_between_heartbeats():
         ({"attached": False, "queues": {}}, "admin_fence"),
     ],
 )
-def test_a_doubtful_or_claimed_host_is_not_idle(host, outcome):
+def test_an_unreadable_unreachable_reserved_or_detached_host_is_not_idle(host, outcome):
     assert ScenarioBuilder().add().host(**host).outcome() == outcome
 
 
@@ -108,7 +108,7 @@ def test_a_queue_created_after_the_fence_is_fenced_too():
     )
 
 
-def test_a_gate_seen_open_is_no_longer_ours_to_lift():
+def test_a_queue_seen_open_is_dropped_from_the_recorded_fence():
     assert (
         ScenarioBuilder().add(fence=("all.q",), idle_since=NOW).plan().stored.nodes[1].fence == ()
     )
@@ -128,7 +128,7 @@ def test_capacity_is_not_lowered_at_min_size_or_with_a_surplus(minimum, desired,
     scenario = detached(3)
     scenario.minimum, scenario.desired = minimum, desired
 
-    assert [v.node.terminate_call.decrement for v in scenario.plan().decisions] == decrements
+    assert [d.node.terminate_call.decrement for d in scenario.plan().decisions] == decrements
 
 
 def test_an_idle_node_stays_if_the_group_has_shrunk_to_its_minimum_meanwhile():
@@ -138,7 +138,7 @@ def test_an_idle_node_stays_if_the_group_has_shrunk_to_its_minimum_meanwhile():
     assert scenario.decision().node.state is NodeState.ACTIVE
 
 
-def test_no_call_is_made_in_a_pool_while_anothers_result_is_unknown():
+def test_no_terminate_call_is_made_in_a_pool_while_anothers_result_is_unknown():
     scenario = detached(2)
     scenario.nodes[1] = replace(
         scenario.nodes[1], terminate_call=TerminateCall(NOW - 5, decrement=True)
@@ -171,8 +171,8 @@ def test_an_accepted_call_that_never_takes_effect_counts_as_refused():
     assert scenario.outcome() == "terminate_refused"
 
 
-def test_a_failed_step_backs_off_unless_an_operator_is_waiting():
-    scenario = ScenarioBuilder().add(state=NodeState.DRAINING, drain_request=ASKED)
+def test_a_failed_action_backs_off_unless_an_operator_is_waiting():
+    scenario = ScenarioBuilder().add(state=NodeState.DRAINING, drain_request=BY_OPERATOR)
     for _ in range(3):
         scenario.nodes[1] = action_results.failed(scenario.nodes[1], Action.FENCE, "denied", NOW)
 
@@ -184,7 +184,7 @@ def test_a_watcher_that_reports_work_turns_the_boot_deadline_into_an_alert():
     scenario = ScenarioBuilder().add(state=NodeState.BOOTING).host(reachable=False)
     assert scenario.outcome() is Action.FENCE
 
-    assert scenario.report(jobs=1).outcome() == "boot_overdue"
+    assert scenario.heartbeat(jobs=1).outcome() == "boot_overdue"
 
 
 def test_the_head_and_warm_pool_instances_are_not_enrolled():
@@ -255,9 +255,9 @@ def test_a_fence_that_a_crash_could_lose_must_be_read_back_late_enough(read_at, 
     ("answer", "outcome"),
     [(None, Action.PROBE), (ProbeResult.NO_RESPONSE, "empty"), (ProbeResult.OPEN, "unmatched")],
 )
-def test_an_unregistered_node_goes_only_if_no_daemon_answers_there(answer, outcome):
+def test_an_unregistered_node_is_terminated_only_if_no_daemon_answers(answer, outcome):
     scenario = ScenarioBuilder().add(
-        state=NodeState.DRAINING, drain_request=ASKED, host=None, joined=False
+        state=NodeState.DRAINING, drain_request=BY_OPERATOR, host=None, joined=False
     )
     scenario.hosts.clear()
     scenario.observed["capabilities"] = Capabilities(1, registers_itself=True)
@@ -266,7 +266,7 @@ def test_an_unregistered_node_goes_only_if_no_daemon_answers_there(answer, outco
     assert scenario.outcome() == outcome
 
 
-def test_a_node_that_is_late_to_boot_stays_while_word_of_a_login_may_be_in_the_queue():
+def test_a_node_that_is_late_to_boot_is_kept_while_intake_is_behind():
     scenario = ScenarioBuilder().add(state=NodeState.BOOTING).host(reachable=False)
     scenario.stored["intake_until"] = None
 
@@ -274,7 +274,7 @@ def test_a_node_that_is_late_to_boot_stays_while_word_of_a_login_may_be_in_the_q
 
 
 @pytest.mark.parametrize("registers_itself", [True, False])
-def test_a_hold_reprieves_a_node_that_is_past_its_boot_deadline(registers_itself):
+def test_a_hold_cancels_the_termination_of_a_node_past_its_boot_deadline(registers_itself):
     late = {
         "state": NodeState.TERMINATING,
         "drain_request": DrainRequest(DrainCause.BOOT_TIMEOUT, True),
@@ -293,7 +293,7 @@ def test_a_hold_reprieves_a_node_that_is_past_its_boot_deadline(registers_itself
     assert scenario.outcome() == "reprieved"
 
 
-def test_standby_undoes_a_retirement_and_stops_the_boot_deadline_but_not_an_operator():
+def test_standby_cancels_a_retirement_and_the_boot_deadline_but_not_an_operators_drain():
     scenario = ScenarioBuilder().add(
         1,
         state=NodeState.DRAINING,
@@ -301,16 +301,20 @@ def test_standby_undoes_a_retirement_and_stops_the_boot_deadline_but_not_an_oper
         fence=("all.q",),
     )
     scenario.host(1, queues=CLOSED).add(2, state=NodeState.BOOTING).host(2, reachable=False)
-    scenario.add(3, state=NodeState.DRAINING, drain_request=ASKED)
+    scenario.add(3, state=NodeState.DRAINING, drain_request=BY_OPERATOR)
     scenario.members = dict.fromkeys(
         scenario.members, PoolMember("compute", member_state("Standby"))
     )
 
-    assert [scenario.settle(n) for n in (1, 2, 3)] == [Action.UNFENCE, "standby", Action.FENCE]
+    assert [scenario.final_outcome(n) for n in (1, 2, 3)] == [
+        Action.UNFENCE,
+        "standby",
+        Action.FENCE,
+    ]
     assert scenario.plan().stored.nodes[2].since == NOW
 
 
-def test_the_time_that_a_slow_read_takes_counts_as_watched():
+def test_the_time_that_a_slow_read_takes_counts_as_observed():
     scenario = ScenarioBuilder().add()
     scenario.stored["observed_at"], scenario.observed["cloud_read_at"] = NOW - 50, NOW - 45
     assert scenario.outcome() is Action.FENCE
@@ -319,7 +323,7 @@ def test_the_time_that_a_slow_read_takes_counts_as_watched():
     assert scenario.outcome() == "idle"
 
 
-def test_a_forced_drain_is_spent_by_its_eviction_or_once_the_node_is_empty():
+def test_a_forced_drains_deadline_is_cleared_after_the_eviction_or_once_empty():
     forced = DrainRequest(DrainCause.OPERATOR, terminate=False, evict_at=NOW - 1)
     scenario = (
         ScenarioBuilder()

@@ -4,21 +4,21 @@ import threading
 from unittest import mock
 
 import pytest
-from sqswatcher.adapters import lookups
 
 from sqswatcher.model.observation import ProbeResult
+from sqswatcher.net import lookups
 from sqswatcher.net.lookups import Lookups
 from sqswatcher.net.network import Network
 from tests.lab.waiting import until
 
 
 @pytest.fixture
-def impatient(monkeypatch):
+def short_waits(monkeypatch):
     monkeypatch.setattr(lookups, "FIRST_WAIT_SECONDS", 0.02)
     monkeypatch.setattr(lookups, "LATER_WAIT_SECONDS", 0.01)
 
 
-def test_a_lookup_that_outlasts_its_caller_is_not_repeated_and_serves_the_next(impatient):
+def test_a_lookup_that_outlasts_its_caller_is_not_repeated_and_serves_the_next(short_waits):
     answered, asked = threading.Semaphore(0), []
 
     def look_up(name):
@@ -62,7 +62,7 @@ def test_a_known_address_is_probed_though_its_name_cannot_be_looked_up(monkeypat
         (errno.EPERM, ProbeResult.UNKNOWN),
     ],
 )
-def test_a_failure_that_is_the_heads_own_does_not_make_a_host_silent(monkeypatch, result, answer):
+def test_a_local_error_on_the_head_does_not_count_as_no_response(monkeypatch, result, answer):
     monkeypatch.setattr(socket.socket, "connect_ex", lambda *_: result)
 
     assert Network().probe({"127.0.0.1": "127.0.0.1"}, 9) == {"127.0.0.1": answer}

@@ -32,7 +32,7 @@ def serve_metadata(monkeypatch, request):
     return serve
 
 
-def test_the_instance_id_comes_by_imdsv2_past_any_proxy(serve_metadata, monkeypatch):
+def test_the_instance_id_is_read_by_imdsv2_bypassing_any_proxy(serve_metadata, monkeypatch):
     serve_metadata("i-0123456789abcdef0")
     monkeypatch.setenv("http_proxy", "http://127.0.0.1:9")
     monkeypatch.delenv("no_proxy", raising=False)
@@ -47,10 +47,10 @@ def test_an_answer_that_is_no_instance_id_is_refused(serve_metadata):
         ImdsClient().instance_id()
 
 
-def test_a_spot_warning_is_read_past_an_expired_token_junk_and_a_wrong_clock(
+def test_a_spot_warning_is_read_despite_an_expired_token_junk_and_a_wrong_clock(
     serve_metadata, monkeypatch
 ):
-    service, heard = serve_metadata("i-0123456789abcdef0"), []
+    service, received = serve_metadata("i-0123456789abcdef0"), []
     metadata = ImdsClient()
     metadata.instance_id()
     service.token = "renewed"
@@ -59,18 +59,18 @@ def test_a_spot_warning_is_read_past_an_expired_token_junk_and_a_wrong_clock(
     monkeypatch.setattr("nodewatcher.imds.time", None)  # the node's own clock is not asked
 
     with pytest.raises(NodectlError, match="cannot understand a notice"):
-        InterruptionPoller(metadata, heard.append).poll()
+        InterruptionPoller(metadata, received.append).poll()
 
-    assert heard == [{"spot": pytest.approx(time.monotonic() + 120, abs=10)}]
+    assert received == [{"spot": pytest.approx(time.monotonic() + 120, abs=10)}]
 
 
 def test_network_maintenance_has_no_deadline(serve_metadata):
-    service, heard = serve_metadata("i-0123456789abcdef0"), []
+    service, received = serve_metadata("i-0123456789abcdef0"), []
     service.schedule_maintenance(60, code="system-maintenance")
 
-    InterruptionPoller(ImdsClient(), heard.append).poll()
+    InterruptionPoller(ImdsClient(), received.append).poll()
 
-    assert heard[-1] == {"maintenance": None}
+    assert received[-1] == {"maintenance": None}
 
 
 def test_a_disabled_metadata_service_is_never_asked():
@@ -113,11 +113,11 @@ def test_start_command_is_repeated_with_back_off_and_only_while_the_daemon_is_ab
 
 def test_a_lasting_failure_is_logged_once_and_so_is_its_end(caplog):
     caplog.set_level(logging.INFO)
-    outage = FailureLogger(logging.getLogger("test"), "sending")
+    failures = FailureLogger(logging.getLogger("test"), "sending")
     for request in ("1f3a", "9c07"):
-        outage.failed(NodectlError(f"request {request} was\nrefused"))
-    outage.ended()
-    outage.ended()
+        failures.failed(NodectlError(f"request {request} was\nrefused"))
+    failures.ended()
+    failures.ended()
 
     assert caplog.messages == [
         "sending failed, and will be retried: request 1f3a was refused",

@@ -18,7 +18,7 @@ from tests.unit.builder import CLOSED, LAUNCHED, NOW, ScenarioBuilder
 ONE = ResourceRequest(Resources(slots=1))
 JOB = Job("7", "alice", LAUNCHED + 9)
 UNUSED_SECONDS = 600 + 3600
-PARKED = {
+DRAINED = {
     "state": NodeState.DRAINED,
     "drain_request": DrainRequest(DrainCause.OPERATOR, False),
     "fence": ("all.q",),
@@ -32,7 +32,7 @@ def after(scenario, seconds):
 
 
 def test_an_unused_node_is_reported_after_its_idle_time_and_alert_after_and_not_before():
-    scenario = ScenarioBuilder({"price": "3"}).add(**PARKED).host(queues=CLOSED)
+    scenario = ScenarioBuilder({"price": "3"}).add(**DRAINED).host(queues=CLOSED)
     assert after(scenario, UNUSED_SECONDS) == []
 
     (alert,) = after(scenario, 1)
@@ -71,7 +71,7 @@ def test_a_reserved_node_is_not_advised_to_drain_since_the_drain_would_wait_for_
     assert "kept for reservation course. If it is not wanted, remove it" in alert.text
 
 
-def test_what_is_meant_to_stay_is_not_reported():
+def test_instances_that_are_kept_on_purpose_are_not_reported():
     held, static = (
         ScenarioBuilder().add(hold=Hold("by al", NOW + 99999)),
         ScenarioBuilder(static_hosts="ip-*").add(),
@@ -85,7 +85,12 @@ def test_what_is_meant_to_stay_is_not_reported():
 
 def test_only_as_many_as_min_size_needs_are_exempt_and_those_that_serve_come_first():
     scenario = (
-        ScenarioBuilder().add(1, **PARKED).host(1, queues=CLOSED).add(2).add(3).host(3, jobs=(JOB,))
+        ScenarioBuilder()
+        .add(1, **DRAINED)
+        .host(1, queues=CLOSED)
+        .add(2)
+        .add(3)
+        .host(3, jobs=(JOB,))
     )
     scenario.minimum = 2
 
@@ -117,7 +122,7 @@ def test_waiting_jobs_make_one_alert_for_each_cause_and_none_if_a_node_would_not
     assert alerts["waiting jobs (too_big)"].endswith("Run: nodectl why 3")
 
 
-def test_a_node_that_is_always_about_to_come_puts_the_alert_off_only_once():
+def test_an_expected_launch_delays_the_waiting_job_alert_only_once():
     scenario = ScenarioBuilder().wait(ONE)
 
     assert [len(after(scenario, seconds)) for seconds in (3600 + 900, 1)] == [0, 1]
@@ -185,7 +190,7 @@ def test_a_bug_in_an_alert_or_in_one_held_job_is_reported_and_stops_nothing():
     assert (plan.decisions[0].action, len(plan.bugs)) == (Action.FENCE, 3)
 
 
-def test_time_in_which_nobody_watched_does_not_count_as_unused():
+def test_unobserved_time_does_not_count_as_unused():
     scenario = ScenarioBuilder().add(hold=Hold("by al"))
     scenario.run(UNUSED_SECONDS - 100)
     scenario.now += 7200

@@ -1,4 +1,4 @@
-"""What each scheduler's way of asking for things amounts to."""
+"""How each scheduler's job requests are converted to a ResourceRequest."""
 
 import pytest
 
@@ -27,7 +27,7 @@ PLAIN = pending.SqueueRequest(
 ONE = Resources(slots=1)
 
 
-def test_lists_of_tasks_are_counted_without_being_spelt_out():
+def test_task_ranges_are_counted_without_being_expanded():
     assert count_tasks("1,4-10:2,100-1000000000") == 5 + 10**9 - 99
 
 
@@ -60,11 +60,11 @@ def test_grid_engine_requests(requests, parallel, need):
         ({}, ("mpi*", 4), "mpi*"),
     ],
 )
-def test_a_grid_engine_request_that_we_cannot_interpret_is_named(requests, parallel, named):
-    obstacle = complexes.interpret(SITE, requests, (), parallel)
+def test_an_unsupported_grid_engine_request_is_named(requests, parallel, named):
+    reason = complexes.interpret(SITE, requests, (), parallel)
 
-    assert obstacle.code == "not_understood"
-    assert named in obstacle.text
+    assert reason.code == "not_understood"
+    assert named in reason.text
 
 
 @pytest.mark.parametrize(
@@ -116,8 +116,8 @@ def test_slurm_features_are_all_or_any():
 
 
 @pytest.mark.parametrize("columns", [{"Feature": "[a*2&b]"}, {"tres_per_node": "gres:fpga:1"}])
-def test_a_slurm_request_that_we_cannot_interpret_is_named(columns):
-    obstacle = pending.interpret(PLAIN._replace(**columns), None, False)
+def test_an_unsupported_slurm_request_is_named(columns):
+    reason = pending.interpret(PLAIN._replace(**columns), None, False)
 
-    assert obstacle.code == "not_understood"
-    assert next(iter(columns.values())) in obstacle.text
+    assert reason.code == "not_understood"
+    assert next(iter(columns.values())) in reason.text

@@ -1,4 +1,4 @@
-"""Whatever comes from outside is understood or refused by name. Nothing else may happen."""
+"""Property tests: any outside input is either accepted, or refused with a message naming it."""
 
 import contextlib
 import json
@@ -24,9 +24,9 @@ from nodecore.text import printable
 from schedulers.model import SchedulerError
 from schedulers.pending import PendingReason
 from schedulers.sge import parsing as sge
-from schedulers.sge import pending as sge_waiting
+from schedulers.sge import pending as sge_pending
 from schedulers.slurm import parsing as slurm
-from schedulers.slurm import pending as slurm_waiting
+from schedulers.slurm import pending as slurm_pending
 from schedulers.slurm.snapshot import SlurmSnapshot
 from sqswatcher.intake.ingest import InboundMessage, ingest
 from sqswatcher.model.node import Action
@@ -73,13 +73,13 @@ values = st.recursive(
 )
 
 
-def spoiled(data, value):
+def corrupted(data, value):
     """A JSON value with one part, at any depth, replaced."""
     if not isinstance(value, dict | list) or not value or not data.draw(st.integers(0, 5)):
         return data.draw(values)
     key = data.draw(st.sampled_from(list(value) if isinstance(value, dict) else range(len(value))))
     copy = value.copy()
-    copy[key] = spoiled(data, value[key])
+    copy[key] = corrupted(data, value[key])
     return copy
 
 
@@ -93,7 +93,7 @@ def assert_decidable(requests):
 @hypothesis_settings(quick, max_examples=600)
 @given(st.data())
 def test_any_message_is_counted_once_and_leaves_the_ledger_readable(ledger, settings, data):
-    body = json.dumps(spoiled(data, data.draw(st.sampled_from(BODIES))))
+    body = json.dumps(corrupted(data, data.draw(st.sampled_from(BODIES))))
 
     with ledger.inbox() as inbox:
         before = sum(inbox.counts().values())
@@ -166,7 +166,7 @@ def test_a_grid_engine_listing_that_is_cut_anywhere_is_an_error(length):
 
 @quick
 @given(st.data())
-def test_one_spoiled_field_in_a_grid_engine_listing_makes_no_busy_host_look_empty(data):
+def test_one_corrupt_field_in_a_grid_engine_listing_makes_no_busy_host_look_empty(data):
     def busy(text):
         hosts = sge.build_snapshot({}, sge.parse_qstat(text), {}).hosts
         return sum(not host.empty for host in hosts.values())
@@ -176,8 +176,8 @@ def test_one_spoiled_field_in_a_grid_engine_listing_makes_no_busy_host_look_empt
     data.draw(st.sampled_from(fields)).text = printable(data.draw(words))
 
     assert busy(ElementTree.tostring(listing, "unicode")) >= busy(QSTAT)
-    assert_decidable(sge_waiting.parse_requests(listing, SITE, (), {}))
-    capacities, unreadable = sge_waiting.parse_capacities(listing)
+    assert_decidable(sge_pending.parse_requests(listing, SITE, (), {}))
+    capacities, unreadable = sge_pending.parse_capacities(listing)
     for instance in listing.iter("Queue-List"):
         host = instance.findtext("name").partition("@")[2]
         assert (host in capacities) != any(host in sentence for sentence in unreadable)
@@ -185,12 +185,12 @@ def test_one_spoiled_field_in_a_grid_engine_listing_makes_no_busy_host_look_empt
 
 @quick
 @given(st.dictionaries(st.sampled_from(list(SITE.complexes)), words, max_size=2), st.data())
-def test_any_grid_engine_request_is_a_need_or_an_obstacle(requests, data):
+def test_any_grid_engine_request_gives_a_resource_request_or_a_pending_reason(requests, data):
     parallel = data.draw(
         st.none() | st.tuples(st.sampled_from(["smp", "mpi", "mpi4"]), st.integers(1, 10**7))
     )
 
-    need = sge_waiting.complexes.interpret(SITE, requests, (), parallel)
+    need = sge_pending.complexes.interpret(SITE, requests, (), parallel)
 
     if isinstance(need, PendingReason):
         assert any(name in need.text for name in requests) or parallel
@@ -198,18 +198,18 @@ def test_any_grid_engine_request_is_a_need_or_an_obstacle(requests, data):
         asked = parallel[1] if parallel else 1
         assert asked <= need.parts * need.each.slots < asked + need.each.slots
         assert all(0 <= amount < math.inf for amount in (*need.each, need.min_node_memory))
-    assert_decidable([slurm_waiting.PendingJob("1", "al", need)])
+    assert_decidable([slurm_pending.PendingJob("1", "al", need)])
 
 
 @quick
 @given(st.dictionaries(st.sampled_from(PLAIN._fields), words, max_size=2), st.booleans())
 @example({"MinMemory": "9" * 400 + "G"}, True)
 @example({"NumTasks": "0", "tres_alloc": "node=0"}, True)
-def test_any_slurm_request_is_a_need_or_an_obstacle(columns, counts_memory):
-    row = slurm_waiting.SqueueRow("7", "7", "al", "9", "Resources", PLAIN._replace(**columns))
+def test_any_slurm_request_gives_a_resource_request_or_a_pending_reason(columns, counts_memory):
+    row = slurm_pending.SqueueRow("7", "7", "al", "9", "Resources", PLAIN._replace(**columns))
 
-    requests = slurm_waiting._requests(
-        row, slurm_waiting.SlurmConfig(counts_memory, "all"), None, {}
+    requests = slurm_pending._requests(
+        row, slurm_pending.SlurmConfig(counts_memory, "all"), None, {}
     )
 
     assert [request.id for request in requests] == ["7"]
@@ -231,7 +231,7 @@ def test_no_reason_makes_a_busy_slurm_node_look_empty(reason):
 @quick
 @given(st.integers(0, len(slurm.JOB_FIELDS) - 1), words)
 @example(1, "|0")
-def test_one_spoiled_field_in_a_slurm_job_never_hides_it_from_its_node(column, value):
+def test_one_corrupt_field_in_a_slurm_job_never_hides_it_from_its_node(column, value):
     row = ["7", "al", "RUNNING", "1", "1", "n1", "100", "100", "0", "9", "n1", "", "None"]
     row[column] = value
 

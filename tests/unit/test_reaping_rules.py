@@ -9,8 +9,8 @@ from sqswatcher.model.observation import ProbeResult
 from tests.unit.builder import CLOSED, LAUNCHED, NOW, ScenarioBuilder
 
 NAME = "ip-10-0-0-1"
-HEIR_LAUNCHED = LAUNCHED + 5000
-OLD, NEW = Job("1", "alice", HEIR_LAUNCHED - 60), Job("2", "bob", HEIR_LAUNCHED)
+SUCCESSOR_LAUNCHED = LAUNCHED + 5000
+OLD, NEW = Job("1", "alice", SUCCESSOR_LAUNCHED - 60), Job("2", "bob", SUCCESSOR_LAUNCHED)
 
 
 def dead(*jobs, **cluster):
@@ -19,16 +19,16 @@ def dead(*jobs, **cluster):
     return scenario.instance(state=InstanceState.TERMINATED, name=None, address=None)
 
 
-def with_heir(scenario, *, ours=True):
+def with_successor(scenario, *, in_pool=True):
     scenario.instances[2] = Instance(
-        "i-2", InstanceState.RUNNING, HEIR_LAUNCHED, NAME, "10.0.0.1", 4, 2
+        "i-2", InstanceState.RUNNING, SUCCESSOR_LAUNCHED, NAME, "10.0.0.1", 4, 2
     )
-    if ours:
+    if in_pool:
         scenario.members[2] = PoolMember("compute")
     return scenario
 
 
-def answering(scenario, answer):
+def with_probe_result(scenario, answer):
     scenario.observed["probe_results"] = {NAME: answer}
     return scenario
 
@@ -41,32 +41,34 @@ def answering(scenario, answer):
         (ProbeResult.UNKNOWN, "probe_unknown"),
     ],
 )
-def test_jobs_leave_a_host_that_looks_healthy_only_if_its_port_is_silent(answer, outcome):
+def test_a_dead_host_that_looks_healthy_is_evicted_only_if_the_probe_gets_no_response(
+    answer, outcome
+):
     assert dead(OLD).outcome() is Action.PROBE
-    assert answering(dead(OLD), answer).outcome() == outcome
+    assert with_probe_result(dead(OLD), answer).outcome() == outcome
 
 
-def test_only_jobs_from_clearly_before_the_heirs_launch_are_phantoms():
+def test_only_jobs_from_clearly_before_the_successors_launch_are_phantoms():
     undated = Job("3", "carol", None)
 
-    assert with_heir(dead(OLD, NEW, undated)).decision().eviction.jobs == (OLD,)
+    assert with_successor(dead(OLD, NEW, undated)).decision().eviction.jobs == (OLD,)
 
 
-def test_a_slow_clock_on_the_head_does_not_make_the_heirs_jobs_phantoms():
-    scenario = with_heir(dead(OLD))
+def test_a_slow_clock_on_the_head_does_not_make_the_successors_jobs_phantoms():
+    scenario = with_successor(dead(OLD))
     scenario.clock_lag = 3600
 
     assert scenario.outcome() is Action.UNFENCE
 
 
-def test_a_host_is_not_purged_under_another_clusters_instance():
-    scenario = answering(with_heir(dead(), ours=False), ProbeResult.NO_RESPONSE)
+def test_a_host_is_not_purged_if_another_clusters_instance_has_its_name():
+    scenario = with_probe_result(with_successor(dead(), in_pool=False), ProbeResult.NO_RESPONSE)
 
     assert scenario.outcome() == "name_taken"
 
 
 def test_with_no_earlier_instance_on_record_old_jobs_are_only_reported():
-    scenario = with_heir(dead(OLD))
+    scenario = with_successor(dead(OLD))
     scenario.nodes.clear()
     scenario.host(queues={"all.q": QueueState.OPEN})
 
@@ -76,18 +78,18 @@ def test_with_no_earlier_instance_on_record_old_jobs_are_only_reported():
 
 
 def test_an_instance_that_ec2_forgot_is_dead_if_a_later_one_has_its_address():
-    scenario = with_heir(dead(OLD))
+    scenario = with_successor(dead(OLD))
     del scenario.instances[1]
 
     assert scenario.decision().node.death_evidence is DeathEvidence.REPLACED
 
 
-def test_an_instance_stopped_and_started_between_passes_begins_a_new_life():
-    scenario = ScenarioBuilder().add().host(jobs=(OLD,)).instance(launched_at=HEIR_LAUNCHED)
+def test_an_instance_stopped_and_started_between_passes_becomes_a_new_node():
+    scenario = ScenarioBuilder().add().host(jobs=(OLD,)).instance(launched_at=SUCCESSOR_LAUNCHED)
 
-    lives = [(v.node.state, v.node.instance_id) for v in scenario.plan().decisions]
+    nodes = [(d.node.state, d.node.instance_id) for d in scenario.plan().decisions]
 
-    assert lives == [(NodeState.REAPING, "i-1"), (NodeState.BOOTING, "i-1")]
+    assert nodes == [(NodeState.REAPING, "i-1"), (NodeState.BOOTING, "i-1")]
     assert scenario.decision().eviction.jobs == (OLD,)
 
 
@@ -104,14 +106,16 @@ def test_a_stale_read_does_not_bring_a_terminated_instance_back():
     ("seconds_ago", "reachable", "outcome"),
     [(599, False, "unlisted"), (601, True, "unlisted"), (601, False, "instance_vanished")],
 )
-def test_an_unlisted_instance_needs_both_time_and_silence(seconds_ago, reachable, outcome):
+def test_an_unlisted_instance_is_dead_only_after_dead_after_and_if_unreachable(
+    seconds_ago, reachable, outcome
+):
     scenario = ScenarioBuilder().add(missing_since=NOW - seconds_ago).host(reachable=reachable)
     scenario.instances.clear()
 
-    assert answering(scenario, ProbeResult.NO_RESPONSE).outcome() == outcome
+    assert with_probe_result(scenario, ProbeResult.NO_RESPONSE).outcome() == outcome
 
 
-def test_an_instance_taken_out_of_our_group_is_unfenced_and_let_go():
+def test_an_instance_taken_out_of_its_group_is_unfenced_and_no_longer_managed():
     scenario = ScenarioBuilder().add(missing_since=NOW - 601, fence=("all.q",))
     scenario.members.clear()
     assert scenario.decision().node.state is NodeState.GONE
@@ -119,21 +123,21 @@ def test_an_instance_taken_out_of_our_group_is_unfenced_and_let_go():
     assert scenario.host(queues=CLOSED).outcome() is Action.UNFENCE
 
 
-def test_static_hosts_are_never_reaped_even_when_their_instance_was_ours():
+def test_static_hosts_are_never_reaped_even_when_their_instance_was_in_a_pool():
     assert dead(OLD, static_hosts="IP-10-0-0-?").outcome() == "static"
 
 
-def test_a_host_presumed_dead_is_spared_if_it_answers_after_all():
+def test_a_host_presumed_dead_is_kept_if_it_answers_after_all():
     scenario = ScenarioBuilder().add(
         state=NodeState.REAPING, death_evidence=DeathEvidence.PRESUMED, instance_id=None
     )
     scenario.instances.clear()
     scenario.members.clear()
 
-    assert answering(scenario, ProbeResult.OPEN).outcome() == "alive"
+    assert with_probe_result(scenario, ProbeResult.OPEN).outcome() == "alive"
 
 
-def test_pause_stops_unattended_verdicts_but_not_the_bookkeeping():
+def test_pause_stops_unattended_decisions_but_not_the_sync():
     scenario = dead(OLD)
     scenario.stored["paused"] = "by root"
 
@@ -142,7 +146,7 @@ def test_pause_stops_unattended_verdicts_but_not_the_bookkeeping():
     assert scenario.plan(interactive=True).decisions
 
 
-def test_a_node_of_another_name_at_the_same_address_is_no_heir():
+def test_a_node_with_another_name_at_the_same_address_is_not_a_successor():
     scenario = (
         dead(OLD).add(2, host="i-2").host(2, name="i-2").instance(2, name=None, address="10.0.0.1")
     )
@@ -151,7 +155,7 @@ def test_a_node_of_another_name_at_the_same_address_is_no_heir():
     assert scenario.host(jobs=()).outcome() is Action.PURGE
 
 
-def test_a_host_whose_lookup_failed_is_no_suspect():
+def test_a_host_whose_lookup_failed_is_not_a_suspect():
     scenario = ScenarioBuilder().add().host(reachable=False)
     for facts in (scenario.nodes, scenario.instances, scenario.members):
         facts.clear()
@@ -167,7 +171,8 @@ def test_a_host_that_a_crashed_master_brings_back_is_reaped_again():
     scenario.stored["terminated"] = {"i-1": NAME}
 
     assert (
-        answering(scenario, ProbeResult.NO_RESPONSE).decision(1000).node.state is NodeState.REAPING
+        with_probe_result(scenario, ProbeResult.NO_RESPONSE).decision(1000).node.state
+        is NodeState.REAPING
     )
 
 
@@ -180,39 +185,40 @@ def test_one_stale_read_after_a_long_gap_does_not_release_a_member():
 
 
 @pytest.mark.parametrize(
-    ("ending", "fenced_in_life", "ours"),
+    ("evidence", "fenced_in_life", "taken_over"),
     [
         (DeathEvidence.TERMINATED, True, True),
         (DeathEvidence.TERMINATED, False, False),
         (DeathEvidence.PRESUMED, True, False),
     ],
 )
-def test_only_a_surely_dead_instances_own_foreign_fence_is_ours_to_lift(
-    ending, fenced_in_life, ours
+def test_an_administrators_fence_is_taken_over_only_from_a_confirmed_dead_instance(
+    evidence, fenced_in_life, taken_over
 ):
     fences = {"admin_fence" if fenced_in_life else "fence": ("node",)}
     scenario = (
         ScenarioBuilder()
-        .add(state=NodeState.REAPING, death_evidence=ending, **fences)
+        .add(state=NodeState.REAPING, death_evidence=evidence, **fences)
         .host(queues={"node": QueueState.THEIRS})
     )
 
     assert (
-        bool(scenario.instance(state=InstanceState.TERMINATED).plan().stored.nodes[1].fence) is ours
+        bool(scenario.instance(state=InstanceState.TERMINATED).plan().stored.nodes[1].fence)
+        is taken_over
     )
 
 
 def test_an_administrators_fence_outlasts_a_stop_and_start_of_its_instance():
     scenario = ScenarioBuilder().add(admin_fence=("node",)).host(queues={"node": QueueState.THEIRS})
 
-    restarted = scenario.instance(launched_at=HEIR_LAUNCHED).plan().stored.nodes[1]
+    restarted = scenario.instance(launched_at=SUCCESSOR_LAUNCHED).plan().stored.nodes[1]
 
     assert (restarted.state, restarted.fence) == (NodeState.REAPING, ())
 
 
-def test_an_old_job_that_the_heirs_watcher_sees_is_no_phantom():
-    scenario = with_heir(dead(OLD)).report(
-        2, jobs=1, job_numbers=("1",), booted_at=HEIR_LAUNCHED + 9
+def test_an_old_job_that_the_successors_watcher_sees_is_not_a_phantom():
+    scenario = with_successor(dead(OLD)).heartbeat(
+        2, jobs=1, job_numbers=("1",), booted_at=SUCCESSOR_LAUNCHED + 9
     )
 
     assert scenario.decision().eviction is None
@@ -220,9 +226,9 @@ def test_an_old_job_that_the_heirs_watcher_sees_is_no_phantom():
 
 @pytest.mark.parametrize(("seen", "cleared"), [(1, True), (2, False)])
 def test_an_old_task_is_cleared_if_newer_ones_explain_all_that_the_watcher_sees(seen, cleared):
-    tasks = replace(OLD, id="1.1"), replace(OLD, id="1.2", started_at=HEIR_LAUNCHED + 10)
-    scenario = with_heir(dead(*tasks))
-    scenario.report(2, ago=0, jobs=seen, job_numbers=("1",), booted_at=HEIR_LAUNCHED + 9)
+    tasks = replace(OLD, id="1.1"), replace(OLD, id="1.2", started_at=SUCCESSOR_LAUNCHED + 10)
+    scenario = with_successor(dead(*tasks))
+    scenario.heartbeat(2, ago=0, jobs=seen, job_numbers=("1",), booted_at=SUCCESSOR_LAUNCHED + 9)
 
     assert scenario.decision().eviction == (
         EvictionRequest(NAME, tasks[:1], jobs_are_dead=True) if cleared else None
@@ -230,25 +236,25 @@ def test_an_old_task_is_cleared_if_newer_ones_explain_all_that_the_watcher_sees(
 
 
 @pytest.mark.parametrize(
-    ("jobs", "unasked", "named"),
+    ("jobs", "automatic", "named"),
     [((OLD,), *["machine_answers"] * 2), ((), "answers", "presumed_dead")],
 )
-def test_a_refused_probe_keeps_a_host_that_ec2_does_not_vouch_for(jobs, unasked, named):
+def test_a_refused_probe_keeps_a_host_whose_death_ec2_does_not_confirm(jobs, automatic, named):
     scenario = ScenarioBuilder(managed_hosts="ip-*").add(state=NodeState.SUSPECT, instance_id=None)
-    answering(scenario, ProbeResult.REFUSED).host(reachable=False, jobs=jobs)
+    with_probe_result(scenario, ProbeResult.REFUSED).host(reachable=False, jobs=jobs)
     del scenario.instances[1], scenario.members[1]
 
-    assert scenario.outcome() == unasked
+    assert scenario.outcome() == automatic
     assert scenario.outcome(only=lambda _: True, reap_only=True) == named
 
 
-def test_an_heir_leaves_the_fence_alone_while_its_predecessors_jobs_are_cleared():
-    scenario = with_heir(dead(OLD)).host(queues={"node": QueueState.OURS})
+def test_a_successor_leaves_the_fence_alone_while_its_predecessors_jobs_are_cleared():
+    scenario = with_successor(dead(OLD)).host(queues={"node": QueueState.OURS})
 
     assert (scenario.outcome(1), scenario.outcome(1000)) == (Action.EVICT, "awaiting_predecessor")
 
 
-def test_a_host_is_not_purged_until_its_evicted_jobs_have_settled():
+def test_a_host_is_not_purged_until_its_evictions_are_confirmed():
     scenario = dead()
     scenario.stored["unconfirmed_evictions"] = frozenset({1})
 
@@ -256,7 +262,9 @@ def test_a_host_is_not_purged_until_its_evicted_jobs_have_settled():
 
 
 def test_a_new_instance_that_is_both_unlisted_and_cut_off_keeps_its_jobs():
-    scenario = answering(dead(NEW), ProbeResult.NO_RESPONSE).report(2, jobs=1, job_numbers=("2",))
+    scenario = with_probe_result(dead(NEW), ProbeResult.NO_RESPONSE).heartbeat(
+        2, jobs=1, job_numbers=("2",)
+    )
     scenario.members[2] = PoolMember("compute")
     assert scenario.outcome() == "answers"
 

@@ -14,11 +14,11 @@ from sqswatcher.model.reasons import Reason
 
 HOUR = 3600
 START = time.time() - 100 * HOUR
-NASTY = "=1+1<script>alert(1)</script>\x1b[2J"
+HOSTILE_TEXT = "=1+1<script>alert(1)</script>\x1b[2J"
 
 
-def live(ledger, n, launched, changes, pool="compute"):
-    """Times are hours after START."""
+def record_instance(ledger, n, launched, changes, pool="compute"):
+    """Store an ended instance and its usage. Times are hours after START."""
     node = Node(n, NodeState.GONE, 0, Reason(ReasonCode.BUSY, ""), f"i-{n}", pool, f"host{n}")
     node = replace(
         node, launched_at=START + launched * HOUR, death_evidence=DeathEvidence.TERMINATED
@@ -43,9 +43,11 @@ def cluster(ledger, config):
         (8, UsageCategory.HELD),
         (9, UsageCategory.DRAINING),
     ]
-    live(ledger, 1, 0, [*changes, (10, None)])
+    record_instance(ledger, 1, 0, [*changes, (10, None)])
     # Adopted two hours into its life; and then the clock was stepped back.
-    return live(ledger, 2, -2, [(0, UsageCategory.BUSY), (2, UsageCategory.IDLE), (1, None)])
+    return record_instance(
+        ledger, 2, -2, [(0, UsageCategory.BUSY), (2, UsageCategory.IDLE), (1, None)]
+    )
 
 
 def test_the_hours_add_up_to_each_lifetime_and_gaps_are_unobserved(cluster, nodectl):
@@ -56,8 +58,10 @@ def test_the_hours_add_up_to_each_lifetime_and_gaps_are_unobserved(cluster, node
     assert "estimate" in nodectl("report").stdout
 
 
-def test_a_period_cuts_lives_short_and_a_pool_without_a_price_has_no_cost(cluster, ledger, nodectl):
-    live(ledger, 3, 5, [(5, UsageCategory.BUSY)], pool="former")
+def test_only_time_in_the_period_counts_and_a_pool_without_a_price_has_no_cost(
+    cluster, ledger, nodectl
+):
+    record_instance(ledger, 3, 5, [(5, UsageCategory.BUSY)], pool="former")
 
     report = json.loads(nodectl("report", "--json", "--since=93h", "--until=80h").stdout)
 
@@ -94,10 +98,13 @@ def test_time_before_the_first_pass_is_unobserved_however_old_the_ledger(ledger,
     assert (pool["hours"]["booting"], round(pool["hours"]["unobserved"])) == (0, 8)
 
 
-def test_outside_text_stays_text_and_a_parallel_job_counts_once(cluster, ledger, nodectl):
-    other = live(ledger, 3, 0, [(1, None)], pool=NASTY)
+def test_outside_text_is_escaped_and_a_parallel_job_counts_once(cluster, ledger, nodectl):
+    other = record_instance(ledger, 3, 0, [(1, None)], pool=HOSTILE_TEXT)
     nodes = {node.host: node for node in (cluster, other)}
-    gone = [JobEviction(host, Job("7", NASTY, 1), JobOutcome.DELETED, NASTY) for host in nodes]
+    gone = [
+        JobEviction(host, Job("7", HOSTILE_TEXT, 1), JobOutcome.DELETED, HOSTILE_TEXT)
+        for host in nodes
+    ]
     ledger.history.record_planned(gone, nodes)
     ledger.history.confirm(ledger.history.unconfirmed(), gone)
     tags, parser = [], HTMLParser()

@@ -139,7 +139,7 @@ def test_a_surplus_and_weights_are_allowed_for():
     assert desired(scenario.wait(ONE, capacities={1: 0})) == 4
 
 
-def test_a_node_that_is_retiring_for_idleness_is_called_back_rather_than_replaced():
+def test_a_node_that_is_retiring_returns_to_service_rather_than_being_replaced():
     retiring = {
         "state": NodeState.DRAINING,
         "drain_request": DrainRequest(DrainCause.IDLE, True),
@@ -147,11 +147,11 @@ def test_a_node_that_is_retiring_for_idleness_is_called_back_rather_than_replace
     }
     scenario = ScenarioBuilder().add(**retiring).host(queues=CLOSED).wait(ONE)
 
-    assert (desired(scenario), scenario.settle()) == (None, Action.UNFENCE)
+    assert (desired(scenario), scenario.final_outcome()) == (None, Action.UNFENCE)
     assert desired(scenario) is None
 
 
-def test_a_job_beside_an_idle_node_bars_the_pool_and_is_later_tried_singly():
+def test_a_job_waiting_beside_an_idle_node_blocks_launches_until_a_single_trial():
     scenario = ScenarioBuilder().add().wait(ONE, tasks=4)
     assert scenario.run(121).decisions[0].node.reason.code == "needed"
     scenario.run()
@@ -164,7 +164,7 @@ def test_a_job_beside_an_idle_node_bars_the_pool_and_is_later_tried_singly():
     assert desired(scenario) == 1
 
 
-def test_a_job_that_does_not_start_in_a_busy_hosts_room_gets_a_node():
+def test_a_job_that_does_not_start_in_a_busy_hosts_free_slots_gets_a_node():
     scenario = ScenarioBuilder().add().host(jobs=JOB).wait(ONE, capacities={1: 3})
     assert scenario.run(121).pools[0].desired is None
     scenario.run()
@@ -172,7 +172,7 @@ def test_a_job_that_does_not_start_in_a_busy_hosts_room_gets_a_node():
     assert desired(scenario) == 2
 
 
-def test_idle_nodes_wait_for_a_wide_jobs_busy_ones_only_up_to_the_limit():
+def test_idle_nodes_are_kept_for_a_multi_node_job_only_up_to_gather_limit():
     scenario = ScenarioBuilder().add(1).add(2).host(2, jobs=JOB).wait(wide(2), capacities={2: 0})
     scenario.group["maximum"] = 2
 
@@ -181,7 +181,7 @@ def test_idle_nodes_wait_for_a_wide_jobs_busy_ones_only_up_to_the_limit():
     assert reasons(scenario) == [(1, "max_size")]
 
 
-def test_a_failure_from_before_our_request_is_no_setback_and_a_later_one_withdraws_it():
+def test_a_launch_failure_withdraws_the_request_only_if_it_came_after_it():
     scenario = ScenarioBuilder().wait(ONE)
     scenario.run(10)
     scenario.desired, scenario.group["failed_launch"] = (
@@ -205,7 +205,7 @@ def test_launches_that_an_administrator_asked_for_are_never_withdrawn():
     assert desired(scenario) is None
 
 
-def test_stragglers_from_a_batch_that_booted_do_not_open_the_breaker():
+def test_failed_boots_in_a_batch_where_one_node_booted_do_not_open_the_breaker():
     scenario = ScenarioBuilder().add(1)
     for n in (2, 3, 4):
         scenario.add(n, **FAILED_BOOT)
@@ -230,7 +230,7 @@ def test_an_open_breaker_allows_one_trial_whose_outcome_closes_or_renews_it():
     assert (renewed.record.breaker, renewed.suspend) == (BootBreaker(2, NOW + 3600), True)
 
 
-def test_only_our_own_suspension_of_launches_is_lifted():
+def test_only_nodectls_own_suspension_of_launches_is_lifted():
     scenario = ScenarioBuilder().wait(ONE)
     scenario.group["launch_suspended"] = True
     assert (scenario.plan().pools[0].suspend, reasons(scenario)) == (
@@ -264,7 +264,7 @@ def test_one_node_that_gets_other_work_does_not_hide_a_stall():
     assert reasons(scenario) == [(2, "stalled")]
 
 
-def test_a_bar_outlasts_the_owners_other_jobs_and_its_trial_avoids_the_node_that_failed():
+def test_a_launch_block_outlasts_other_running_jobs_and_its_trial_uses_a_new_node():
     scenario = ScenarioBuilder().add(1).add(2).wait(WHOLE, tasks=9, capacities={2: 0})
     scenario.minimum, scenario.group["maximum"] = 2, 2
     scenario.run(121)
@@ -275,7 +275,7 @@ def test_a_bar_outlasts_the_owners_other_jobs_and_its_trial_avoids_the_node_that
     assert desired(scenario) == 3
 
 
-def test_a_reserved_node_is_not_waited_beside_for_ever():
+def test_a_job_waiting_beside_a_reserved_node_eventually_gets_a_new_node():
     scenario = ScenarioBuilder().add().host(reservations=("r",)).wait(ONE)
     scenario.run(121)
     scenario.run()
@@ -300,7 +300,7 @@ def test_an_open_breaker_withdraws_the_replacements_of_nodes_that_died():
     assert desired(scenario) == 1
 
 
-def test_a_failed_read_of_the_waiting_jobs_lets_no_needed_node_go():
+def test_a_failed_read_of_the_waiting_jobs_retires_no_needed_node():
     scenario = ScenarioBuilder().add(idle_since=NOW - 700).wait(ONE)
     scenario.run()
     scenario.observed["pending_jobs"] = None
@@ -308,7 +308,7 @@ def test_a_failed_read_of_the_waiting_jobs_lets_no_needed_node_go():
     assert scenario.outcome() == "needed"
 
 
-def test_licences_without_limit_limit_nothing():
+def test_unlimited_licences_do_not_limit_launches():
     need = WHOLE._replace(licences=(("x", 1),))
 
     assert desired(ScenarioBuilder().wait(need, tasks=2, licences={"x": float("inf")})) == 2

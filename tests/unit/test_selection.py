@@ -15,7 +15,7 @@ NODES = [node(n, f"ip-10-0-0-{n}.ec2.internal") for n in (1, 2, 11)]
 
 
 @pytest.mark.parametrize(
-    ("word", "numbers"),
+    ("selector", "numbers"),
     [
         ("ip-10-0-0-1", [1]),
         ("IP-10-0-0-1.ec2.internal", [1]),
@@ -26,17 +26,17 @@ NODES = [node(n, f"ip-10-0-0-{n}.ec2.internal") for n in (1, 2, 11)]
         ("*.internal", [1, 2, 11]),
     ],
 )
-def test_a_word_names_exactly_its_hosts(word, numbers):
-    assert [chosen.id for chosen in choose([parse(word)], NODES)] == numbers
+def test_a_selector_matches_exactly_its_hosts(selector, numbers):
+    assert [chosen.id for chosen in choose([parse(selector)], NODES)] == numbers
 
 
-@pytest.mark.parametrize("word", ["", "a b", "a;b", "@group", "n[9-1]", "n[1-999999999]"])
-def test_anything_else_is_bad_usage(word):
+@pytest.mark.parametrize("selector", ["", "a b", "a;b", "@group", "n[9-1]", "n[1-999999999]"])
+def test_an_invalid_selector_is_a_usage_error(selector):
     with pytest.raises(SettingsError):
-        parse(word)
+        parse(selector)
 
 
-def test_a_name_means_its_live_holder_but_two_live_ones_are_refused():
+def test_a_name_selects_the_live_node_and_is_refused_if_two_are_live():
     nodes = [node(1, "n.a", NodeState.REAPING), node(2, "n.a")]
     assert choose([parse("n")], nodes) == [nodes[1]]
 

@@ -60,7 +60,7 @@ def test_output_cut_short_at_any_point_is_an_error():
             parsing.parse_qstat(BUSY[:length])
 
 
-def test_a_record_that_contradicts_itself_spoils_only_its_own_host():
+def test_a_record_that_contradicts_itself_makes_only_its_own_host_unreadable():
     found = hosts(
         BUSY.replace("<tasks>2</tasks>", "<tasks>2-9:1</tasks>").replace("sleep", "\x01\udcff"),
         {name(13): parsing.ExecHost(True, frozenset({"all.q", "hidden.q"}))},
@@ -92,7 +92,7 @@ def test_a_queue_cut_short_is_never_written_back():
         qconf.parse_layout(sample("qconf-sq-SGE_SINGLE_LINE.txt").partition("s_rt")[0])
 
 
-def test_settings_outrank_the_environment_and_ports_come_from_the_cell(tmp_path):
+def test_settings_override_the_environment_and_ports_come_from_the_cell(tmp_path):
     for folder in ("bin/lx-amd64", "bin/lx-arm64", "cell/common"):
         (tmp_path / folder).mkdir(parents=True)
         (tmp_path / folder / "qconf").touch()
@@ -107,7 +107,7 @@ def test_settings_outrank_the_environment_and_ports_come_from_the_cell(tmp_path)
     assert (found.environment["SGE_ROOT"], found.execd_port) == (str(tmp_path), 702)
 
 
-def test_a_job_that_is_not_valid_xml_spoils_only_its_own_host_which_names_it():
+def test_a_job_that_is_not_valid_xml_is_named_and_affects_only_its_own_host():
     before, job, after = BUSY.rpartition("<JB_job_number>3</JB_job_number>")
 
     found = hosts(f"{before}{job}<a & b{after}")

@@ -28,7 +28,7 @@ def row(job="1", state="RUNNING", requeue="1", batch="1", batch_host="n1", nodes
 
 
 def captured_jobs(sample):
-    """The capture has fewer columns than we ask for; the others are filled in."""
+    """The capture has fewer columns than nodectl asks for; the others are filled in."""
     lines = sample("squeue-O.array-suspended-multinode-interactive").splitlines()
     columns = [line.split("|") for line in lines]
     return "".join(row(*values[1:6], nodes=values[7]) for values in columns)
@@ -39,7 +39,7 @@ def hosts(nodes, jobs="", reservations=None):
     return SlurmSnapshot(parsing.parse_nodes(nodes), listing, reservations or {}).snapshot.hosts
 
 
-def test_every_captured_node_has_a_state_that_we_understand():
+def test_every_captured_node_has_a_known_state():
     files = list(SAMPLES.glob("*/scontrol-o-show-node.*"))
     assert len(files) == 16
     for file in files:
@@ -77,7 +77,7 @@ def test_a_node_that_looks_idle_is_busy_if_a_job_is_suspended_there(sample):
     assert not hosts(text, row(state="SUSPENDED", batch_host=node, nodes=node))[node].empty
 
 
-def test_slurms_own_down_is_nobodys_fence(sample):
+def test_a_node_that_slurm_set_down_is_not_fenced(sample):
     host = hosts(sample("scontrol-o-show-node.down-not-responding"))[name(11)]
 
     assert (host.reachable, host.attached, host.fenced) == (False, False, False)
@@ -93,7 +93,7 @@ def test_present_and_future_reservations_are_read(sample):
 
 
 @pytest.mark.parametrize(
-    ("state", "reason", "gate"),
+    ("state", "reason", "queue_state"),
     [
         ("IDLE+DRAIN", "nodectl:fenced : Not responding", QueueState.OURS),
         ("IDLE", "nodectl:fenced", QueueState.OPEN),
@@ -101,9 +101,11 @@ def test_present_and_future_reservations_are_read(sample):
         ("DOWN", "new disk", QueueState.THEIRS),
     ],
 )
-def test_a_fence_is_ours_only_by_its_prefix_and_while_it_stands(state, reason, gate):
+def test_a_fence_is_nodectls_only_with_its_reason_prefix_and_the_drain_flag(
+    state, reason, queue_state
+):
     assert hosts(NODE.format(state, f" Reason={reason} [root@1]"))["n1"].queues == {
-        NODE_QUEUE: gate
+        NODE_QUEUE: queue_state
     }
 
 
@@ -144,13 +146,13 @@ def test_the_environment_cannot_filter_answers_and_the_port_comes_from_slurm_con
     (tmp_path / "scontrol").touch(0o755)
     (tmp_path / "slurm.conf").write_text("#SlurmdPort=1\ninclude ports.conf\n")
     (tmp_path / "ports.conf").write_text("slurmdport=6820\n")
-    meddling = {"SQUEUE_USERS": "x", "SCANCEL_USER": "x", "SLURM_CLUSTERS": "x", "SINFO_ALL": "x"}
+    filters = {"SQUEUE_USERS": "x", "SCANCEL_USER": "x", "SLURM_CLUSTERS": "x", "SINFO_ALL": "x"}
 
     found = discovery.find(
-        Config(ClusterOptions(slurm_conf=tmp_path / "slurm.conf"), {}, tmp_path, 30), meddling
+        Config(ClusterOptions(slurm_conf=tmp_path / "slurm.conf"), {}, tmp_path, 30), filters
     )
 
-    assert not meddling.keys() & found.environment.keys()
+    assert not filters.keys() & found.environment.keys()
     assert found.slurmd_port == 6820
 
 
@@ -179,7 +181,7 @@ def test_cpus_per_task_is_read_however_the_version_prints_it():
         ("SPEC_NODES", "INACTIVE", True),
     ],
 )
-def test_only_maintenance_that_has_yet_to_begin_lets_a_node_go(flags, state, keeps):
+def test_every_reservation_keeps_a_node_except_future_maintenance(flags, state, keeps):
     line = f"ReservationName=r StartTime=9 Nodes=n1 Flags={flags} State={state}\n"
 
     found = hosts(NODE.format("IDLE", ""), reservations=parsing.parse_reservations(line))
@@ -187,7 +189,7 @@ def test_only_maintenance_that_has_yet_to_begin_lets_a_node_go(flags, state, kee
     assert bool(found["n1"].reservations) is keeps
 
 
-def test_a_row_or_a_reservation_that_cannot_be_read_is_named_and_costs_only_itself():
+def test_an_unreadable_row_or_reservation_is_named_and_affects_nothing_else():
     nodes = parsing.parse_nodes(
         "".join(NODE.format("IDLE", "").replace("n1", n) for n in ("n1", "n2"))
     )

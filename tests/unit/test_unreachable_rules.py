@@ -17,7 +17,7 @@ LONG = Unreachable(NOW - 700)
 UNREACHABLE = DrainRequest(DrainCause.UNREACHABLE, terminate=True)
 
 
-def silent(jobs=JOB, answer=ProbeResult.NO_RESPONSE, node=None, **cluster):
+def unreachable_node(jobs=JOB, answer=ProbeResult.NO_RESPONSE, node=None, **cluster):
     scenario = ScenarioBuilder(**cluster).add(
         **{"unreachable": LONG, "fence": ("all.q",)} | (node or {})
     )
@@ -25,32 +25,32 @@ def silent(jobs=JOB, answer=ProbeResult.NO_RESPONSE, node=None, **cluster):
     return scenario.host(reachable=False, jobs=jobs, queues=CLOSED).add(2, idle_since=NOW)
 
 
-def fleet(size, cut_off, silence=LONG):
+def fleet(size, cut_off, unreachable=LONG):
     scenario = ScenarioBuilder()
     for n in range(1, size + 1):
-        scenario.add(n, unreachable=silence if n <= cut_off else None).host(
+        scenario.add(n, unreachable=unreachable if n <= cut_off else None).host(
             n, reachable=n > cut_off
         )
     return scenario
 
 
 def draining(scenario):
-    """Skip the fence, which the scene has in place already."""
+    """Skip the fence, which the scenario has in place already."""
     scenario.nodes[1] = replace(
         scenario.nodes[1], state=NodeState.DRAINING, drain_request=UNREACHABLE
     )
     return scenario
 
 
-def test_a_short_silence_changes_nothing():
-    assert fleet(1, 1, Unreachable(NOW - 500)).settle() == "unreachable"
+def test_being_unreachable_briefly_changes_nothing():
+    assert fleet(1, 1, Unreachable(NOW - 500)).final_outcome() == "unreachable"
 
 
-def test_time_that_nobody_watched_is_no_silence():
+def test_unobserved_time_does_not_count_as_unreachable():
     scenario = fleet(1, 1)
     scenario.stored["observed_at"] = NOW - 3600
 
-    assert scenario.settle() == "unreachable"
+    assert scenario.final_outcome() == "unreachable"
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_time_that_nobody_watched_is_no_silence():
 def test_over_a_fifth_of_the_fleet_and_over_two_nodes_only_alerts(size, cut_off, outcome):
     scenario = fleet(size, cut_off)
 
-    assert scenario.settle() == outcome
+    assert scenario.final_outcome() == outcome
     assert [c.code for c in scenario.plan().alerts] == [outcome] * (outcome == "mass_failure")
 
 
@@ -78,33 +78,38 @@ def test_a_mass_failure_holds_for_its_nodes_when_the_fleet_grows_or_some_return_
     for n in range(11, 16):
         scenario.add(n)
     scenario.run(700)
-    assert scenario.settle() == "mass_failure"
+    assert scenario.final_outcome() == "mass_failure"
 
     scenario.host(2, reachable=True).host(3, reachable=True).run(700)
 
-    assert scenario.settle() == "mass_failure"
+    assert scenario.final_outcome() == "mass_failure"
 
 
-def test_a_node_that_returns_in_the_hook_of_our_own_termination_keeps_its_jobs():
+def test_a_node_that_returns_during_the_hook_of_nodectls_termination_keeps_its_jobs():
     called = {"state": NodeState.TERMINATING, "drain_request": UNREACHABLE}
-    scenario = silent(
+    scenario = unreachable_node(
         node=called | {"terminate_call": TerminateCall(NOW - 5, False, accepted=True)}
     )
     scenario.members[1] = PoolMember("compute", member_state("Terminating:Wait"))
-    assert scenario.report(ago=700).outcome() is Action.COMPLETE_HOOK
+    assert scenario.heartbeat(ago=700).outcome() is Action.COMPLETE_HOOK
 
-    assert scenario.host(reachable=True).settle() == "awaiting_jobs"
-
-
-def test_an_empty_node_needs_no_second_witness_unless_someone_wants_it():
-    assert draining(silent(jobs=())).settle() is Action.DETACH
-    assert draining(silent(jobs=())).report(jobs=1).settle() == "silent_spared"
-    assert draining(silent(jobs=(), node={"fence": ()})).settle() == "silent_spared"
-    assert draining(silent(jobs=(), node={"hold": Hold("by al")})).settle() == "silent_spared"
+    assert scenario.host(reachable=True).final_outcome() == "awaiting_jobs"
 
 
-def test_with_no_second_witness_a_node_with_jobs_is_spared():
-    assert draining(silent()).settle() == "silent_spared"
+def test_an_empty_node_needs_no_second_check_unless_it_is_held_fenced_or_in_use():
+    assert draining(unreachable_node(jobs=())).final_outcome() is Action.DETACH
+    assert draining(unreachable_node(jobs=())).heartbeat(jobs=1).final_outcome() == "silent_spared"
+    assert (
+        draining(unreachable_node(jobs=(), node={"fence": ()})).final_outcome() == "silent_spared"
+    )
+    assert (
+        draining(unreachable_node(jobs=(), node={"hold": Hold("by al")})).final_outcome()
+        == "silent_spared"
+    )
+
+
+def test_with_no_second_check_a_node_with_jobs_is_kept():
+    assert draining(unreachable_node()).final_outcome() == "silent_spared"
 
 
 @pytest.mark.parametrize(
@@ -117,16 +122,16 @@ def test_with_no_second_witness_a_node_with_jobs_is_spared():
         (800, ProbeResult.UNKNOWN, "silent_spared"),
     ],
 )
-def test_a_silent_watcher_condemns_a_node_only_if_nothing_answers(ago, answer, outcome):
-    assert draining(silent(answer=answer)).report(ago=ago).settle() == outcome
+def test_missing_heartbeats_confirm_death_only_if_the_probe_gets_no_response(ago, answer, outcome):
+    assert draining(unreachable_node(answer=answer)).heartbeat(ago=ago).final_outcome() == outcome
 
 
 @pytest.mark.parametrize("intake", [{"intake_until": None}, {"intake_since": NOW - 60}])
-def test_a_watcher_is_not_silent_while_we_were_not_listening(intake):
-    scenario = draining(silent()).report(ago=800)
+def test_heartbeats_do_not_count_as_missing_while_intake_was_behind(intake):
+    scenario = draining(unreachable_node()).heartbeat(ago=800)
     scenario.stored |= intake
 
-    assert scenario.settle() == "awaiting_witnesses"
+    assert scenario.final_outcome() == "awaiting_witnesses"
 
 
 @pytest.mark.parametrize(
@@ -141,46 +146,46 @@ def test_a_watcher_is_not_silent_while_we_were_not_listening(intake):
         (TaskStatus.NO_RESPONSE, {"answered_before": True, "ago": 300}, Action.RUN_REMOTE_TASK),
     ],
 )
-def test_ssh_condemns_a_node_only_if_it_used_to_answer_and_is_silent_now(status, task, outcome):
-    scenario = draining(silent(ssh_user="root")).task(TaskKind.PROBE, status, **task)
+def test_ssh_confirms_death_only_if_it_used_to_answer_and_no_longer_does(status, task, outcome):
+    scenario = draining(unreachable_node(ssh_user="root")).task(TaskKind.PROBE, status, **task)
 
-    assert scenario.settle() == outcome
+    assert scenario.final_outcome() == outcome
 
 
-def test_failed_status_checks_condemn_a_node_unless_a_witness_answers():
-    scenario = draining(silent())
+def test_failed_status_checks_confirm_death_unless_another_check_succeeds():
+    scenario = draining(unreachable_node())
     scenario.observed["instance_statuses"] = {"i-1": InstanceStatus(impaired=True)}
-    assert scenario.settle() is Action.TERMINATE
+    assert scenario.final_outcome() is Action.TERMINATE
 
-    assert scenario.report().settle() == "silent_spared"
+    assert scenario.heartbeat().final_outcome() == "silent_spared"
 
 
 def test_a_hook_on_a_node_that_fails_its_checks_is_completed_without_the_wait():
-    scenario = silent(node={"unreachable": Unreachable(NOW - 5)}).report(ago=60)
+    scenario = unreachable_node(node={"unreachable": Unreachable(NOW - 5)}).heartbeat(ago=60)
     scenario.members[1] = PoolMember("compute", member_state("Terminating:Wait"))
-    assert scenario.settle() == "awaiting_jobs"
+    assert scenario.final_outcome() == "awaiting_jobs"
 
     scenario.observed["instance_statuses"] = {"i-1": InstanceStatus(impaired=True)}
 
-    assert scenario.settle() is Action.COMPLETE_HOOK
+    assert scenario.final_outcome() is Action.COMPLETE_HOOK
 
 
 @pytest.mark.parametrize(
-    ("settled_ago", "shepherds", "cleared"), [(30, 1, JOB), (1, 1, None), (30, 2, None)]
+    ("no_dispatch_ago", "shepherds", "cleared"), [(30, 1, JOB), (1, 1, None), (30, 2, None)]
 )
 def test_a_reboot_clears_the_old_jobs_once_the_watcher_shows_that_none_runs(
-    settled_ago, shepherds, cleared
+    no_dispatch_ago, shepherds, cleared
 ):
-    new, reboot = Job("8", "alice", LAUNCHED + 100), Reboot(LAUNCHED + 50, NOW - settled_ago)
+    new, reboot = Job("8", "alice", LAUNCHED + 100), Reboot(LAUNCHED + 50, NOW - no_dispatch_ago)
     scenario = ScenarioBuilder().add(boot_id="b", reboot=reboot).host(jobs=(*JOB, new))
 
-    eviction = scenario.report(jobs=shepherds, uptime_seconds=999).decision().eviction
+    eviction = scenario.heartbeat(jobs=shepherds, uptime_seconds=999).decision().eviction
 
     assert (eviction and eviction.jobs) == cleared
 
 
-def test_a_reboot_before_the_watchers_first_report_is_seen_from_the_jobs():
-    scenario = ScenarioBuilder().add().host(jobs=JOB).report(booted_at=LAUNCHED + 50)
+def test_a_reboot_before_the_first_heartbeat_is_detected_from_the_jobs():
+    scenario = ScenarioBuilder().add().host(jobs=JOB).heartbeat(booted_at=LAUNCHED + 50)
 
     assert scenario.decision().node.reboot == Reboot(LAUNCHED + 50, NOW)
 
@@ -189,44 +194,49 @@ def test_a_reboot_before_the_watchers_first_report_is_seen_from_the_jobs():
 def test_the_reboot_of_a_booting_node_matters_only_if_it_had_jobs(jobs, noted):
     scenario = ScenarioBuilder().add(state=NodeState.BOOTING, boot_id="earlier").host(jobs=jobs)
 
-    node = scenario.report(booted_at=LAUNCHED + 50).decision().node
+    node = scenario.heartbeat(booted_at=LAUNCHED + 50).decision().node
 
     assert bool(node.reboot) == noted
 
 
-def test_a_silent_node_that_aws_will_not_terminate_is_not_tried_again_at_once():
+def test_a_refused_termination_of_an_unreachable_node_is_not_retried_at_once():
     scenario = fleet(1, 1)
     scenario.nodes[1] = refused(draining(scenario).nodes[1], "denied", NOW)
 
-    assert scenario.settle() == "terminate_refused"
+    assert scenario.final_outcome() == "terminate_refused"
 
 
-def test_nodes_that_slurm_keeps_down_after_an_outage_are_named_with_the_cure():
+def test_nodes_that_slurm_keeps_down_after_an_outage_are_reported_with_the_fix():
     scenario = fleet(5, 4)
     scenario.observed["capabilities"] = replace(
         scenario.observed["capabilities"], resume_command="resume {host}"
     )
     for n in (1, 2, 3):
         scenario.host(n, attached=False)
-    scenario.report(1).report(2).report(4)
+    scenario.heartbeat(1).heartbeat(2).heartbeat(4)
 
     texts = {condition.code: condition.text for condition in scenario.plan().alerts}
 
     assert texts["down_but_running"].endswith("run: resume ip-10-0-0-1,ip-10-0-0-2")
 
 
-def test_a_gap_in_our_watching_is_no_all_clear():
-    for scenario, code in [(fleet(4, 3), "mass_failure"), (draining(silent()), "silent_spared")]:
+def test_a_gap_between_passes_does_not_clear_an_alert():
+    for scenario, code in [
+        (fleet(4, 3), "mass_failure"),
+        (draining(unreachable_node()), "silent_spared"),
+    ]:
         scenario.nodes = {decision.node.id: decision.node for decision in scenario.plan().decisions}
         scenario.stored["observed_at"] = NOW - 60
 
         assert [condition.code for condition in scenario.plan().alerts] == [code]
 
 
-def test_a_parked_node_that_falls_silent_under_jobs_is_reported():
-    parked = {
+def test_a_draining_node_that_becomes_unreachable_with_jobs_is_reported():
+    operator_drain = {
         "state": NodeState.DRAINING,
         "drain_request": DrainRequest(DrainCause.OPERATOR, terminate=False),
     }
 
-    assert silent(node=parked).report(ago=800).settle() == "silent_spared"
+    assert (
+        unreachable_node(node=operator_drain).heartbeat(ago=800).final_outcome() == "silent_spared"
+    )
