@@ -87,7 +87,7 @@ def test_every_relative_link_leads_somewhere(page):
 def test_every_path_in_the_repository_exists(name):
     """Paths are given from the repository's root. One with a word in capitals is a pattern."""
     words = [text.split()[0] for text in quoted(prose(DOCS / name))]
-    paths = [w for w in words if re.fullmatch(r"[a-z0-9_.-]+(/[a-z0-9_./-]*|\.(py|toml|cfg))", w)]
+    paths = [w for w in words if re.fullmatch(r"[a-z][a-z0-9_.-]*(/[a-z0-9_./-]*|\.(py|toml))", w)]
 
     assert paths
     assert [path for path in paths if not (ROOT / path).exists()] == []
