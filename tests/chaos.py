@@ -118,8 +118,8 @@ def check_end_state(chaos):
 @click.option("--seed", type=int, default=0, show_default=True)
 def main(scheduler, seconds, seed):
     """Inject faults for --seconds, allow five minutes to recover, and check the end state."""
-    if obstacle := network.obstacle():
-        raise click.ClickException(obstacle)
+    if problem := network.why_unavailable():
+        raise click.ClickException(problem)
     with Lab(scheduler) as lab:
         chaos, deadline = Chaos(lab, seed), time.monotonic() + seconds
         while time.monotonic() < deadline:

@@ -6,7 +6,7 @@ from tests.lab import network
 from tests.lab.aws import DUMMY_ENVIRONMENT
 from tests.lab.cluster import Lab
 
-WHY_NO_LAB = network.obstacle()
+WHY_NO_LAB = network.why_unavailable()
 
 
 @pytest.fixture(autouse=True)
@@ -36,7 +36,7 @@ def running_lab(profile):
         yield lab
         lab.scheduler.check_health()
         assert bool(lab.tracebacks()) == lab.expects_traceback, "\n".join(lab.tracebacks())
-        assert not lab.calls_beyond_our_rights()
+        assert not lab.calls_denied_by_iam()
 
 
 @pytest.fixture(params=["sge", "slurm"])

@@ -117,8 +117,8 @@ def run_demo(lab):
 @click.option("--stock", is_flag=True, help="Keep the scheduler's default timers, which is slower.")
 def main(scheduler, simulated, stock):
     """Run the real daemons on a real scheduler in namespaces. No AWS account is used."""
-    if obstacle := "--simulated was given" if simulated else network.obstacle():
-        click.secho(f"Using a simulated cluster and scheduler, because {obstacle}.", bold=True)
+    if problem := "--simulated was given" if simulated else network.why_unavailable():
+        click.secho(f"Using a simulated cluster and scheduler, because {problem}.", bold=True)
         run_simulated_demo(like_slurm=scheduler == "slurm")
         return
     began = time.monotonic()

@@ -30,8 +30,10 @@ def drain(
                 update(done, f"{host_label(first.label)}: {first.reason.text}")
                 time.sleep(result.retry_seconds)
                 result = api.advance_drain(cluster, result.nodes, terminate=terminate)
-    for event in api.evictions_since(cluster, result.nodes, began):
-        out.line(f"{event.host}: {event.reason.text}")
+    evictions = api.evictions_since(cluster, result.nodes, began)
+    # An eviction that takes more than one pass is recorded in each.
+    for line in dict.fromkeys(f"{event.host}: {event.reason.text}" for event in evictions):
+        out.line(line)
     print_result(out, result.nodes, result.failures)
     if result.unfinished and (cause := api.why_drain_waits(cluster)):
         out.warn(f"{cause}, so the drain will not finish by itself; run this again with --wait")

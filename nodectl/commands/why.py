@@ -44,7 +44,7 @@ def _print(out: Output, details: NodeDetails) -> None:
     if node.state in LIVE_STATES:
         out.line(_describe_watcher(details.watcher), indent=2)
     for task in details.remote_tasks:
-        what = "Console output" if task.purpose is TaskKind.CONSOLE else f"SSH for {task.purpose}"
+        what = "Console output" if task.purpose is TaskKind.CONSOLE else f"SSH {task.purpose}"
         result = task.detail or task.result or "in progress"
         out.line(f"{what}, {format_duration(task.seconds_ago)} ago: {result}", indent=2)
         for line in task.output.splitlines()[-OUTPUT_LINES:]:

@@ -114,8 +114,8 @@ class Bench:
 @click.option("--large", is_flag=True, help="Also run the slow 1,000-host comparison.")
 def main(scheduler, runs, only, large):
     """Measure nodectl on a real scheduler. Exits 1 if the worst run misses a goal."""
-    if obstacle := network.obstacle():
-        raise click.ClickException(obstacle)
+    if problem := network.why_unavailable():
+        raise click.ClickException(problem)
     collect_garbage_less_often()  # as the daemon does, whose passes run in this process
     machine = f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
     click.echo(f"{scheduler}; {machine}; {runs} runs")

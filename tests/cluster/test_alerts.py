@@ -154,7 +154,7 @@ def test_jobs_on_an_instance_that_was_detached_and_has_since_ended_are_reported(
     sge.wait_logged("[released]", node)
 
     sge.kill(node)
-    sge.scheduler.wait_silent(node.name)
+    sge.scheduler.wait_unreachable(node.name)
 
     text = alert(sge, "unreachable_with_jobs")
     assert f"unreachable with job {job}" in text

@@ -98,7 +98,7 @@ def test_static_hosts_are_added_and_removed_and_never_reaped(lab):
     assert "use `nodectl drain`" in lab.nodectl("remove", managed.short, expect=1).stderr
 
     lab.network.power_off(off.address)
-    scheduler.wait_silent(off.name)
+    scheduler.wait_unreachable(off.name)
     assert "static host" in lab.nodectl("reap-dead", "rack2", expect=1).stderr
     scheduler.cancel(job)
     lab.nodectl("remove", "rack*", "--wait")

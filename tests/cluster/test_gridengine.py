@@ -85,7 +85,7 @@ def test_an_orphan_with_no_jobs_is_cleared(sge):
     scheduler.submit(on=dead.name)
     record_and_kill(sge, dead)
     scheduler.qconf("-dattr", "hostgroup", "hostlist", dead.name, "@allhosts")
-    scheduler.wait_silent(dead.name)
+    scheduler.wait_unreachable(dead.name)
     until(lambda: not scheduler.jobs(), "Grid Engine to kill the job", timeout=120)
     assert "o" in scheduler.queues(dead.name)["all.q"]
 

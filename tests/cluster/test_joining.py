@@ -28,7 +28,7 @@ def test_a_message_wakes_a_pass_long_before_the_interval(lab):
     (node,) = lab.running_nodes(1)
     lab.start_daemon()
     lab.wait_logged("[adopted]")
-    until(lambda: lab.aws.backlog() == 0, "the launch events to be taken")
+    until(lambda: lab.aws.unacknowledged() == 0, "the launch events to be taken")
 
     lab.kill(node)
 
@@ -62,14 +62,14 @@ def test_observing_logs_its_intentions_and_changes_nothing(lab):
     idle, stopped = lab.running_nodes(2)
     job = lab.scheduler.submit(on=stopped.name)
     lab.aws.stop(stopped.id)
-    before = lab.scheduler.configuration(), lab.aws.backlog()
+    before = lab.scheduler.configuration(), lab.aws.unacknowledged()
 
     lab.start_daemon("--observe")
     lab.wait_logged("would fence it, and terminate it")
     lab.wait_logged(f"would reap it, clearing job {job}")
 
     assert lab.daemon.stop() == 0
-    assert (lab.scheduler.configuration(), lab.aws.backlog()) == before
+    assert (lab.scheduler.configuration(), lab.aws.unacknowledged()) == before
     assert lab.scheduler.serving(idle.name)
     assert all(call.action.startswith("Describe") for call in lab.aws.calls)
     assert not lab.head.path("/opt/lab/ledger").exists()
@@ -134,7 +134,7 @@ def test_ready_and_terminated_in_any_order_never_bring_a_dead_host_back(lab):
         for message in messages:
             lab.aws.send(message)
         lab.start_daemon()
-        until(lambda: lab.aws.backlog() == 0, "the messages to be taken")
+        until(lambda: lab.aws.unacknowledged() == 0, "the messages to be taken")
         lab.wait_passes(1)
         assert lab.scheduler.forgot(node.name)
     assert lab.status() == {}
@@ -157,7 +157,7 @@ def test_junk_and_foreign_events_do_not_hold_up_a_good_message(lab):
     lab.aws.send(group_event(node.id, "TERMINATE"))
 
     lab.wait_forgotten(node)
-    until(lambda: lab.aws.backlog() == 0, "every message to be acknowledged")
+    until(lambda: lab.aws.unacknowledged() == 0, "every message to be acknowledged")
     listed = lab.json("messages")
     assert sorted(message["body"] for message in listed["messages"])[-2] == '{"Event": "who:KNOWS"}'
     assert len(listed["messages"]) == len(junk)

@@ -107,7 +107,7 @@ def test_with_the_ledgers_disk_full_nothing_is_acknowledged_or_destroyed(lab):
     job = lab.scheduler.submit(on=node.name)
     lab.start_daemon()
     lab.wait_logged("[adopted]")
-    until(lambda: lab.aws.backlog() == 0, "the launch events to be taken")
+    until(lambda: lab.aws.unacknowledged() == 0, "the launch events to be taken")
     lab.head.run("dd", "if=/dev/zero", "of=/opt/lab/ledger/filler", "bs=4k", check=False)
     lab.wait_logged("the pass failed")
 
@@ -116,13 +116,13 @@ def test_with_the_ledgers_disk_full_nothing_is_acknowledged_or_destroyed(lab):
     lab.wait_passes(2, "failed")
 
     assert "disk is full" in lab.daemon.output
-    assert lab.aws.backlog() == 1
+    assert lab.aws.unacknowledged() == 1
     assert lab.scheduler.jobs_on(node.name) == {job}
 
     lab.head.path("/opt/lab/ledger/filler").unlink()
     lab.wait_logged("[job_deleted]")
     lab.wait_forgotten(node)
-    until(lambda: lab.aws.backlog() == 0, "the event to be taken")
+    until(lambda: lab.aws.unacknowledged() == 0, "the event to be taken")
 
 
 @pytest.mark.parametrize("step", ["+3600", "-3600"])

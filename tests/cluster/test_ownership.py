@@ -47,7 +47,7 @@ def test_the_head_and_static_hosts_are_never_altered(lab):
     lab.scheduler.enlist({head: lab.head})
     until(lambda: lab.scheduler.serving(head), "the head to serve")
     lab.network.power_off(off.address)
-    lab.scheduler.wait_silent(off.name)
+    lab.scheduler.wait_unreachable(off.name)
     before = lab.scheduler.configuration()
     (managed,) = lab.running_nodes(1)
 
@@ -118,7 +118,7 @@ def test_naming_unknown_hosts_by_pattern_reaps_only_the_dead_ones(lab):
     )
 
     with lab.scheduler.restarted_master(map(lab.machine, (live, static))):
-        lab.scheduler.wait_silent(dead.name)
+        lab.scheduler.wait_unreachable(dead.name)
         lab.nodectl("reap-dead", "ip-*")
         assert "not known to be dead" in lab.nodectl("reap-dead", static.short, expect=1).stderr
 
@@ -130,7 +130,7 @@ def test_a_managed_suspect_is_reaped_automatically_after_dead_after(lab):
     lab.configure("cluster", dead_after="2s", managed_hosts="ip-*")
     (dead,) = lab.running_nodes(1, group=None)
     lab.kill(dead)
-    lab.scheduler.wait_silent(dead.name)
+    lab.scheduler.wait_unreachable(dead.name)
 
     lab.start_daemon()
 
@@ -148,7 +148,7 @@ def test_an_instance_in_standby_is_left_alone_though_its_daemon_is_stopped(lab):
     member.lifecycle_state = "Standby"
     for daemon in lab.machine(node).processes(lab.scheduler.daemon):
         daemon.kill()
-    lab.scheduler.wait_silent(node.name)
+    lab.scheduler.wait_unreachable(node.name)
 
     lab.start_daemon()
 
@@ -165,7 +165,7 @@ def test_a_host_that_ec2_does_not_list_keeps_its_job_while_its_machine_refuses_t
     until(lambda: lab.machine(node).processes("sleep"), "the job's process")
     for daemon in lab.machine(node).processes(lab.scheduler.daemon):
         daemon.kill()
-    lab.scheduler.wait_silent(node.name)
+    lab.scheduler.wait_unreachable(node.name)
 
     lab.start_daemon()
 

@@ -97,7 +97,7 @@ def test_jobs_sent_to_a_host_that_looks_healthy_never_return_to_it(lab):
     (dead,) = lab.running_nodes(1)
     lab.nodectl("reap-dead")
     lab.kill(dead)
-    assert not scheduler.silent(dead.name)
+    assert not scheduler.unreachable(dead.name)
     jobs = {scheduler.submit(rerun=True) for _ in range(4)}
     until(lambda: scheduler.jobs_on(dead.name), "jobs to be sent to the dead host")
     check_fenced = f"{scheduler.is_fenced(dead.name)} || touch /run/unfenced-requeue"
@@ -135,7 +135,7 @@ def test_with_the_ledger_lost_only_hosts_that_ec2_confirms_dead_are_reaped(lab):
     terminated, stopped, kept = lab.running_nodes(3)
     lab.kill(terminated)
     lab.aws.stop(stopped.id)
-    lab.scheduler.wait_silent(terminated.name)
+    lab.scheduler.wait_unreachable(terminated.name)
     new = lab.launch()
     lab.aws.sqs.purge_queue(QueueUrl=lab.aws.queue)
 
@@ -178,7 +178,7 @@ def test_an_instance_that_ec2_has_forgotten_is_reaped_once_unreachable(lab):
     lab.nodectl("reap-dead")
     lab.aws.unlisted.add(node.id)
     lab.kill(node)
-    lab.scheduler.wait_silent(node.name)
+    lab.scheduler.wait_unreachable(node.name)
 
     lab.start_daemon()
 

@@ -14,7 +14,7 @@ def cut_off(lab, *nodes):
     for node in nodes:
         lab.machine(node).set_link("down")
     for node in nodes:
-        lab.scheduler.wait_silent(node.name)
+        lab.scheduler.wait_unreachable(node.name)
 
 
 def restart_daemon(lab, **settings):
@@ -122,7 +122,7 @@ def test_a_node_whose_daemon_crashed_under_a_job_is_fenced_and_reported_and_late
 
     for daemon in lab.machine(node).processes(scheduler.daemon):
         daemon.kill()
-    scheduler.wait_silent(node.name)
+    scheduler.wait_unreachable(node.name)
 
     assert until(lab.alerts, "the alert") == ["silent_spared"]
     assert scheduler.fenced(node.name)
@@ -179,7 +179,7 @@ def test_when_the_head_returns_after_an_hour_stale_messages_drain_nothing(lab):
 
     with scheduler.restarted_master([lab.machine(node) for node in nodes]):
         lab.start_daemon()
-        until(lambda: lab.aws.backlog() == 0, "the old messages to be taken")
+        until(lambda: lab.aws.unacknowledged() == 0, "the old messages to be taken")
         lab.wait_passes()
 
     lab.wait_serving(*nodes)

@@ -139,7 +139,7 @@ class Aws(Layer):
         for message in self.queues["demo-events"]._messages:
             message.sent_timestamp -= seconds * 1000
 
-    def backlog(self):
+    def unacknowledged(self):
         """How many messages in the SQS queue have not been acknowledged."""
         names = ["ApproximateNumberOfMessages", "ApproximateNumberOfMessagesNotVisible"]
         counts = self.sqs.get_queue_attributes(QueueUrl=self.queue, AttributeNames=names)

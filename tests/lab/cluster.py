@@ -329,7 +329,7 @@ class Lab(contextlib.ExitStack):
         daemons = ("sqswatcher", "nodewatcher")
         return [text for name, text in logs if name.startswith(daemons) and "Traceback (" in text]
 
-    def calls_beyond_our_rights(self):
+    def calls_denied_by_iam(self):
         """The AWS calls that IAM would refuse for every cluster that the settings have named."""
         groups, queues = self._named["group"], self._named["queue"]
         refused = [iam.refused(self.aws, name, groups, queues) for name in self._named["name"]]

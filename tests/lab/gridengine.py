@@ -316,7 +316,7 @@ class GridEngine(Site):
         """A shell command that succeeds if the host is fenced."""
         return f"{BIN}/qselect -qs d | grep -q @{host}"
 
-    def silent(self, host):
+    def unreachable(self, host):
         """Whether qmaster marks the host as unreachable."""
         return any("u" in state for state in self.queues(host).values())
 

@@ -47,7 +47,7 @@ for file in *; do [ ! -e "/etc/$file" ] || mount --bind "$file" "/etc/$file"; do
 """
 
 
-def obstacle():
+def why_unavailable():
     """Why the lab cannot run here, or None if it can."""
     if sys.platform != "linux" or os.geteuid() != 0:
         return "the lab needs root on Linux"

@@ -56,12 +56,12 @@ class Site:
             lambda: self.running().get(job), f"job {job} to run", 150 if self.stock else 60
         )
 
-    def wait_silent(self, host):
+    def wait_unreachable(self, host):
         """Wait until the master marks the host as unreachable."""
         self.miss_hosts_soon()
         # A new call can cut the last one short, so each is given longer.
         for seconds in (2, 4, 8, 16, 32):
             self.call_hosts()
             with contextlib.suppress(TimeoutError):
-                return until(lambda: self.silent(host), "", seconds, poll=0.5)
+                return until(lambda: self.unreachable(host), "", seconds, poll=0.5)
         raise TimeoutError(f"{host} was not marked unreachable")

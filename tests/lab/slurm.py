@@ -290,7 +290,7 @@ class Slurm(Site):
         """A shell command that succeeds if the host is fenced."""
         return f"{BIN}/scontrol show node {host} | grep -q State=.*DRAIN"
 
-    def silent(self, host):
+    def unreachable(self, host):
         """Whether slurmctld marks the host as unreachable."""
         return "NOT_RESPONDING" in self.state(host)
 
