@@ -67,12 +67,13 @@ class Daemon:
         for thread in self._loops:
             thread.start()
         self._systemd.notify("READY=1")
+        offset = time.time() - time.monotonic()
         while not signalled and not self._stopping.wait(TICK_SECONDS):
-            now = time.monotonic()
-            if all(
-                now < self._ended_at[name] + limit for name, limit in self._watchdog_seconds.items()
-            ):
-                self._systemd.notify("WATCHDOG=1")
+            self._feed_watchdog()
+            previous, offset = offset, time.time() - time.monotonic()
+            if abs(step := offset - previous) > TICK_SECONDS:
+                log.warning("the system clock stepped by %+.0f s; timers are unaffected", step)
+
         self._systemd.notify("STOPPING=1")
         self._stopping.set()
         if finish:
@@ -80,6 +81,11 @@ class Daemon:
         if self._fatal:
             raise self._fatal
         log.info("stopped")
+
+    def _feed_watchdog(self) -> None:
+        now, limits = time.monotonic(), self._watchdog_seconds
+        if all(now < self._ended_at[activity] + limit for activity, limit in limits.items()):
+            self._systemd.notify("WATCHDOG=1")
 
     def _add_loop(
         self, activity: str, work: Callable[[], object], pause: Callable[[bool, float], float]

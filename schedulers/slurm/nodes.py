@@ -100,4 +100,4 @@ def _request_registration(client: SlurmClient, hosts: Sequence[NewHost]) -> list
         registered = {host.address for host in state.snapshot.hosts.values()}
         if registered.issuperset(addresses) or time.monotonic() > deadline:
             return replies + client.on_nodes("delete", _temporary_nodes(state))
-        threading.Event().wait(0.3)
+        time.sleep(0.3)

@@ -139,6 +139,10 @@ def test_a_clock_step_in_a_far_time_zone_changes_neither_idle_times_nor_polling(
         "FAKETIME_NO_CACHE": "1",
         "FAKETIME_DONT_FAKE_MONOTONIC": "1",
     }
+    # With those options, libfaketime fails the system call behind time.sleep with EINVAL.
+    faked |= lab.before_python_starts(
+        "import threading, time; time.sleep = lambda seconds: threading.Event().wait(seconds)"
+    )
     lab.configure("cluster", scheduler_bin=lab.shims.folder)
     lab.shims.on("*", "unset LD_PRELOAD")  # only the daemon's clock is faked
     began = time.monotonic()
