@@ -192,7 +192,7 @@ class NewHost:
     """The number of job slots to give the host."""
     address: str | None = None
     """The host's IP address, if known."""
-    reused: bool = False
+    replaces_record: bool = False
     """True if any existing record with this name belongs to an earlier machine."""
     memory: int | None = None
     """Total memory in MiB, if known."""

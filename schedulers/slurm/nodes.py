@@ -1,7 +1,6 @@
 """Adds nodes to Slurm, and deletes them."""
 
 import ipaddress
-import threading
 import time
 from collections.abc import Collection, Sequence
 
@@ -30,7 +29,7 @@ def add(client: SlurmClient, hosts: Sequence[NewHost]) -> ChangeResult:
     # A dynamic node's record keeps the CPUs and memory of the first machine that registered it, so
     # the record must be deleted when a new machine reuses the name.
     stale = {
-        host.name for host in listed if host.reused and state.deletable(host.name)
+        host.name for host in listed if host.replaces_record and state.deletable(host.name)
     } & changeable
     replies = client.set_nodes(stale, "State=DRAIN", f"Reason={OUR_PREFIX}new instance")
     if stale:

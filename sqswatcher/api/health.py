@@ -58,6 +58,6 @@ def problems(
     elif now > stored.last_pass_at + missed_seconds + cluster.scheduler_timeout:
         age = format_duration(now - stored.last_pass_at)
         yield Reason(ReasonCode.NO_PASS, f"no pass has succeeded for {age}; see sqswatcher's log")
-    if (stored.intake_until or 0) < now:
+    if not stored.intake_current(now):
         yield Reason(ReasonCode.INTAKE_BEHIND, "sqswatcher has not caught up with its SQS queue")
     yield from (Reason(alert.code, alert.text) for alert in alerts if alert.code in _OUTAGES)

@@ -55,7 +55,7 @@ def read_status(cluster: Cluster, snapshot: ClusterSnapshot, *, with_gone: bool)
     nodes = [*snapshot.stored.nodes.values(), *(ledger.state.gone() if with_gone else [])]
     with ledger.inbox() as inbox:
         set_aside = inbox.rejected_count()
-    intake_current = (snapshot.stored.intake_until or 0) >= snapshot.now
+    intake_current = snapshot.stored.intake_current(snapshot.now)
     return Status(
         nodes=[snapshot.describe(node) for node in sorted(nodes, key=_natural_order)],
         pools=list(_pools(cluster, snapshot)),

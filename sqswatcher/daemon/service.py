@@ -91,7 +91,7 @@ class Service:
             daemon.forever(Activity.COMPLETING_HOOKS, self._runner.complete_next_hooks)
             daemon.forever(Activity.READING_SQS, self._consumer.receive)
             for _ in range(EXTRA_CONSUMERS):
-                daemon.forever(Activity.READING_SQS_BACKLOG, self._consumer.drain_backlog)
+                daemon.forever(Activity.READING_SQS_BACKLOG, self._consumer.read_backlog)
             daemon.forever(Activity.PASS, self._pass)
             daemon.forever(Activity.TERMINATING, self._runner.send_next_terminations)
             daemon.watchdog(Activity.PASS, cluster.reconcile_interval + HUNG_SECONDS)

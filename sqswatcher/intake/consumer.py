@@ -49,7 +49,7 @@ class SqsConsumer:
         with contextlib.suppress(LedgerError), open_inbox(self._database) as inbox:
             inbox.mark_behind()
 
-    def drain_backlog(self) -> None:
+    def read_backlog(self) -> None:
         """Run by the extra consumer threads, so that a backlog is read with parallel requests."""
         self._backlog.wait()
         try:

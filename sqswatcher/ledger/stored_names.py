@@ -151,7 +151,7 @@ FIELDS: Mapping[type, Mapping[str, str]] = {
         "terminate_call": "termination",
         "death_evidence": "ending",
         "boot_counted": "tallied",
-        "activity": "activity",
+        "usage_category": "activity",
         "kept_for_job": "kept_for_job",
         "join_failure": "join_failure",
     },

@@ -43,9 +43,10 @@ def record(
         began_at = 0 if first else now - after.unobserved_seconds
         connection.execute(gaps.insert(), {"began_at": began_at, "ended_at": now})
     rows = [
-        {"node_id": node.id, "at": now, "activity": node.activity}
+        {"node_id": node.id, "at": now, "activity": node.usage_category}
         for node in changed
-        if node.activity is not (old.activity if (old := before.nodes.get(node.id)) else None)
+        if node.usage_category
+        is not (old.usage_category if (old := before.nodes.get(node.id)) else None)
     ]
     if rows:
         connection.execute(activities.insert(), rows)

@@ -25,6 +25,7 @@ class Cancelled(Enum):
     """When a drain is cancelled automatically, returning the node to service."""
 
     NEVER = auto()
+    """Not even by a hold or a login."""
     WHEN_AWS_KEEPS_IT = auto()
     WHEN_REACHABLE = auto()
     WHEN_IT_JOINS = auto()
@@ -36,7 +37,7 @@ class Cancelled(Enum):
 @dataclass(frozen=True)
 class DrainPolicy:
     cancelled: Cancelled
-    eviction_cause: str = "an operator forced its node to drain"
+    eviction_cause: str
     """Stored with each job that is evicted. `report` groups by it, so it must not be reworded."""
     yields_to_logins: bool = False
     """The node is not terminated while someone is logged in."""
@@ -48,14 +49,17 @@ class DrainPolicy:
     """The drain counts toward the pool's boot breaker, and the console output is saved."""
 
 
+# For the causes that have no deadline of their own, so that only an operator can evict their jobs.
+_FORCED = "an operator forced its node to drain"
+
 # In order of precedence. If a node has several drain requests, the earliest deadline wins. With
 # equal deadlines, the cause listed first wins.
 DRAIN_POLICIES: Mapping[DrainCause, DrainPolicy] = {
-    DrainCause.OPERATOR: DrainPolicy(Cancelled.NEVER),
-    DrainCause.AWS: DrainPolicy(Cancelled.WHEN_AWS_KEEPS_IT),
-    DrainCause.UNREACHABLE: DrainPolicy(Cancelled.WHEN_REACHABLE, needs_second_check=True),
-    DrainCause.BOOT_TIMEOUT: DrainPolicy(Cancelled.WHEN_IT_JOINS, failed_boot=True),
-    DrainCause.IDLE: DrainPolicy(Cancelled.WHEN_NOT_IDLE, yields_to_logins=True),
+    DrainCause.OPERATOR: DrainPolicy(Cancelled.NEVER, _FORCED),
+    DrainCause.AWS: DrainPolicy(Cancelled.WHEN_AWS_KEEPS_IT, _FORCED),
+    DrainCause.UNREACHABLE: DrainPolicy(Cancelled.WHEN_REACHABLE, _FORCED, needs_second_check=True),
+    DrainCause.BOOT_TIMEOUT: DrainPolicy(Cancelled.WHEN_IT_JOINS, _FORCED, failed_boot=True),
+    DrainCause.IDLE: DrainPolicy(Cancelled.WHEN_NOT_IDLE, _FORCED, yields_to_logins=True),
     DrainCause.SPOT: DrainPolicy(
         Cancelled.WHEN_NOTICE_ENDS, "AWS is reclaiming the Spot instance", unavoidable=True
     ),

@@ -57,5 +57,9 @@ class LedgerState:
     restored: bool = False
     """The ledger was restored from a backup, and no operator has run `nodectl resume` since."""
 
+    def intake_current(self, now: float) -> bool:
+        """Whether sqswatcher has caught up with the SQS queue."""
+        return self.intake_until is not None and now <= self.intake_until
+
     def with_nodes(self, changed: Iterable[Node]) -> "LedgerState":
         return replace(self, nodes={**self.nodes, **{node.id: node for node in changed}})

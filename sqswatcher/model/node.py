@@ -195,7 +195,7 @@ class Node:
     death_evidence: DeathEvidence | None = None
     boot_counted: bool = False
     """This boot has been counted as a success or a failure for the pool's boot breaker."""
-    activity: UsageCategory | None = None
+    usage_category: UsageCategory | None = None
     """None unless the node is in one of the LIVE_STATES."""
     kept_for_job: bool = False
     """The node is idle, but a pending job needed it when the pending jobs were last read."""
@@ -242,7 +242,7 @@ class Node:
             kept_for_job=False,
             join_failure=None,
         )
-        return moved if state in LIVE_STATES else replace(moved, activity=None)
+        return moved if state in LIVE_STATES else replace(moved, usage_category=None)
 
     def without_deadline(self) -> "Node":
         """Clear the eviction deadline of a drain that does not terminate the node.

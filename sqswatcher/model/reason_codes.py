@@ -169,7 +169,7 @@ class ReasonCode(StrEnum):
     """The instance is in the warm pool, and its host stays fenced."""
     NOTICE_UNVERIFIED = "notice_unverified"
     """! The node is fenced because of a notice from an untrusted sender. If the notice is real, add
-    the sender to `trusted_senders`."""
+    the sender and the role id of the nodes to `trusted_senders`."""
 
     # Unreachable nodes
     UNREACHABLE = "unreachable"

@@ -31,8 +31,8 @@ from sqswatcher.rules.decision import Decision
 from sqswatcher.rules.scaling import pools
 from sqswatcher.rules.scaling.pools import PoolDecision
 
-# The scheduler is re-read after every action, but AWS is read only once. A pass ends early when its
-# AWS data is this old.
+# The scheduler is re-read after every action, but AWS is read only once. So a pass starts no action
+# later than this after its first reads have finished.
 CLOUD_FRESH_SECONDS = 60
 # After an action that took longer than this, heartbeats and notices are reloaded from the ledger.
 SLOW_ACTION_SECONDS = 1

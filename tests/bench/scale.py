@@ -101,7 +101,7 @@ def intake_rate():
         consumer = SqsConsumer(queue, ledger.database, settings, lambda _: None)
         began = time.monotonic()
         for _ in range(EXTRA_CONSUMERS):
-            threading.Thread(target=repeat, args=[consumer.drain_backlog], daemon=True).start()
+            threading.Thread(target=repeat, args=[consumer.read_backlog], daemon=True).start()
         repeat(consumer.receive)
         seconds = time.monotonic() - began
         if len(ledger.state.load().heartbeats) != 5000:

@@ -81,7 +81,7 @@ def test_a_node_with_every_field_set(ledger):
         terminate_call=stored.TerminateCall(asked_at=T + 14.5, decrement=True, accepted=True),
         death_evidence="stopped",
         boot_counted=True,
-        activity="draining",
+        usage_category="draining",
     )
 
 
@@ -101,7 +101,7 @@ def test_every_member_of_every_enum(ledger):
         " ".join(node.death_evidence for node in nodes[:4])
         == "terminated stopped replaced presumed"
     )
-    assert " ".join(node.activity for node in nodes[:6]) == (
+    assert " ".join(node.usage_category for node in nodes[:6]) == (
         "booting busy idle draining held unobserved"
     )
 

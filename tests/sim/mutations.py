@@ -108,7 +108,7 @@ MUTATIONS = {
         "P1", f"{PASS}._Pass._change_scheduler", with_the_earlier_jobs
     ),
     "the second check of an unreachable node": Mutation(
-        "P1", f"{LIFECYCLE}.unreachable.check_second_signal", always(ALLOWED)
+        "P1", f"{LIFECYCLE}.unreachable.check_confirmed_dead", always(ALLOWED)
     ),
     "waiting for dead_after": Mutation(
         "P1", f"{LIFECYCLE}.unreachable.impaired_and_in_hook", always(True)

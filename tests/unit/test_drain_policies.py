@@ -42,7 +42,7 @@ def test_a_cause_with_no_policy_is_an_error_and_is_not_taken_for_idleness():
 def test_the_policy_alone_decides_whether_a_login_cancels_a_drain(cancelled, outcome):
     scenario = draining(DrainCause.IDLE).heartbeat(logins=1)
 
-    with mock.patch.dict(DRAIN_POLICIES, {DrainCause.IDLE: DrainPolicy(cancelled)}):
+    with mock.patch.dict(DRAIN_POLICIES, {DrainCause.IDLE: DrainPolicy(cancelled, "a test")}):
         assert scenario.final_outcome() == outcome
 
 
@@ -53,3 +53,10 @@ def test_a_safety_check_that_returns_none_allows_nothing():
     check = "sqswatcher.rules.lifecycle.terminating.check_safe_to_terminate"
     with mock.patch(check, return_value=None):
         assert scenario.final_outcome() == "rule_failed"
+
+
+def test_a_drain_that_waits_for_logins_can_also_be_cancelled_by_one():
+    """Otherwise the node would stay detached for as long as someone is logged in."""
+    waiting = {policy.cancelled for policy in DRAIN_POLICIES.values() if policy.yields_to_logins}
+
+    assert Cancelled.NEVER not in waiting

@@ -35,7 +35,7 @@ def node(n, state, since):
         Reason(ReasonCode.BUSY, "b"),
         f"i-{n}",
         host=f"ip-{n}",
-        activity=UsageCategory.IDLE,
+        usage_category=UsageCategory.IDLE,
     )
 
 

@@ -87,7 +87,7 @@ def test_time_before_the_first_pass_is_unobserved_however_old_the_ledger(ledger,
         Reason(ReasonCode.BUSY, ""),
         "i-1",
         "compute",
-        activity=UsageCategory.BUSY,
+        usage_category=UsageCategory.BUSY,
     )
     stored = ledger.state.load()
     after = stored.with_nodes([replace(adopted, launched_at=time.time() - 8 * HOUR)])

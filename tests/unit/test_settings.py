@@ -13,6 +13,7 @@ from nodecore.settings import (
     section_keys,
 )
 from nodectl.cli import main
+from schedulers.config import CommonPoolOptions
 
 EXTRA = "idle_time = 10m\nqueues = a.q b.q\n[node]\nstart_command = a; b 100% # c\n"
 
@@ -123,3 +124,14 @@ def test_the_manual_gives_the_real_defaults(kind):
             else:
                 parser = TypeAdapter(field.rebuild_annotation())
                 assert parser.validate_python(documented[key].strip("`")) == field.default, key
+
+
+def test_no_schedulers_option_is_required_or_clashes_with_another_key():
+    """Every site's file is checked against the options of all schedulers."""
+    for kind in ("cluster", "pool:NAME"):
+        common, *options = SECTIONS[kind]
+        keys = list(common.model_fields)
+        for model in options:
+            assert not [key for key, field in model.model_fields.items() if field.is_required()]
+            keys += model.model_fields.keys() - CommonPoolOptions.model_fields.keys()
+        assert len(keys) == len(set(keys))

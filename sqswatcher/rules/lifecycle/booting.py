@@ -179,7 +179,7 @@ def _new_host(node: Node, name: str, context: Context) -> NewHost | None:
         node.pool or "",
         slots,
         node.address,
-        reused=not node.joined,
+        replaces_record=not node.joined,
         memory=instance.memory,
         gpus=instance.gpus,
     )

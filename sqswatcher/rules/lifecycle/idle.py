@@ -89,7 +89,7 @@ def current_heartbeat(node: Node, context: Context) -> Heartbeat | None:
 
 
 def intake_current(context: Context) -> bool:
-    return context.stored.intake_until is not None and context.now <= context.stored.intake_until
+    return context.stored.intake_current(context.now)
 
 
 def _seen_by_watcher(node: Node, context: Context) -> Reason | None:

@@ -47,12 +47,12 @@ def check_node_lost(node: Node, host: Host, context: Context) -> Check:
     if not check.allowed:
         return check
     if not idle.intake_current(context):
-        return _await_second_signal(node)  # SQS may hold an unread heartbeat from the node.
+        return _await_second_check(node)  # SQS may hold an unread heartbeat from the node.
     if node.hold:
         return keep_and_alert(node, host, f"it is held {node.hold.reason}")
     if not host.jobs and not idle.in_use_reason(node, context):
         return ALLOWED
-    return check_second_signal(node, host, context)
+    return check_confirmed_dead(node, host, context)
 
 
 def check_dead_after_elapsed(node: Node, context: Context) -> Check:
@@ -73,12 +73,12 @@ def check_dead_after_elapsed(node: Node, context: Context) -> Check:
     return ALLOWED
 
 
-def check_second_signal(node: Node, host: Host, context: Context) -> Check:
+def check_confirmed_dead(node: Node, host: Host, context: Context) -> Check:
     """Require that heartbeats, SSH or EC2's status checks fail too, and that nothing responds."""
     if watcher_still_reports(node, context):
         return keep_and_alert(node, host, "its watcher still reports")
     if idle.current_heartbeat(node, context) and not impaired_and_in_hook(node, context):
-        return _await_second_signal(node)
+        return _await_second_check(node)
     had_watcher = node.instance_id in context.stored.heartbeats
     if not (had_watcher or remote_tasks.ever_answered(node, context) or _impaired(node, context)):
         return keep_and_alert(node, host, "no second check can confirm that it is dead")
@@ -100,7 +100,7 @@ def check_ssh_down(node: Node, host: Host, context: Context) -> Check:
     fresh = min(PROBE_FRESH_SECONDS, context.settings.cluster.dead_after) + seconds
     since = max(node.unreachable.since if node.unreachable else now, now - fresh)
     probe = remote_tasks.latest(node, TaskKind.PROBE, context, since)
-    waiting = _await_second_signal(node)
+    waiting = _await_second_check(node)
     reason = waiting.decision.node.reason
     if probe is None:
         begun = remote_tasks.begin(node, TaskKind.PROBE, seconds, reason, context)
@@ -127,7 +127,7 @@ def impaired_and_in_hook(node: Node, context: Context) -> bool:
     return node.hooked_at is not None and _impaired(node, context)
 
 
-def _await_second_signal(node: Node) -> Blocked:
+def _await_second_check(node: Node) -> Blocked:
     alert = node.unreachable and node.unreachable.alert
     if alert and not _is_mass_failure(alert):
         return Blocked(wait(node, alert))  # Repeating the checks must not clear the alert.

@@ -104,4 +104,4 @@ def read_usage_category(sync: SyncState, node: Node) -> Node:
         wanted = node.hold or node.admin_fence or host.reservations
         held = wanted or (heartbeat and (heartbeat.logins or heartbeat.hold))
         category = UsageCategory.HELD if held else UsageCategory.IDLE
-    return node if category is node.activity else replace(node, activity=category)
+    return node if category is node.usage_category else replace(node, usage_category=category)
