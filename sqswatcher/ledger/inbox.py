@@ -29,7 +29,9 @@ KEEP_UNMATCHED_SECONDS = 3600
 # These statements are built once, because they run for every message.
 _INSTANCE_STATES = select(nodes.c.state).where(nodes.c.instance_id == bindparam("id"))
 _LATEST_STATE = _INSTANCE_STATES.order_by(nodes.c.id.desc()).limit(1)
-_HEARTBEAT = heartbeats.select().where(heartbeats.c.instance_id == bindparam("id"))
+_HEARTBEAT = select(*codec.columns(heartbeats, Heartbeat)).where(
+    heartbeats.c.instance_id == bindparam("id")
+)
 _STORE_HEARTBEAT = heartbeats.insert().prefix_with("OR REPLACE")
 _ADD_TO_COUNTER = insert(counters).on_conflict_do_update(
     ["name"], set_={"value": counters.c.value + insert(counters).excluded.value}
@@ -48,8 +50,8 @@ class Inbox:
         return state
 
     def heartbeat(self, instance_id: str) -> Heartbeat | None:
-        row = self._connection.execute(_HEARTBEAT, {"id": instance_id}).mappings().first()
-        return codec.from_row(Heartbeat, row) if row else None
+        row = self._connection.execute(_HEARTBEAT, {"id": instance_id}).first()
+        return Heartbeat(*row) if row else None
 
     def store(self, heartbeat: Heartbeat) -> None:
         self._connection.execute(_STORE_HEARTBEAT, codec.to_row(heartbeat))

@@ -38,12 +38,10 @@ REMEMBER_TERMINATED_SECONDS = 3 * 3600
 _MAPPINGS = {"pools": pools, "stalls": stalls, "held_jobs": held_jobs, "timers": timers}
 
 # These statements are built once, because building them takes longer than running them.
-_ALL = {
-    table: table.select()
-    for table in (cluster, notices, heartbeats, static_hosts, *_MAPPINGS.values())
-}
+_ALL = {table: table.select() for table in (cluster, notices, static_hosts, *_MAPPINGS.values())}
 # Written with < and > because SQLite does not use the index for !=.
 _IS_CURRENT = (nodes.c.state < NodeState.GONE) | (nodes.c.state > NodeState.GONE)
+_HEARTBEATS = select(*codec.columns(heartbeats, Heartbeat))
 _CURRENT_NODES = select(*codec.columns(nodes, Node)).where(_IS_CURRENT)
 _TERMINATED = select(nodes.c.instance_id, nodes.c.host).where(
     nodes.c.since > bindparam("cutoff"), nodes.c.ending == DeathEvidence.TERMINATED
@@ -144,10 +142,7 @@ def _messages(connection: Connection) -> dict[str, Any]:
         notices_by_instance[values["instance_id"]].append(notice)
     row = read(_ALL[cluster]).one()
     return {
-        "heartbeats": {
-            values["instance_id"]: codec.from_row(Heartbeat, values)
-            for values in read(_ALL[heartbeats]).mappings()
-        },
+        "heartbeats": {values.instance_id: Heartbeat(*values) for values in read(_HEARTBEATS)},
         "notices": dict(notices_by_instance),
         "intake_since": row.intake_since,
         "intake_until": row.intake_until,
