@@ -198,7 +198,8 @@ def section_keys(kind: str) -> list[str]:
 def _suggest_key(key: str, known: Iterable[str]) -> str:
     for kind in SECTIONS:
         if key in section_keys(kind):
-            return f"it belongs in [{kind}]"
+            plural = f", or did you mean '{key}s'?" if f"{key}s" in known else ""
+            return f"it belongs in [{kind}]{plural}"
     return suggest_choice(key, set(known))
 
 
@@ -206,6 +207,9 @@ def _explain(detail: Mapping[str, Any], values: dict[str, str]) -> str:
     key = detail["loc"][0]
     if detail["type"] == "missing":
         return f"{key} is required"
+    if detail["type"] in ("int_parsing", "float_parsing"):
+        whole = "whole " if detail["type"] == "int_parsing" else ""
+        return f"{key} = {values[key]!r}: expected a {whole}number"
     if detail["type"] == "bool_parsing":
         return f"{key} = {values[key]!r}: {suggest_choice(values[key].lower(), ['yes', 'no'])}"
     return f"{key} = {values[key]!r}: {detail['msg'].removeprefix('Value error, ')}"

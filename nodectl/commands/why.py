@@ -1,6 +1,7 @@
 """`nodectl why HOST`."""
 
 from nodecore.durations import format_duration
+from nodecore.text import plural
 from nodectl.commands.history import event_data, job_data, print_events
 from nodectl.output import Output, host_and_instance
 from nodectl.session import Session
@@ -56,6 +57,6 @@ def _print(out: Output, details: NodeDetails) -> None:
 def _describe_watcher(watcher: WatcherStatus | None) -> str:
     if watcher is None:
         return "Watcher: no heartbeat received"
-    hold = "yes" if watcher.hold else "no"
-    reported = f"jobs {watcher.jobs}, logins {watcher.logins}, hold file {hold}"
+    hold = "a hold file" if watcher.hold else "no hold file"
+    reported = f"{plural(watcher.jobs, 'job')}, {plural(watcher.logins, 'login')}, {hold}"
     return f"Watcher, {format_duration(watcher.seconds_ago)} ago: {reported}"

@@ -66,7 +66,7 @@ def test_the_generated_user_data_installs_from_wheels_and_brings_up_a_cluster(
     sge.wait_serving(node)
     installed = ["env", "-u", "NODECTL_CONFIG", "/usr/bin/nodectl"]
     until(lambda: not sge.head.run(*installed, "health", check=False).returncode, "health", poll=2)
-    assert "logins 0" in sge.head.run(*installed, "why", node.id).stdout
+    assert " 0 logins" in sge.head.run(*installed, "why", node.id).stdout
     assert "Timeline" in sge.head.run(*installed, "report", "--html").stdout
 
 

@@ -55,7 +55,9 @@ def test_jobs_that_no_new_node_could_start_launch_nothing_and_keep_nothing(growi
         held: "it is held",
         scheduler.ask(after=held): "depends on another job",
         scheduler.ask(later=True): "start time is in the future",
-        scheduler.ask(slots=64): "needs 64 slots on one node; the largest pool has 4 slots",
+        scheduler.ask(
+            slots=64
+        ): "needs 64 slots on one node; the largest pool that it may use has 4 slots",
     }
     lab.aws.groups["demo-compute"].max_size = 3
     causes[scheduler.ask(nodes=4)] = "more than the 3 nodes"
@@ -98,7 +100,8 @@ def test_a_job_that_slurm_gave_up_on_as_too_large_gets_a_large_node_and_runs(lab
     scheduler.wait_running(large)
     assert asked_for(slurm, "demo-large") == [1]
     assert slurm.why(huge) == (
-        "needs 64 GiB on one node; the largest pool has 16 GiB (pool compute: scale_up is off)"
+        "needs 64 GiB on one node; the largest pool that it may use has 16 GiB"
+        " (pool compute: scale_up is off)"
     )
 
 

@@ -36,11 +36,15 @@ def head_checks(settings: Settings, local_checks: Sequence[SetupCheck] = ()) -> 
             partial(_scheduler, adapters),
             "start the scheduler's master, or correct the scheduler's paths in [cluster]",
         ),
-        SetupCheck("names", partial(_names, adapters), aws_fix),
+        SetupCheck(
+            "names",
+            partial(_names, adapters),
+            f"fix any scheduler error above; otherwise {aws_fix}",
+        ),
         SetupCheck(
             "queue",
             partial(_queue, adapters),
-            f"create the SQS queue or correct queue in [cluster]; also {aws_fix}",
+            f"set queue in [cluster] to an SQS queue that exists for this cluster; also {aws_fix}",
         ),
         SetupCheck("groups", partial(check_groups, adapters), aws_fix),
         SetupCheck(

@@ -53,7 +53,10 @@ def _unmet_requirement(need: ResourceRequest, supplies: Sequence[PoolHeadroom]) 
     ]
     for asked, most, describe in sizes:
         if specs and asked > most:
-            text = f"needs {describe(asked)} on one node; the largest pool has {describe(most)}"
+            text = (
+                f"needs {describe(asked)} on one node;"
+                f" the largest pool that it may use has {describe(most)}"
+            )
             return Reason(ReasonCode.TOO_BIG, text)
     return Reason(ReasonCode.TOO_BIG, "no single pool has everything that it needs on one node")
 
